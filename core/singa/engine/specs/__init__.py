@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from singa.engine.specs._base import Fused, Shape, Spec
 
 if TYPE_CHECKING:
+    from singa.engine.specs._arrays import BatchedMatmul, Instruction, Map, ReduceAxes, StridedCopy
     from singa.engine.specs._layers import (
         LRN,
         Activation,
@@ -29,6 +30,7 @@ __all__ = [
     "Accuracy",
     "Activation",
     "BatchNorm",
+    "BatchedMatmul",
     "Convolution",
     "Copy",
     "Dense",
@@ -36,7 +38,9 @@ __all__ = [
     "Elementwise",
     "Embedding",
     "Fused",
+    "Instruction",
     "L2Norm",
+    "Map",
     "Matmul",
     "Merge",
     "PReLU",
@@ -44,6 +48,7 @@ __all__ = [
     "Random",
     "Recurrent",
     "Reduce",
+    "ReduceAxes",
     "Scatter",
     "Shape",
     "SigmoidCrossEntropy",
@@ -52,6 +57,7 @@ __all__ = [
     "Spec",
     "SquaredError",
     "Step",
+    "StridedCopy",
     "TopK",
     "Transpose",
     "Update",
@@ -63,9 +69,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """The classes wait for first use, since making them takes as long as all the rest of importing the layers."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from singa.engine.specs import _layers, _losses, _primitives, _update
+        from singa.engine.specs import _arrays, _layers, _losses, _primitives, _update
 
-        for family in _layers, _losses, _primitives, _update:
+        for family in _arrays, _layers, _losses, _primitives, _update:
             globals().update({key: value for key, value in vars(family).items() if key in __all__})
         return globals()[name]
 
