@@ -118,7 +118,7 @@ class _KernelLoss(Loss):
         losses, saved = kernel.forward(scores.matrix, target, scores.keep_indices(), *rest)
         for given in scores.tensor, scores.y:
             if spec.training and isinstance(given, Tensor):
-                given._storage.lend()
+                given._storage.borrowed = not given._storage.exported
         wanted = (True,) + (False,) * (spec.arity - 1)
 
         def gradient(scale: float) -> Tensor:

@@ -17,6 +17,7 @@ from unittest import mock
 from singa import cli
 
 PACKAGES = "singa", "singacpp", "singa_gpukit", "singacl", "singacuda", "singa_cudnn"
+INTERNAL = ("singa.graph",)
 
 _VARYING = "singa.__version__", "singa.layer.engine"
 _MACHINERY = re.compile(r"__(.*init.*|.*new.*|[gs]et(attr|state)|del|reduce|(deep)?copy|replace|repr|str|hash|eq)__")
@@ -24,12 +25,13 @@ _LINE = re.compile(r"(?P<name>singa [^(=]*[^(= ]|[\w.]+)(?P<signature>\(.*\))?(?
 
 
 def public_modules():
-    """Every module with no underscore at the start of any part of its name."""
+    """Every module with no underscore at the start of any part of its name, apart from the internal ones."""
     pending = [importlib.import_module(name) for name in PACKAGES]
     while pending:
         yield (module := pending.pop(0))
         children = sorted(child.name for child in pkgutil.iter_modules(getattr(module, "__path__", [])))
-        pending[:0] = [importlib.import_module(f"{module.__name__}.{name}") for name in children if name[0] != "_"]
+        names = [f"{module.__name__}.{name}" for name in children if name[0] != "_"]
+        pending[:0] = [importlib.import_module(name) for name in names if name not in INTERNAL]
 
 
 def exports():

@@ -15,17 +15,24 @@ _versions = itertools.count()  # shared by all storages, so a version also tells
 _parameters: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
 
 
+class Loan:
+    """While one of these is alive, a write to the storage that gave it goes to a copy of the array."""
+
+    __slots__ = ("__weakref__",)
+
+
 class Storage:
     """An array that several tensors may share. Whoever changes its contents calls `written` afterwards."""
 
-    __slots__ = ("__weakref__", "array", "borrowed", "cache", "device", "exported", "is_parameter", "version")
+    __slots__ = ("__weakref__", "_loan", "array", "borrowed", "cache", "device", "exported", "spec", "version")
 
     def __init__(self, array: Array, device: Device, *, borrowed: bool = False) -> None:
         self.array = array
         self.device = device
         self.borrowed = borrowed  # someone else relies on the array, so it is copied before a write
         self.exported = False  # foreign code can write to it unseen
-        self.is_parameter = False
+        self.spec: Any = None  # the ParamSpec, if this is a parameter
+        self._loan: weakref.ref[Loan] | None = None
         self.version = next(_versions)
         self.cache: dict[Hashable, tuple[Sequence[int], Any]] | None = None
 
@@ -33,33 +40,41 @@ class Storage:
         self.version = next(_versions)
         self.cache = None
 
-    def lend(self) -> None:
-        """Keep the array as it is for a backward pass. A write through a tensor then goes to a copy."""
-        self.borrowed = not self.exported
+    def lend(self) -> Loan:
+        """Keep the array as it is for as long as the result lives. Unlike `borrowed`, that may end with no copy."""
+        loan = (self._loan and self._loan()) or Loan()
+        self._loan = weakref.ref(loan)
+        return loan
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether someone relies on the array, so that it must be replaced by a copy before a write."""
+        return self.borrowed or (self._loan is not None and self._loan() is not None)
 
     def replace(self, array: Array, device: Device) -> None:
         """Hold `array` from now on."""
         _parameters.pop(id(self.array), None)
         self.array, self.device = array, device
         self.borrowed = self.exported = False
+        self._loan = None
         self.written()
-        if self.is_parameter:
-            self.mark_parameter()
+        if self.spec is not None:
+            _parameters[id(array)] = self
 
-    def mark_parameter(self) -> None:
-        """Let `derived` cache what kernels compute from this storage."""
-        self.is_parameter = True
+    def mark_parameter(self, spec: Any) -> None:
+        """Make this the parameter that `spec` describes, and let `derived` cache what kernels compute from it."""
+        self.spec = spec
         _parameters[id(self.array)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.device.to_host(self.array), self.device, self.is_parameter)
+        return _rebuild, (self.device.to_host(self.array), self.device, self.spec)
 
 
-def _rebuild(values: Array, device: Device, is_parameter: bool) -> Storage:
+def _rebuild(values: Array, device: Device, spec: Any) -> Storage:
     storage = Storage(device.empty(values.shape, values.dtype), device)
     device.assign(storage.array, values)
-    if is_parameter:
-        storage.mark_parameter()
+    if spec is not None:
+        storage.mark_parameter(spec)
     return storage
 
 

@@ -219,7 +219,7 @@ class Layer:
         draw = self._stream.initial_draw(index)
         value = wrap(_parameter.initial_values(*fillers, shape, fans or (shape[0], shape[-1]), draw), HOST)
         value._move_storage(self._device, self._dtype)
-        value._storage.mark_parameter()
+        value._storage.mark_parameter(self.param_specs[index])
         self._values.append(value)
         return value
 

@@ -167,7 +167,7 @@ class StandardLayer(Layer):
         if keep:
             call = Call(saved, given, [output._shape for output in outputs], single)
             for tensor in inputs + outputs:
-                tensor._storage.lend()
+                tensor._storage.borrowed = not tensor._storage.exported
         if self._extra.drop_rate and training:
             outputs[0], dropout = self._drop(outputs[0], self._extra.drop_rate, keep)
             if call:

@@ -198,7 +198,7 @@ class Program(Step):
         for reader, given in zip(self._readers, inputs, strict=True):
             x = StandardLayer._bring(reader, given)  # even if the reader is a Dummy, which converts nothing
             if self.keep:
-                x._storage.lend()
+                x._storage.borrowed = not x._storage.exported
             registers.append(x._array())
         for layer, spec in listing.holders:
             registers += layer._kernel_arguments(spec)

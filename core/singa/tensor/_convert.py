@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from singa import _checks
 from singa.engine.device import Device
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, SingaError
 from singa.proto import core_pb2
 
 FLOAT32, FLOAT64, INT32 = np.dtype("float32"), np.dtype("float64"), np.dtype("int32")
@@ -46,8 +46,8 @@ def shape(what: str, value: Any) -> Shape:
 
 def number(what: str, value: Any) -> float:
     """Unlike `_checks.real`, this lets infinities and NaN through."""
-    if isinstance(value, np.ndarray | np.bool_) and not value.ndim:
-        value = value.item()
+    if getattr(value, "ndim", None) == 0:
+        value = np.asarray(value).item()
     if not isinstance(value, Real):
         raise ArgumentTypeError(f"{what}: expected a number, got {type(value).__name__}.")
     try:
@@ -58,11 +58,23 @@ def number(what: str, value: Any) -> float:
 
 def real_array(what: str, value: Any) -> NDArray[Any]:
     """`value` as a plain array of at least one axis, in its own dtype."""
-    if not isinstance(value, np.ndarray):
+    values = any_rank(what, value)
+    return values if values.ndim else values.reshape(1)
+
+
+def any_rank(what: str, value: Any) -> NDArray[Any]:
+    """An array of any library that NumPy can read, such as a DataFrame or a PyTorch tensor, as a plain array."""
+    if not hasattr(value, "__array__"):
         raise ArgumentTypeError(f"{what} must be a Tensor or a NumPy array, got {type(value).__name__}.")
-    if value.dtype.kind not in "fiub":
-        raise ArgumentTypeError(f"{what} must hold real numbers, got dtype {value.dtype}.")
-    return np.asarray(value) if value.ndim else np.asarray(value).reshape(1)
+    try:
+        values = np.asarray(value)
+    except SingaError:
+        raise
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentTypeError(f"{what} cannot be read as a NumPy array: {error}") from error
+    if values.dtype.kind not in "fiub":
+        raise ArgumentTypeError(f"{what} must hold real numbers, got dtype {values.dtype}.")
+    return values
 
 
 def array_like(what: str, value: Any) -> NDArray[Any]:

@@ -1,6 +1,9 @@
 """The half of a Tensor that makes no other tensor: what it is, and reading and writing its storage."""
 
 import math
+import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,9 @@ from singa.tensor._convert import FLOAT32, FLOAT64, INT32
 
 # A float32 sum of squares below this may have lost terms to underflow.
 _SMALLEST_SQUARES = 1e-25
+
+access_check: ContextVar[Callable[[Storage], None] | None] = ContextVar("access_check", default=None)
+"""Called before a Tensor is read or written. A trace sets it, to refuse the uses that it could not follow."""
 
 
 class Handle:
@@ -110,6 +116,17 @@ class Handle:
 
     # Other libraries
 
+    def __bool__(self) -> bool:
+        """The truth of a sole element. A larger tensor has no one answer: it counts as true, with a warning."""
+        if self.size() == 1:
+            return bool(np.asarray(self).item())
+        warnings.warn(
+            f"A tensor of shape {self._shape} is always true, whatever it holds. "
+            "Use np.any or np.all on it, is_empty(), or `is not None`.",
+            stacklevel=2,
+        )
+        return True
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """A read-only view on the host, unless a copy is asked for. From another device, always a copy."""
         if copy is False and self.device is not HOST:
@@ -131,7 +148,12 @@ class Handle:
     def __repr__(self) -> str:
         if self.is_empty():
             return "Tensor()"
-        values = np.array2string(np.asarray(self), separator=", ", prefix="Tensor(", precision=4, threshold=200)
+        token = access_check.set(None)
+        try:
+            shown = np.asarray(self)
+        finally:
+            access_check.reset(token)
+        values = np.array2string(shown, separator=", ", prefix="Tensor(", precision=4, threshold=200)
         lengths = "" if self._lengths is None else f", lengths={np.array2string(self._lengths, separator=', ')}"
         dtype = self._storage.array.dtype
         return f"Tensor({values}, shape={self._shape}, dtype={dtype}, device={self.device}{lengths})"
@@ -140,6 +162,8 @@ class Handle:
 
     def _array(self) -> Array:
         """The values in this handle's shape, for reading."""
+        if check := access_check.get():
+            check(self._storage)
         array, device = self._storage.array, self._storage.device
         if self._transposed:
             return _arrays.transpose(_arrays.reshape(array, self._shape[::-1], device), (1, 0), device)
@@ -157,7 +181,9 @@ class Handle:
     def _writable(self) -> Array:
         """The storage's array, row-major and our own. Call ``_storage.written()`` after changing it."""
         storage = self._storage
-        if storage.borrowed or (storage.device is HOST and not storage.array.flags.c_contiguous):
+        if check := access_check.get():
+            check(storage)
+        if storage.is_shared or (storage.device is HOST and not storage.array.flags.c_contiguous):
             storage.replace(_arrays.clone(storage.array, storage.device), storage.device)
         return storage.array
 

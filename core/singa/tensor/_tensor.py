@@ -1,6 +1,7 @@
 """The Tensor class: making tensors from tensors, by copying and by arithmetic."""
 
 import math
+import warnings
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -101,7 +102,7 @@ class Tensor(Handle):
         """Move this handle. A layer's parameter moves with all its handles, and goes back when the layer next runs."""
         if _convert.device("to_device: device", device) is self.device:
             return
-        if self._storage.is_parameter:
+        if self._storage.spec is not None:
             self._move_storage(device, self._storage.array.dtype)
         else:
             self._become(self._like(self._on(device, self._storage.array.dtype), device))
@@ -119,6 +120,13 @@ class Tensor(Handle):
         if offset + values.size > self.size() or (not offset and values.size != self.size()):
             at = f" at offset {offset}" if offset else ""
             raise ShapeError(f"copy_from_numpy: an array of shape {values.shape}{at} does not fit {self._shape}.")
+        given, own = ([size for size in shape if size != 1] for shape in (values.shape, self._shape))
+        if not offset and given != own and sorted(given) == sorted(own):
+            warnings.warn(
+                f"copy_from_numpy: an array of shape {values.shape} is copied element by element into {self._shape}, "
+                "not transposed. Transpose it first, or reshape it if that order is meant.",
+                stacklevel=2,
+            )
         source = as_tensor("copy_from_numpy: np_array", values, self._storage.array.dtype)
         if offset:
             self._copy_stretch(source, values.size, offset, 0)
@@ -297,7 +305,9 @@ def empty_tensor() -> Tensor:
 
 
 def as_tensor(what: str, value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
-    """A Tensor as it is, or a NumPy array as a Tensor for reading: of `dtype`, or by default float32 or int32."""
+    """A Tensor as it is, or any other array as a Tensor for reading: of `dtype`, or by default float32 or int32."""
+    if hasattr(value, "__singa_tensor__"):  # an `ops.Array`, which stays on its device
+        value = value.__singa_tensor__()
     if isinstance(value, Tensor):
         if dtype is None or dtype != INT32 or value._storage.array.dtype == INT32:
             return value
@@ -314,4 +324,4 @@ def host_values(what: str, value: Any) -> NDArray[Any]:
     """A Tensor or a NumPy array as a host array for reading, in its own dtype."""
     if isinstance(value, Tensor):
         return value.device.to_host(value._array())
-    return _convert.real_array(what, np.asarray(value) if isinstance(value, np.generic) else value)
+    return _convert.real_array(what, value)

@@ -1,0 +1,117 @@
+"""The one way in which anything runs: operations are recorded on a trace, fused, and run as a program.
+
+This package is internal. `singa.ops` and the layers are written with it, and docs/architecture.md explains it.
+"""
+
+from singa.graph._array import (
+    BOOL,
+    Array,
+    apply,
+    is_differentiated,
+    read,
+    stored_dtype,
+    value_of,
+    with_dtype,
+    with_lengths,
+)
+from singa.graph._changes import Changes
+from singa.graph._custom import with_gradient
+from singa.graph._elementwise import COMPARISONS
+from singa.graph._functions import (
+    concat,
+    constant,
+    decomposition_of,
+    elementwise,
+    full,
+    host,
+    host_object,
+    identity,
+    kernel,
+    move,
+    permute,
+    place,
+    reshape,
+    split,
+    stop_gradient,
+    take_ranges,
+    total,
+    zeros_like,
+)
+from singa.graph._kernels import KernelCall
+from singa.graph._parameter import Parameter, ParameterArray
+from singa.graph._program import needed
+from singa.graph._replay import Replays, require_eager, to_plain
+from singa.graph._sources import as_array, assume, draw, from_tensor, note, placeholder, write
+from singa.graph._tape import One, Tape, Visit, is_trained, one_like, rules
+from singa.graph._trace import Recording, Trace, active, current, traced, using
+from singa.graph._tree import arrays_in, is_array, map_arrays, with_arrays
+from singa.graph._value import OBJECT, DType, Op, Primitive, Site, Value
+
+__all__ = [
+    "BOOL",
+    "COMPARISONS",
+    "OBJECT",
+    "Array",
+    "Changes",
+    "DType",
+    "KernelCall",
+    "One",
+    "Op",
+    "Parameter",
+    "ParameterArray",
+    "Primitive",
+    "Recording",
+    "Replays",
+    "Site",
+    "Tape",
+    "Trace",
+    "Value",
+    "Visit",
+    "active",
+    "apply",
+    "arrays_in",
+    "as_array",
+    "assume",
+    "concat",
+    "constant",
+    "current",
+    "decomposition_of",
+    "draw",
+    "elementwise",
+    "from_tensor",
+    "full",
+    "host",
+    "host_object",
+    "identity",
+    "is_array",
+    "is_differentiated",
+    "is_trained",
+    "kernel",
+    "map_arrays",
+    "move",
+    "needed",
+    "note",
+    "one_like",
+    "permute",
+    "place",
+    "placeholder",
+    "read",
+    "require_eager",
+    "reshape",
+    "rules",
+    "split",
+    "stop_gradient",
+    "stored_dtype",
+    "take_ranges",
+    "to_plain",
+    "total",
+    "traced",
+    "using",
+    "value_of",
+    "with_arrays",
+    "with_dtype",
+    "with_gradient",
+    "with_lengths",
+    "write",
+    "zeros_like",
+]

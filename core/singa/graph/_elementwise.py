@@ -1,0 +1,181 @@
+"""Element-wise operations, and how runs of them become one pass over memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from singa.engine import dispatch, registry, specs
+from singa.engine.device import Device
+from singa.engine.plugin import Engine
+from singa.engine.specs import Shape
+from singa.graph._kernels import KernelCall
+from singa.graph._value import Data, DType, Op, Primitive, Run, Value
+from singa.tensor import _arrays
+
+_FLAT = frozenset(("sign", "signbit", "floor", "ceil", "round", "trunc", "floor_divide"))
+COMPARISONS = frozenset(("less", "less_equal", "equal", "not_equal", "signbit"))
+
+
+class Elementwise(Primitive):
+    """One function of `specs.Map`. It never runs by itself: `fuse_elementwise` puts it into a `MapCall`.
+
+    Two more names stand for what layers have kernels for: 'relu', and an 'add' of any number of arrays of one shape.
+    """
+
+    def __init__(self, name: str, numbers: Sequence[float | None], engine: Engine) -> None:
+        self.name, self.engine = name, engine
+        self.numbers = numbers
+        """For each operand: its number, or None if it is the next input."""
+        self.differentiable = name not in _FLAT and name not in COMPARISONS
+
+
+class MapCall(Primitive):
+    """A run of element-wise operations as one kernel."""
+
+    name = "map"
+
+    def __init__(self, spec: specs.Map, numbers: tuple[float, ...], engine: Engine, device: Device) -> None:
+        self.spec, self.numbers, self.engine, self.device = spec, numbers, engine, device
+
+    def bind(self) -> Run:
+        forward = dispatch.resolve(self.spec, self.engine, self.device).kernel.forward
+        shapes, numbers = self.spec.input_shapes, self.numbers
+
+        def run(*inputs: Any) -> Sequence[Data]:
+            aligned = [x if x.shape == shape else x.reshape(shape) for x, shape in zip(inputs, shapes, strict=True)]
+            return forward(*aligned, numbers)[0]  # type: ignore[no-any-return]
+
+        return run
+
+
+def as_kernel_call(op: Op) -> KernelCall | None:
+    """The kernel call that `op` is, or that a layer would make for the same result."""
+    primitive = op.primitive
+    if type(primitive) is not Elementwise:
+        return primitive if isinstance(primitive, KernelCall) else None
+    y = op.outputs[0]
+    if primitive.name not in ("add", "relu") or not y.shape or len(op.inputs) != len(primitive.numbers):
+        return None
+    if any(x is None or x.shape != y.shape for x in op.inputs):
+        return None
+    return _layer_kernel(primitive.name, len(op.inputs), y.shape, y.dtype, primitive.engine, y.device)
+
+
+@functools.lru_cache(maxsize=4096)
+def _layer_kernel(name: str, count: int, shape: Shape, dtype: DType, engine: Engine, device: Device) -> KernelCall:
+    element = _arrays.NAMES[dtype]
+    spec = specs.Merge(shape, count, dtype=element) if name == "add" else specs.Activation(shape, name, dtype=element)
+    return KernelCall(spec, engine, device, shape, is_pointwise=name == "relu")
+
+
+class _Run:
+    """Element-wise operations of one shape, dtype, device and engine, which nothing else has read from yet."""
+
+    def __init__(self, key: tuple[Shape, DType, Device, Engine]) -> None:
+        self.key = key
+        self.ops: list[Op] = []
+        self.inputs: dict[Value | None, None] = {}
+        self.numbers: list[float] = []
+        self.instructions: list[tuple[str, list[Any]]] = []
+        """An operand is a Value, the index of a number, or None for the result of the instruction before."""
+        self.results: dict[Value, int] = {}
+        """The instruction that gives each."""
+        self.unread: dict[Value, int] = {}
+        """The results that have readers outside the run so far, and how many. They are its outputs."""
+
+    def has_room_for(self, operands: int) -> bool:
+        limits = specs.Map
+        return (
+            len(self.inputs) + operands <= limits.MOST_INPUTS
+            and len(self.numbers) + operands <= limits.MOST_NUMBERS
+            and len(self.instructions) + operands <= limits.MOST_INSTRUCTIONS
+            and len(self.unread) < limits.MOST_OUTPUTS
+        )
+
+    def add(self, op: Op, primitive: Elementwise, readers: int) -> None:
+        inputs, operands = iter(op.inputs), list[Any]()
+        for number in (None, 0.0) if primitive.name == "relu" else primitive.numbers:
+            if number is not None:
+                operands.append(len(self.numbers))
+                self.numbers.append(number)
+                continue
+            operands.append(x := next(inputs))
+            if x not in self.results:
+                self.inputs[x] = None
+            elif self.unread[x] > 1:
+                self.unread[x] -= 1
+            else:
+                del self.unread[x]
+        if primitive.name == "add":
+            self.instructions += [("add", operands[:2]), *(("add", [None, x]) for x in operands[2:])]
+        else:
+            self.instructions.append(("maximum" if primitive.name == "relu" else primitive.name, operands))
+        self.ops.append(op)
+        self.results[op.outputs[0]], self.unread[op.outputs[0]] = len(self.instructions) - 1, readers
+
+    def as_op(self) -> Op:
+        first, (shape, dtype, device, engine) = self.ops[0], self.key
+        if len(self.ops) == 1 and (call := as_kernel_call(first)):  # which engines without a `map` kernel have too
+            return Op(call, first.inputs, first.outputs, first.site)
+        start = len(self.inputs) + len(self.numbers)
+        registers: dict[Any, int] = {x: index for index, x in enumerate(self.inputs)}
+        registers.update((index, len(self.inputs) + index) for index in range(len(self.numbers)))
+        registers.update((y, start + index) for y, index in self.results.items())
+        instructions = tuple(
+            (name, tuple([start + index - 1 if x is None else registers[x] for x in operands]))
+            for index, (name, operands) in enumerate(self.instructions)
+        )
+        shapes = tuple([x.shape for x in self.inputs if x is not None])
+        outputs = tuple([registers[y] for y in self.unread])
+        spec = _map_spec(shape, shapes, len(self.numbers), instructions, outputs, dtype)
+        return Op(MapCall(spec, tuple(self.numbers), engine, device), list(self.inputs), list(self.unread), first.site)
+
+
+@functools.lru_cache(maxsize=4096)
+def _map_spec(
+    shape: Shape, shapes: Sequence[Shape], numbers: int, instructions: Any, outputs: tuple[int, ...], dtype: DType
+) -> specs.Map:
+    aligned = tuple((1,) * (len(shape) - len(given)) + given for given in shapes)
+    named = tuple(specs.Instruction(*instruction) for instruction in instructions)
+    return specs.Map(shape, aligned, numbers, named, outputs, dtype=_arrays.NAMES[dtype])
+
+
+def fuse_elementwise(ops: Sequence[Op], readers: Mapping[Value | None, int]) -> list[Op]:
+    """`ops` with each element-wise one put off until something else reads it, so that it runs with its neighbours.
+
+    `readers` counts the reads of each value, and has one more for a value that must be kept.
+    """
+    fused: list[Op] = []
+    open_runs: dict[tuple[Any, ...], _Run] = {}
+    run_of: dict[Value | None, _Run] = {}
+
+    def close(run: _Run) -> None:
+        del open_runs[run.key]
+        for y in run.results:
+            del run_of[y]
+        fused.append(run.as_op())
+
+    for op in ops:
+        primitive, key = op.primitive, None
+        if type(primitive) is Elementwise:
+            y = op.outputs[0]
+            key = y.shape, y.dtype, y.device, primitive.engine
+        if run_of:
+            for x in op.inputs:
+                if x in run_of and run_of[x].key != key:
+                    close(run_of[x])
+        if type(primitive) is not Elementwise or key is None:
+            fused.append(op)
+            continue
+        if key in open_runs and not open_runs[key].has_room_for(len(primitive.numbers) + 1):
+            close(open_runs[key])
+        run = run_of[y] = open_runs.get(key) or open_runs.setdefault(key, _Run(key))
+        run.add(op, primitive, readers[y])
+    for run in list(open_runs.values()):
+        close(run)
+    return fused
+
+
+registry.forget_on_change.append(_layer_kernel.cache_clear)

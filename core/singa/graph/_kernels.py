@@ -1,0 +1,120 @@
+"""The primitives that call an engine's kernel: its forward pass, and its backward pass."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from singa.engine import dispatch
+from singa.engine.device import Device
+from singa.engine.dispatch import Resolved
+from singa.engine.kernel import RowSparse
+from singa.engine.plugin import Engine
+from singa.engine.specs import Shape, Spec
+from singa.errors import EngineError
+from singa.graph._value import Data, Primitive, Run, Value
+from singa.tensor import _arrays
+
+
+@dataclasses.dataclass(eq=False)
+class KernelCall(Primitive):
+    """A kernel's forward pass. Its outputs are the results, then the arguments that it writes, then what it saves.
+
+    The kernel writes into copies, so that values never change and a step that fails leaves nothing behind.
+    """
+
+    spec: Spec
+    engine: Engine
+    device: Device
+    shape: Shape
+    """Of the result. The kernel may give it in any shape of that size."""
+    view: Shape | None = None
+    """The first input's shape for the kernel, if it has another."""
+    more_shapes: tuple[Shape | None, ...] = ()
+    """Of further results, if the kernel gives a tuple. None stands for one that it leaves out."""
+    has_backward: bool = True
+    """If not, the gradient comes from a rule."""
+    takes_scale: bool = False
+    """It is a loss, whose backward pass takes one number in place of `dy`."""
+    is_pointwise: bool = False
+    """The spec's `shape` may be swapped for any other of that size."""
+
+    def __post_init__(self) -> None:
+        self.name, self.writes, self.dtype = self.spec.kind, self.spec.writes, np.dtype(self.spec.dtype)
+        self.shapes = [self.shape, *(shape for shape in self.more_shapes if shape is not None)]
+
+    @functools.cached_property
+    def resolved(self) -> Resolved:
+        return dispatch.look_up(self.spec, self.engine, self.device)
+
+    @functools.cached_property
+    def for_training(self) -> KernelCall:
+        """The same call, with a kernel that saves what its backward pass needs."""
+        return dataclasses.replace(self, spec=dataclasses.replace(self.spec, training=True))
+
+    def bind(self) -> Run:
+        if self.resolved.passed_over:
+            dispatch.resolve(self.spec, self.engine, self.device)  # it warns of a fallback, or refuses it
+        return self.run
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        arguments: Any = inputs
+        if self.view is not None or self.writes:
+            arguments = list(inputs)
+            if self.view is not None:
+                arguments[0] = _arrays.reshape(arguments[0], self.view, self.device)
+            for position in self.writes:
+                arguments[position] = _arrays.clone(arguments[position], self.device)
+        y, saved = self.resolved.kernel.forward(*arguments)
+        if self.more_shapes:
+            outputs = [self.checked("an output", *pair) for pair in zip(y, self.shapes, strict=False)]
+            y = y[0]
+        else:
+            outputs = [self.checked("an output", y, self.shape)]
+        if self.writes:
+            outputs += [arguments[position] for position in self.writes]
+        if self.spec.training:
+            outputs.append((saved, y.shape))
+        return outputs
+
+    def checked(self, what: str, result: Any, shape: Shape) -> Data:
+        """`result` in `shape`. A plugin's faulty one is stopped here, before the next kernel reads past its end."""
+        found = getattr(result, "shape", None)
+        if found == shape and result.dtype == self.dtype:
+            return result
+        if found is None or result.dtype != self.dtype or result.size != math.prod(shape):
+            given = type(result).__name__ if found is None else f"{result.dtype} {found}"
+            raise EngineError(
+                f"{self.resolved.identifier} returned {what} of {given}, not {self.dtype} {shape}. "
+                f"`singa check {self.resolved.engine.name}` tests an engine's kernels."
+            )
+        return _arrays.reshape(result, shape, self.device)
+
+
+class KernelGradient(Primitive):
+    """A kernel's backward pass: from what it saved and the results' gradients, to those of the wanted inputs."""
+
+    def __init__(self, call: KernelCall, inputs: Sequence[Value | None], wanted: Sequence[bool]) -> None:
+        self.call, self.name, self.wanted = call, f"the backward pass of {call.name}", tuple(wanted)
+        self.targets = [(at, x.shape, x.sparse_gradient) for at, x in enumerate(inputs) if x is not None and wanted[at]]
+
+    def run(self, kept: Any, dy: Any, *more: Any) -> Sequence[Data]:
+        call, (saved, kernel_shape) = self.call, kept
+        if call.more_shapes:
+            dy = (dy, *more, *[None] * (len(call.more_shapes) - len(more)))
+        elif not call.takes_scale and dy.shape != kernel_shape:
+            dy = _arrays.reshape(dy, kernel_shape, call.device)
+        found, gradients = call.resolved.kernel.backward(saved, dy, self.wanted), []
+        for position, shape, sparse in self.targets:
+            gradient = found[position] if position < len(found) else None
+            if type(gradient) is RowSparse:
+                gradients.append(gradient if sparse else _arrays.scatter(*gradient, shape[0], call.device))
+            else:
+                what = "a parameter gradient" if position else "an input gradient"
+                gradients.append(call.checked(what, gradient, shape))
+        return gradients

@@ -1,0 +1,175 @@
+"""The primitives that move data about, and those that run Python on the host."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from singa.engine import dispatch, specs
+from singa.engine.device import HOST, Device
+from singa.engine.kernel import RowSparse
+from singa.engine.specs import Shape
+from singa.graph._value import Data, DType, Primitive
+from singa.tensor import _arrays
+
+
+class Identity(Primitive):
+    name, aliases = "identity", True
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return inputs
+
+
+class StopGradient(Identity):
+    differentiable = False
+
+
+class Move(Primitive):
+    """To another device or dtype."""
+
+    name = "move"
+
+    def __init__(self, source: Device, target: Device, dtype: DType) -> None:
+        self.source, self.target, self.dtype = source, target, dtype
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        with np.errstate(invalid="ignore"):
+            return (_arrays.moved(inputs[0], self.source, self.target, self.dtype),)
+
+
+class Reshape(Primitive):
+    name, aliases = "reshape", True
+
+    def __init__(self, shape: Shape, device: Device) -> None:
+        self.shape, self.device = shape, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return (_arrays.reshape(inputs[0], self.shape, self.device),)
+
+
+class Permute(Primitive):
+    name, aliases = "permute", True
+
+    def __init__(self, axes: tuple[int, ...], device: Device) -> None:
+        self.axes, self.device = axes, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        (x,) = inputs
+        if self.device is HOST or len(self.axes) <= 4:
+            return (_arrays.transpose(x, self.axes, self.device),)
+        strides = _row_major_strides(x.shape)
+        shape, steps = zip(*((x.shape[axis], strides[axis]) for axis in self.axes), strict=True)
+        return (_gathered(x, shape, steps, 0, self.device),)
+
+
+class Slice(Primitive):
+    """The elements at a `range` of positions on each axis."""
+
+    name, aliases = "slice", True
+
+    def __init__(self, ranges: Sequence[range], device: Device) -> None:
+        self.ranges, self.device = ranges, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        (x,) = inputs
+        if self.device is HOST:
+            return (x[*(slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in self.ranges), ...],)
+        return (_gathered(x, *_block(self.ranges, x.shape), self.device),)
+
+
+class Place(Primitive):
+    """The reverse of `Slice`: zeros of `shape`, with the input at those positions. It takes floating-point values."""
+
+    name = "place"
+
+    def __init__(self, ranges: Sequence[range], shape: Shape, device: Device) -> None:
+        self.ranges, self.shape, self.device = ranges, shape, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        (x,), device = inputs, self.device
+        dtype, (block, steps, start) = _arrays.NAMES[x.dtype], _block(self.ranges, self.shape)
+        fill = specs.Map((math.prod(self.shape),), (), 1, (specs.Instruction("positive", (0,)),), (1,), dtype=dtype)
+        (zeros,) = dispatch.run(fill, device, (0.0,))
+        copy = specs.StridedCopy(block, steps, _row_major_strides(block), dtype=dtype)
+        dispatch.run(copy, device, zeros, _arrays.row_major(x, device).reshape((x.size,)), start, 0)
+        return (zeros.reshape(self.shape),)
+
+
+class Concat(Primitive):
+    name = "concat"
+
+    def __init__(self, axis: int, device: Device) -> None:
+        self.axis, self.device = axis, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return (_arrays.concatenate(inputs, self.axis, self.device),)
+
+
+class Split(Primitive):
+    """The reverse of `Concat`."""
+
+    name, aliases = "split", True
+
+    def __init__(self, axis: int, sizes: Sequence[int], device: Device) -> None:
+        self.axis, self.sizes, self.device = axis, sizes, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        if self.device is HOST:
+            return np.split(inputs[0], np.cumsum(self.sizes[:-1], dtype=int), self.axis)
+        return _arrays.split(inputs[0], self.axis, self.sizes, self.device)
+
+
+class Densify(Primitive):
+    """A gradient that may be `RowSparse`, as a plain matrix."""
+
+    name, aliases = "identity", True
+
+    def __init__(self, rows: int, device: Device) -> None:
+        self.rows, self.device = rows, device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return [_arrays.scatter(*x, self.rows, self.device) if type(x) is RowSparse else x for x in inputs]
+
+
+class SparseSum(Densify):
+    """The sum of gradients that may be `RowSparse`. It is sparse if they all are."""
+
+    name, aliases = "add", False
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        if not all(type(x) is RowSparse for x in inputs):
+            return (_arrays.total(super().run(*inputs), self.device),)
+        rows, values = zip(*inputs, strict=True)
+        return (RowSparse(np.concatenate(rows), _arrays.concatenate(values, 0, self.device)),)
+
+
+class Host(Primitive):
+    """``function(*inputs, **options)`` on the host: arithmetic on integers, and checks of labels and ids."""
+
+    differentiable, has_effect, runs_at_once = False, True, True
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function, self.options = function, options
+        self.name = getattr(function, "__name__", "a function")
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return (self.function(*inputs, **self.options),)
+
+
+def _row_major_strides(shape: Shape) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _block(ranges: Sequence[range], shape: Shape) -> tuple[Shape, tuple[int, ...], int]:
+    """The shape, the strides and the start of `ranges` within a row-major array of `shape`."""
+    pairs = list(zip(ranges, _row_major_strides(shape), strict=True))
+    steps = tuple(r.step * stride if len(r) > 1 else stride for r, stride in pairs)
+    return tuple(map(len, ranges)), steps, sum(r.start * stride for r, stride in pairs)
+
+
+def _gathered(x: Data, shape: Shape, strides: tuple[int, ...], start: int, device: Device) -> Data:
+    y = device.empty((math.prod(shape),), x.dtype)
+    copy = specs.StridedCopy(shape, _row_major_strides(shape), strides, dtype=_arrays.NAMES[x.dtype])
+    dispatch.run(copy, device, y, x.reshape((x.size,)), 0, start)
+    return y.reshape(shape)

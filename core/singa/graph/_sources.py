@@ -1,0 +1,153 @@
+"""What a trace reads from outside itself: arguments, tensors, random draws and settings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from singa.engine.device import HOST, Device
+from singa.engine.random import Stream
+from singa.engine.specs import Shape
+from singa.engine.storage import Loan, Storage
+from singa.graph import _changes, _functions, _trace
+from singa.graph._array import BOOL, Array, read, value_of
+from singa.graph._value import OBJECT, Data, DType, Value
+from singa.tensor import Tensor, _arrays, _convert
+from singa.tensor._convert import FLOAT32, FLOAT64, INT32
+from singa.tensor.internal import data_of, storage_of
+
+
+class Argument(NamedTuple):
+    """An array of any kind, taken apart."""
+
+    data: Data
+    device: Device
+    is_bool: bool
+    lengths: NDArray[np.int32] | None
+
+    def signature(self) -> tuple[Any, ...]:
+        """All that a trace can tell of it."""
+        return self.data.shape, self.data.dtype, self.device, self.is_bool, self.lengths is not None
+
+    def as_array(self) -> Array:
+        value = Value(self.data.shape, self.data.dtype, self.device, self.data)
+        lengths = None if self.lengths is None else _functions.constant(self.lengths)
+        return Array(value, BOOL if self.is_bool else None, lengths)
+
+
+def argument(what: str, x: Any, *, copy: bool) -> Argument:
+    """Without `copy`, the caller promises that a NumPy array stays as it is for as long as results depend on it."""
+    if isinstance(x, Array):
+        return Argument(read(x), x.device, x.dtype == BOOL, None if x.lengths is None else read(x.lengths))
+    if isinstance(x, Tensor):
+        storage, data = storage_of(x), data_of(x)
+        if data.dtype == INT32 and x.device is not HOST:
+            return Argument(x.device.to_host(data), HOST, False, x.lengths)
+        if storage.spec is not None or (storage.exported and copy):
+            data = _arrays.clone(data, x.device)
+        storage.borrowed = storage.borrowed or (storage.spec is None and not storage.exported)
+        return Argument(data, x.device, False, x.lengths)
+    given = _convert.any_rank(what, x)
+    dtype, kind = given.dtype, given.dtype.kind
+    if kind in "iu":
+        dtype = dtype if dtype.isnative else dtype.newbyteorder()
+    elif dtype != FLOAT32:
+        dtype = FLOAT64 if dtype.itemsize > 4 else FLOAT32
+    data = _convert.cast(what, given, dtype)
+    if copy and data is given:
+        data = _arrays.clone(given, HOST)
+    return Argument(data, HOST, kind == "b", None)
+
+
+def as_array(what: str, x: Any, *, copy: bool = True) -> Array:
+    """An Array as it is, or a Tensor or another library's array as one. See `argument`."""
+    if isinstance(x, Array):
+        return x
+    return from_tensor(x) if isinstance(x, Tensor) else argument(what, x, copy=copy).as_array()
+
+
+def from_tensor(tensor: Tensor) -> Array:
+    """The values that `tensor` has now. A trace that is kept reads them again at each run."""
+    x = Array(leaf(storage_of(tensor)))
+    if tensor.is_transpose():
+        return _functions.permute(_functions.reshape(x, tensor.shape[::-1]), (1, 0))
+    x = _functions.reshape(x, tensor.shape or (0,))
+    return x if tensor.lengths is None else Array(value_of(x), None, _functions.constant(tensor.lengths))
+
+
+def leaf(storage: Storage) -> Value:
+    trace = _trace.current()
+    if storage in trace.writes:
+        return trace.writes[storage]
+    value, version = trace.leaves.get(storage, (None, None))
+    if value is None or version != storage.version:
+        value = _read(trace, storage)
+        trace.leaves[storage] = value, storage.version
+    for watch in trace.watches:
+        if value not in watch.values and watch.wants(storage) and value.dtype.kind == "f":
+            watch.values.add(value)
+            watch.leaves.setdefault(storage, []).append(value)
+    return value
+
+
+def _read(trace: _trace.Trace, storage: Storage) -> Value:
+    array, spec = storage.array, storage.spec
+    value = Value(array.shape, array.dtype, HOST if array.dtype == INT32 else storage.device)
+    if trace.recording:
+        trace.recording.sources[value] = functools.partial(_contents, storage)
+        assume(functools.partial(_layout, storage))
+        value.loan = Loan()
+    elif storage.exported:  # its writes cannot be seen
+        value.data = _arrays.clone(_contents(storage), value.device)
+    elif spec is None:
+        value.data, storage.borrowed = _contents(storage), True
+    else:
+        value.data, value.loan = array, storage.lend()
+    value.sparse_gradient = spec is not None and spec.sparse_update
+    return value
+
+
+def _contents(storage: Storage) -> Data:
+    return storage.device.to_host(storage.array) if storage.array.dtype == INT32 else storage.array
+
+
+def _layout(storage: Storage) -> tuple[Any, ...]:
+    spec = storage.spec
+    return storage.device, storage.array.dtype, spec and spec.is_static, spec and spec.sparse_update
+
+
+def write(tensor: Tensor, new: Array) -> None:
+    """Give `tensor` these values once the trace has run. Later operations of the trace see them at once."""
+    _trace.current().writes[storage_of(tensor)] = value_of(new)
+
+
+def draw(stream: Stream, sample_size: int) -> Array:
+    """The stream's next `Draw`, as a kernel's argument. See `Stream.next_draw`."""
+    value, take = Value((), OBJECT, HOST), functools.partial(_changes.next_draw, stream, sample_size)
+    if recording := _trace.current().recording:
+        recording.sources[value] = take
+    else:
+        value.data = take()
+    return Array(value)
+
+
+def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
+    """An array without values, for a trace that is only looked at or is run later."""
+    return Array(Value(shape, dtype, device))
+
+
+def assume(setting: Callable[[], object]) -> None:
+    """Say that the trace holds only for as long as ``setting()`` gives what it gives now."""
+    if recording := _trace.current().recording:
+        recording.assumptions.append((setting, setting()))
+
+
+def note(action: Callable[[], object]) -> None:
+    """Call `action` now, and again whenever this trace is replayed after another."""
+    action()
+    if recording := _trace.current().recording:
+        recording.notes.append(action)

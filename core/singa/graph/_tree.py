@@ -1,0 +1,52 @@
+"""Arrays inside tuples, lists and dicts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from singa.errors import ArgumentTypeError
+
+_ARRAY = object()
+
+
+def is_array(x: object) -> bool:
+    """Whether `x` is an Array, a Tensor, a NumPy array or scalar, or another library's array."""
+    return hasattr(type(x), "__array__")
+
+
+def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree` with `function` applied to each array in it, in order. Everything else stays as it is."""
+    if is_array(tree):
+        return function(tree)
+    if isinstance(tree, tuple | list):
+        items = [map_arrays(function, item) for item in tree]
+        return items if isinstance(tree, list) else tree._make(items) if hasattr(tree, "_make") else tuple(items)
+    if isinstance(tree, Mapping):
+        return {key: map_arrays(function, item) for key, item in tree.items()}
+    return tree
+
+
+def arrays_in(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(found.append, tree)
+    return found
+
+
+def with_arrays(tree: Any, arrays: Iterator[Any]) -> Any:
+    """`tree` with the next of `arrays` in the place of each of its own."""
+    return map_arrays(lambda _: next(arrays), tree)
+
+
+def outline(tree: Any, arrays: list[Any]) -> Any:
+    """All of `tree` but its arrays, as a key for a dict. The arrays are appended to `arrays`."""
+    if is_array(tree):
+        arrays.append(tree)
+        return _ARRAY
+    if isinstance(tree, tuple | list):
+        return type(tree), *[outline(item, arrays) for item in tree]
+    if isinstance(tree, Mapping):
+        return dict, *[(key, outline(item, arrays)) for key, item in tree.items()]
+    if type(tree).__hash__ is None:
+        raise ArgumentTypeError(
+            f"A compiled function takes arrays, tuples, lists, dicts and hashable values, got {type(tree).__name__}."
+        )
+    return type(tree), repr(tree) if isinstance(tree, float) else tree  # -0.0 equals 0.0, and NaN nothing

@@ -1,0 +1,86 @@
+"""What a graph is made of: values, and the operations between them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from singa.engine.device import Device
+from singa.engine.specs import Shape
+from singa.engine.storage import Loan
+
+Data: TypeAlias = Any
+"""What a value holds once it is computed: an array of its device, or a Python object."""
+DType: TypeAlias = np.dtype[Any]
+Run: TypeAlias = Callable[..., Sequence[Data]]
+
+PENDING: Data = object()
+OBJECT = np.dtype(object)
+"""The dtype of a value that is no array, such as a random draw or what a kernel saved for its backward pass."""
+
+
+class Value:
+    """One result, known by its shape, dtype and device before it is computed. It never changes afterwards.
+
+    Integers always live on the host. Booleans are stored as floating-point 0 and 1, so that masks fuse with arithmetic.
+    """
+
+    __slots__ = ("data", "device", "dtype", "handles", "loan", "shape", "sparse", "sparse_gradient")
+
+    def __init__(self, shape: Shape, dtype: DType, device: Device, data: Data = PENDING) -> None:
+        self.shape, self.dtype, self.device, self.data = shape, dtype, device, data
+        self.handles = 0
+        """How many `Array` objects stand for it. With none, only the recorded operations can still read it."""
+        self.loan: Loan | None = None
+        """Set if `data` is a parameter's own memory, which the loan keeps from being written."""
+        self.sparse = False
+        """Its data may be `RowSparse`."""
+        self.sparse_gradient = False
+        """It is a parameter whose gradient should stay `RowSparse` if a kernel gives it so."""
+
+
+class Primitive:
+    """What an operation computes. A gradient rule is registered under its `name`."""
+
+    name = ""
+    differentiable = True
+    aliases = False
+    """Its outputs may share memory with its first input."""
+    has_effect = False
+    """It runs even if nothing reads its outputs."""
+    runs_at_once = False
+    """It runs as soon as its inputs are known, so that its errors come from the line that records it."""
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        """The data of the outputs, from that of the inputs."""
+        raise NotImplementedError
+
+    def bind(self) -> Run:
+        """`run`, for a program. Kernels are chosen here."""
+        return self.run
+
+
+class Site:
+    """The layer that recorded an operation, and what `summary()` reports of its latest call."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.input_shape: Shape | None = None
+        self.output_shapes: Sequence[Shape] = ()
+        self.fused_as: str | None = None
+        """The identifier of the fused kernel that took the layer in."""
+
+
+class Op:
+    """One use of a primitive. An absent input, such as a missing bias, is None."""
+
+    __slots__ = ("inputs", "outputs", "primitive", "saved", "site", "tapes")
+
+    def __init__(
+        self, primitive: Primitive, inputs: Sequence[Value | None], outputs: Sequence[Value], site: Site | None = None
+    ) -> None:
+        self.primitive, self.inputs, self.outputs, self.site = primitive, inputs, outputs, site
+        self.saved: Value | None = None
+        """The last of the outputs, if the primitive is a kernel whose backward pass may follow."""
+        self.tapes = 0
+        """How many backward walks may still come by."""

@@ -1,0 +1,45 @@
+"""What the rest of the core may use of tensors, beyond their public methods."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from singa.engine.device import Array, Device
+from singa.engine.specs import Shape
+from singa.engine.storage import Storage
+from singa.tensor._tensor import Tensor
+
+__all__: list[str] = []
+
+
+def storage_of(tensor: Tensor) -> Storage:
+    return tensor._storage
+
+
+def data_of(tensor: Tensor) -> Array:
+    """The values in the tensor's shape, on its device, for reading."""
+    return tensor._array()
+
+
+def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
+    """`tensor.reshape`, unchecked."""
+    return tensor._reshaped(shape)
+
+
+def move_storage(tensor: Tensor, device: Device, dtype: np.dtype[Any]) -> None:
+    """Move and convert the values for all handles on them."""
+    tensor._move_storage(device, dtype)
+
+
+def share_storage(tensor: Tensor, source: Tensor) -> None:
+    """Make `tensor` another handle on the values of `source`."""
+    tensor._become(source)
+
+
+def borrowing(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
+    """A tensor on an array that others rely on: a write goes to a copy. Rank 0 becomes shape ``(1,)``."""
+    tensor = Tensor.__new__(Tensor)
+    array = array if array.shape else array.reshape((1,))
+    tensor._storage, tensor._shape, tensor._lengths = Storage(array, device, borrowed=True), array.shape, lengths
+    return tensor
