@@ -24,14 +24,26 @@ class Loan:
 class Storage:
     """An array that several tensors may share. Whoever changes its contents calls `written` afterwards."""
 
-    __slots__ = ("__weakref__", "_loan", "array", "borrowed", "cache", "device", "exported", "spec", "version")
+    __slots__ = (
+        "__weakref__",
+        "_loan",
+        "array",
+        "borrowed",
+        "cache",
+        "device",
+        "exported",
+        "is_parameter",
+        "spec",
+        "version",
+    )
 
     def __init__(self, array: Array, device: Device, *, borrowed: bool = False) -> None:
         self.array = array
         self.device = device
         self.borrowed = borrowed  # someone else relies on the array, so it is copied before a write
         self.exported = False  # foreign code can write to it unseen
-        self.spec: Any = None  # the ParamSpec, if this is a parameter
+        self.is_parameter = False
+        self.spec: Any = None  # the ParamSpec of a layer's parameter
         self._loan: weakref.ref[Loan] | None = None
         self.version = next(_versions)
         self.cache: dict[Hashable, tuple[Sequence[int], Any]] | None = None
@@ -58,12 +70,12 @@ class Storage:
         self.borrowed = self.exported = False
         self._loan = None
         self.written()
-        if self.spec is not None:
+        if self.is_parameter:
             _parameters[id(array)] = self
 
-    def mark_parameter(self, spec: Any) -> None:
+    def mark_parameter(self, spec: Any = None) -> None:
         """Make this the parameter that `spec` describes, and let `derived` cache what kernels compute from it."""
-        self.spec = spec
+        self.is_parameter, self.spec = True, spec
         _parameters[id(self.array)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
