@@ -51,7 +51,9 @@ class Worker:
             env=os.environ | variables | {"SINGA_STRICT": "1"},
         )
 
-    def answer(self) -> Any:
+    def ask(self, question: object) -> Any:
+        os.killpg(self.process.pid, signal.SIGCONT)
+        print(question, file=self.process.stdin, flush=True)
         line = self.process.stdout and self.process.stdout.readline()
         if not line:
             raise SystemExit(f"{self.name} failed.")
@@ -59,9 +61,7 @@ class Worker:
         return json.loads(line)
 
     def take_turn(self, seconds: float) -> None:
-        os.killpg(self.process.pid, signal.SIGCONT)
-        print(seconds, file=self.process.stdin, flush=True)
-        times, self.megabytes = self.answer()
+        times, self.megabytes = self.ask(seconds)
         self.times += times
 
     def close(self) -> None:
@@ -69,7 +69,9 @@ class Worker:
         self.process.communicate()
 
 
-def write_job(folder: Path, name: str, engine: str, threads: int, batch: int | None, onnx: bool) -> float:
+def write_job(
+    folder: Path, name: str, engine: str, threads: int, batch: int | None, onnx: bool, tf32: bool = False
+) -> float:
     """Write the net, its weights and a batch for the workers. Returns the operations in one step."""
     workload = WORKLOADS[name]
     workload = workload._replace(input_shape=(batch or workload.input_shape[0], *workload.input_shape[1:]))
@@ -88,7 +90,7 @@ def write_job(folder: Path, name: str, engine: str, threads: int, batch: int | N
 
         export(net, folder / "net.onnx")
     cuda = net.param_values()[0].device.kind == "cuda"
-    job = {"workload": name, "nodes": describe(net), "inference": workload.inference, "cuda": cuda}
+    job = {"workload": name, "nodes": describe(net), "inference": workload.inference, "cuda": cuda, "tf32": tf32}
     (folder / "job.json").write_text(json.dumps(job | {"engine": engine, "threads": threads}))
     return flops(net, workload)
 
@@ -102,19 +104,22 @@ def run(
     rounds: int,
     seconds: float,
     batch: int | None = None,
+    tf32: bool = False,
 ) -> tuple[dict[str, Result], float]:
     """Each contestant's result, and the operations in one step."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         onnx = any(contestant.module == "runtime" for contestant in contestants.values())
-        operations = write_job(folder, name, engine, threads, batch, onnx)
+        operations = write_job(folder, name, engine, threads, batch, onnx, tf32)
         workers, outputs = [], []
         for label, contestant in contestants.items():
             workers.append(Worker(label, contestant, folder, threads))
             cleanup.callback(workers[-1].close)
-            outputs.append(np.array(workers[-1].answer()))
-            if not np.linalg.norm(outputs[-1] - outputs[0]) <= 1e-3 * np.linalg.norm(outputs[0]):
-                raise SystemExit(f"{label} and {workers[0].name} do not compute the same {name}.")
+        tolerance = 1e-2 if tf32 else 1e-3  # TF32 itself has only three digits
+        for worker in workers:
+            outputs.append(np.array(worker.ask("scores")))
+            if not np.linalg.norm(outputs[-1] - outputs[0]) <= tolerance * np.linalg.norm(outputs[0]):
+                raise SystemExit(f"{worker.name} and {workers[0].name} do not compute the same {name}.")
         for _ in range(rounds):
             for worker in workers:
                 worker.take_turn(seconds)

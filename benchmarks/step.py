@@ -21,6 +21,7 @@ PEERS = {
     "torch-compile": Contestant("pytorch", "compile"),
     "jax": Contestant("xla"),
     "onnxruntime": Contestant("runtime"),
+    "autotune": Contestant("ours", "autotune"),  # cudnn with SINGA_AUTOTUNE=1, on request
 }
 PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 
@@ -39,13 +40,15 @@ def main() -> None:
     parser.add_argument("--peers", help=f"some of {','.join(PEERS)}, or none")
     parser.add_argument("--threads", type=int, help="by default, all the cores that this process may use")
     parser.add_argument("--batch", type=int, help="in place of each net's own")
+    parser.add_argument("--tf32", action="store_true", help="on a GPU, let every contestant use TF32")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
     parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn")
     parser.add_argument("--json", type=Path, help="write the results here too")
     options = parser.parse_args()
 
     names = [name for item in options.nets for name in GROUPS.get(item, [item])]
-    peers = [peer for peer, contestant in PEERS.items() if importlib.util.find_spec(PACKAGES[contestant.module])]
+    installed = [module for module, package in PACKAGES.items() if importlib.util.find_spec(package)]
+    peers = [peer for peer, contestant in PEERS.items() if contestant.module in installed]
     if options.peers:
         peers = [] if options.peers == "none" else options.peers.split(",")
     if unknown := (set(names) - set(WORKLOADS)) | (set(peers) - set(PEERS)):
@@ -58,7 +61,7 @@ def main() -> None:
     report = {}
     for name in names:
         contestants = {options.engine: Contestant("ours")} | {p: PEERS[p] for p in peers if applies(p, name)}
-        settings = {"rounds": options.rounds, "seconds": options.seconds, "batch": options.batch}
+        settings = {"rounds": options.rounds, "seconds": options.seconds, "batch": options.batch, "tf32": options.tf32}
         results, operations = contest.run(name, contestants, engine=options.engine, threads=threads, **settings)
         ours = results[options.engine].milliseconds
         print(f"{name}: {threads} threads, {operations / ours / 1e6:.0f} GFLOP/s")

@@ -21,6 +21,7 @@ class Job:
         self.inference: bool = settings["inference"]
         self.engine: str = settings["engine"]
         self.cuda: bool = settings["cuda"]
+        self.tf32: bool = settings["tf32"]
         self.threads: int = settings["threads"]
         self.x, self.y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
 
@@ -44,4 +45,4 @@ class Runner(NamedTuple):
     scores: Any
     """The net's output in evaluation mode before any update, by which the driver checks that all run the same net."""
     step: Callable[[], object]
-    """One step, finished when it returns. Training reads the loss back."""
+    """One step, finished when it returns. Training reads the loss back. On a GPU it uploads its batch first."""

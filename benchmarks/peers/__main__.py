@@ -1,4 +1,4 @@
-"""A worker: ``python -m peers MODULE VARIANT FOLDER``. For each line of seconds it reads, it steps that long."""
+"""A worker: ``python -m peers MODULE VARIANT FOLDER``. After a first line, each line is seconds to step for."""
 
 import importlib
 import itertools
@@ -23,7 +23,9 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a framework prints stays out of the answers
     module, variant, folder = sys.argv[1:]
-    runner = importlib.import_module(f"peers.{module}").prepare(Job(Path(folder)), variant)
+    peer = importlib.import_module(f"peers.{module}")
+    sys.stdin.readline()  # all workers import at once, and then warm up one at a time
+    runner = peer.prepare(Job(Path(folder)), variant)
     for _ in range(3):
         runner.step()
     print(json.dumps(runner.scores.tolist()), file=answers, flush=True)

@@ -1,5 +1,6 @@
-"""This framework, through its public API. The variants are the conditions of benchmarks/scaling.py."""
+"""This framework, through its public API. The variants are `autotune` and those of benchmarks/scaling.py."""
 
+import os
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from singa import layer, optimizer, tensor
 
 
 def prepare(job: Job, variant: str) -> Runner:
+    os.environ |= {"SINGA_TF32": str(int(job.tf32)), "SINGA_AUTOTUNE": str(int(variant == "autotune"))}
     singa.seed(0)
     layer.engine = job.engine
     net = WORKLOADS[job.workload].build()
@@ -27,7 +29,7 @@ def prepare(job: Job, variant: str) -> Runner:
             value.copy_from_numpy(np.asarray(value) * 1e-39)
     elif variant == "crowded":
         subprocess.Popen([sys.executable, "-c", "while True: pass"])  # it stops and ends with this process group
-    x.to_device(net.param_values()[0].device)
+    device = net.param_values()[0].device
 
     def infer() -> object:
         return tensor.to_numpy(net.forward(False, x))
@@ -35,7 +37,7 @@ def prepare(job: Job, variant: str) -> Runner:
     def train() -> object:
         gradients, (cost, _) = net.train(x, y)
         sgd.update(values, dict(zip(values, gradients, strict=True)))
-        x.device.synchronize()
+        device.synchronize()
         return cost
 
     return Runner(scores, infer if job.inference else train)

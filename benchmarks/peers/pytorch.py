@@ -1,6 +1,7 @@
 """PyTorch: eager in either memory format, or compiled. SGD is fused; for inference, batch norm is folded."""
 
 import functools
+import os
 from typing import Any
 
 import torch
@@ -71,21 +72,22 @@ def _model(job: Job) -> nn.Module:
 
 
 def prepare(job: Job, variant: str) -> Runner:
-    torch.set_num_threads(job.threads)
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))  # this contestant's own count
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.tf32
     torch.backends.cudnn.benchmark = True
     device = "cuda" if job.cuda else "cpu"
     model: Any = _model(job).to(device)
-    x, y = torch.from_numpy(job.x).to(device), torch.from_numpy(job.y).long().to(device)
+    x, y = torch.from_numpy(job.x), torch.from_numpy(job.y).long()
     if variant != "nchw" and x.ndim == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     with torch.no_grad():
-        scores = model.eval()(x[:2]).cpu().numpy()
+        scores = model.eval()(x[:2].to(device)).cpu().numpy()
     model.train(not job.inference)
     sgd = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
 
     def forward() -> Any:
-        return model(x) if job.inference else nn.functional.cross_entropy(model(x), y)
+        batch, labels = (x.to(device), y.to(device)) if job.cuda else (x, y)
+        return model(batch) if job.inference else nn.functional.cross_entropy(model(batch), labels)
 
     run = torch.compile(forward) if variant == "compile" else forward
 

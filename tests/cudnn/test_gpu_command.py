@@ -25,7 +25,7 @@ def check(out, *arguments, **environment):
 @pytest.mark.slow
 def test_a_rehearsal_records_a_fixture_and_replays_it(tmp_path):
     cuda.require_cudnn()
-    status, steps = check(tmp_path, "--doubles", "--only", "engines", "record", "replay", "training")
+    status, steps = check(tmp_path, "--doubles", "engines", "record", "replay", "training")
     log = (tmp_path / "log.txt").read_text()
     assert (status, list(steps)) == (0, ["engines", "training", "record", "replay"]), log
     assert "Test double" in log and (tmp_path / "cudnn-fixture.npz").exists()
@@ -34,9 +34,25 @@ def test_a_rehearsal_records_a_fixture_and_replays_it(tmp_path):
 @pytest.mark.slow
 def test_with_no_gpu_every_failure_is_reported(tmp_path):
     cuda.require_cudnn()
-    status, steps = check(tmp_path, "--only", "training", "record", CUDA_VISIBLE_DEVICES="-1")
+    status, steps = check(tmp_path, "training", "record", CUDA_VISIBLE_DEVICES="-1")
     assert (status, [step["passed"] for step in steps.values()]) == (1, [False, False])
     assert sum("EngineError" in problem for problem in steps["training"]["problems"]) == 4
+
+
+def test_nothing_runs_after_a_failed_install(tmp_path, monkeypatch, capsys):
+    script = runpy.run_path(str(COMMAND))
+    script["TEST_TOOLS"].add("absent-package")
+    monkeypatch.setattr(sys, "argv", ["gpu", "--out", str(tmp_path), "--wheelhouse", str(tmp_path)])
+    assert script["main"]() == 1
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert [step["step"] for step in results["steps"]] == ["install"] and "training" in results["not_run"]
+    assert ".ci/gpu --prepare 3." in capsys.readouterr().out
+
+
+def test_each_part_fits_ten_minutes(tmp_path):
+    script = runpy.run_path(str(COMMAND))
+    for stages in script["parts"](tmp_path).values():
+        assert script["INSTALL_SECONDS"] + sum(limit for limit, _ in stages) <= 570
 
 
 def test_skips_overruns_wrong_output_and_missing_programs_are_failures(tmp_path):
