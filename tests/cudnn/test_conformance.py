@@ -7,6 +7,8 @@ from support import cuda
 
 cuda.require_cudnn()
 
+from singa_cudnn._algorithms import Pass  # noqa: E402
+
 
 @pytest.fixture(scope="module")
 def device():
@@ -35,7 +37,12 @@ def is_plain(spec):
 
 
 @pytest.mark.parametrize("case", cuda.conformance_cases("cudnn"))
-def test_matches_reference(device, case):
+def test_matches_reference(device, monkeypatch, case):
+    ran, run = [], Pass.run
+    monkeypatch.setattr(Pass, "run", lambda *arguments: ran.append(run(*arguments)) or ran[-1])
     if case.check(engine="cudnn").status == "declined":
         assert not is_plain(case.spec)
         assert dispatch.refusal(case.spec, registry.installed().find("singacuda")) is None, "it would leave the GPU"
+    elif case.kind.startswith("convolution"):
+        enough = any if "no_workspace" in str(case) else all
+        assert ran and enough(ran), "a pass fell back, so this says nothing of cuDNN"

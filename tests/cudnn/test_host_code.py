@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from singa import layer
+from singa import layer, net
 from singa.engine import dispatch, registry, specs
 from singa.engine.storage import Storage
 from singa.errors import DeviceMemoryError, EngineError
@@ -78,9 +78,43 @@ def test_the_portable_kernel_takes_a_fused_forward_pass_whole(machine):
     assert algorithms(machine, specs.Fused((convolution(), relu), training=True)) == (None, 3, 2)
 
 
+def test_the_summary_shows_each_pass_that_falls_back(machine):
+    with layer.using("cudnn"):
+        model = net.FeedForwardNet()
+        model.add(layer.Conv2D("first", 4, input_sample_shape=(3, 6, 5)))
+        model.add(layer.Conv2D("second", 4, cudnn_prefer="no_workspace"))
+    assert re.findall(r"(\w+) .*singacuda does the (.*):", model.summary()) == [("second", "weight gradient")]
+
+
+def test_a_pass_that_falls_back_only_when_it_runs_is_shown_from_then_on(machine):
+    device = registry.open_device("cuda")
+    resolved = dispatch.resolve(convolution(), registry.installed().usable("cudnn"), device)
+    machine.cudnn.failing = {("Forward", algorithm): 3000 for algorithm in range(8)}
+    assert resolved.passed_over == ()
+    resolved.kernel.forward(*cuda.upload(device, np.ones((2, 3, 6, 5)), np.ones((4, 27)), None))
+    assert resolved.passed_over == ("singacuda does the forward pass: no algorithm of cuDNN's qualifies",)
+
+
+def test_a_ranking_with_nothing_but_a_missing_part_is_an_error(machine):
+    machine.cudnn.ranked_status = 3009
+    with pytest.raises(EngineError, match=r"SUBLIBRARY_UNAVAILABLE.* incomplete"):
+        cuda.kernel("cudnn", convolution(), registry.open_device("cuda"))
+
+
+def test_one_variable_has_all_convolutions_timed(machine, monkeypatch):
+    monkeypatch.setenv("SINGA_AUTOTUNE", "1")
+    assert algorithms(machine, convolution()) == (7, 0, 3)
+    machine.cudnn.convolutions.clear()
+    assert algorithms(machine, convolution(prefer="no_workspace")) == (0, 1, None)
+
+
 @pytest.mark.parametrize(
     ("status", "error", "message"),
-    [(5000, EngineError, "CUDNN_STATUS_EXECUTION_FAILED"), (4004, DeviceMemoryError, "no room")],
+    [
+        (5000, EngineError, "CUDNN_STATUS_EXECUTION_FAILED"),
+        (4004, DeviceMemoryError, "no room"),
+        *((status, EngineError, "incomplete, or does not fit .* pip install") for status in range(3005, 3010)),
+    ],
 )
 def test_a_failure_is_raised_and_leaves_the_kernel_usable(machine, status, error, message):
     device, spec = registry.open_device("cuda"), convolution(bias=False)

@@ -63,6 +63,7 @@ def test_twenty_steps_give_the_reference_losses(device, monkeypatch, build, engi
     assert {value.device for value in model.param_values()} == {device}
     runs = ["convolution (fused", "batchnorm (fused"] if build is residual else ["rnn"]
     assert all(f"{engine}_{run}" in model.summary() for run in runs)
+    assert "singacuda does" not in model.summary()
     np.testing.assert_allclose(losses, expected_losses, 1e-3)
     np.testing.assert_allclose(predicted, expected, atol=1e-3)
     assert losses[-1] < losses[0]

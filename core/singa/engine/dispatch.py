@@ -24,7 +24,12 @@ class Resolved:
 
     kernel: Kernel[Any]
     engine: Engine
-    passed_over: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
+
+    @property
+    def passed_over(self) -> tuple[str, ...]:
+        """The refusals, and then what the kernel itself leaves to another engine."""
+        return self.refusals + self.kernel.fallbacks()
 
     @property
     def identifier(self) -> str:
@@ -84,8 +89,8 @@ def run(spec: Spec, device: Device, *args: Any) -> Array:
 def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
     """The first kernel down `engine`'s fallback chain that takes `spec`. It works on arrays of `device`."""
     resolved = look_up(spec, engine, device)
-    if resolved.passed_over:
-        reasons = "; ".join(resolved.passed_over)
+    if resolved.refusals:
+        reasons = "; ".join(resolved.refusals)
         if resolved.engine.device_kind != device.kind:
             complain(f"{spec.kind} leaves {device} and runs on the host ({reasons}).")
         elif resolved.engine.name == registry.REFERENCE and spec.dtype == "float32" and is_strict():

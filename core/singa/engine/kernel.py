@@ -40,6 +40,10 @@ class Kernel(Generic[S]):
         """Why this kernel cannot run `spec`, or None if it can. A declined spec goes to the fallback engine."""
         return None
 
+    def fallbacks(self) -> tuple[str, ...]:
+        """A line for each part of the work that this kernel leaves to another engine, for ``net.summary()``."""
+        return ()
+
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         """Return ``(output, saved)``. `saved` is whatever `backward` needs; it is dropped unless ``spec.training``."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from singa.engine import Array, specs
 from singa.errors import DeviceMemoryError
 from singa_cudnn._kernel import handle
-from singa_cudnn._library import ONE, ZERO, check, ffi, is_unsupported, lib
+from singa_cudnn._library import ONE, ZERO, check, ffi, is_broken_install, is_unsupported, lib
 from singacuda import CudaDevice
 
 _MOST_RESULTS = 16  # each of up to eight algorithms, with and without tensor cores
@@ -36,13 +36,19 @@ class Pass:
     def __init__(self, names: Names, spec: specs.Convolution, device: CudaDevice, *descriptors: Any) -> None:
         self.names, self.spec, self.device, self.descriptors = names, spec, device, descriptors
         self._convolve = getattr(lib, f"cudnnConvolution{names.function}")
-        self._choices: list[Choice] | None = None
+        self._untimed = spec.prefer == "autotune" or (spec.prefer == "fastest" and device.autotune)
+        # Timing needs the operands, so it waits for the first run.
+        self._choices = self._usable(self._heuristics()) if self._untimed else self._predicted()
+
+    @property
+    def has_algorithm(self) -> bool:
+        return bool(self._choices)
 
     def run(self, a: Array, b: Array, result: Array) -> bool:
         """Fill `result`. Return False if no algorithm meets the spec's demands."""
         pointers = a.buffer.ptr, b.buffer.ptr, result.buffer.ptr
-        if self._choices is None:
-            self._choices = self._timed(*pointers) if self.spec.prefer == "autotune" else self._predicted()
+        if self._untimed:
+            self._choices, self._untimed = self._timed(*pointers), False
         a_desc, b_desc, convolution, result_desc = self.descriptors
         for index, (algorithm, size) in enumerate(choices := self._choices):
             # No other algorithm steps in when memory is short: results must not depend on what else is running.
@@ -67,7 +73,7 @@ class Pass:
         a_desc, b_desc, convolution, result_desc = self.descriptors
         operands = a_desc, a, b_desc, b, convolution, result_desc, result
         find = f"cudnnFindConvolution{self.names.function}AlgorithmEx"
-        for size in sorted({choice.workspace for choice in self._usable(self._heuristics())}, reverse=True):
+        for size in sorted({choice.workspace for choice in self._choices}, reverse=True):
             try:
                 workspace = self.device.allocate(max(size, 1))
             except DeviceMemoryError:
@@ -85,7 +91,12 @@ class Pass:
         if is_unsupported(status):
             return {}
         check(status)
-        working = [result for result in results[0 : count[0]] if not result.status]
+        rows = list(results[0 : count[0]])
+        working = [row for row in rows if not row.status]
+        if not working:  # in a sound install too, single algorithms are listed as unfit for the architecture
+            for row in rows:
+                if is_broken_install(row.status):
+                    check(row.status)
         if not self.device.tf32:
             # cuDNN also ranks other math types than ours, and places that were earned with TF32 must count last. The
             # default type allows TF32, but is also where an algorithm is listed that has only one form.

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from singa.device import create_device
 from singa.engine import Array, specs
 from singa_cudnn._library import check, ffi, lib
-from singa_gpukit._kernels.base import GpuKernel, S
+from singa_gpukit.parts import GpuKernel
 from singacuda import CudaDevice
+
+S = TypeVar("S", bound=specs.Spec)
+Arrays: TypeAlias = tuple[Array, ...]
+Wanted: TypeAlias = tuple[bool, ...]
 
 LARGEST_GRID_AXIS = 65535
 

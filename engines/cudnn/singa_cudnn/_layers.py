@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from singa.engine import Array, specs
-from singa_cudnn._kernel import CudnnKernel, address, beyond_grid, descriptor, handle, tensor
+from singa_cudnn._kernel import Arrays, CudnnKernel, S, Wanted, address, beyond_grid, descriptor, handle, tensor
 from singa_cudnn._library import ONE, ZERO, check, lib
-from singa_gpukit._kernels.base import Arrays, S, Wanted
-from singa_gpukit._kernels.window import window_sizes
+from singa_gpukit.parts import window_sizes
 
 _LARGEST_WINDOW = 1000  # cuDNN states no limit, but 1,100 cells are reported to fail (apache/mxnet#4376)
 

@@ -63,9 +63,15 @@ class _Library:
 lib = _Library()
 
 
+def is_broken_install(status: int) -> bool:
+    """Whether `status` tells of the wrong driver, runtime or architecture, or of a missing part of cuDNN."""
+    first = lib.CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER
+    return bool(first <= status <= lib.CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE)
+
+
 def is_unsupported(status: int) -> bool:
     """Whether `status` only says that cuDNN has no way to do what was asked."""
-    return bool(lib.CUDNN_STATUS_NOT_SUPPORTED <= status < lib.CUDNN_STATUS_INTERNAL_ERROR)
+    return lib.CUDNN_STATUS_NOT_SUPPORTED <= status < lib.CUDNN_STATUS_INTERNAL_ERROR and not is_broken_install(status)
 
 
 def check(status: int) -> None:
@@ -76,4 +82,7 @@ def check(status: int) -> None:
     detail = ffi.new("char[]", 1024)
     lib.cudnnGetLastErrorString(detail, len(detail))
     name, cause = (ffi.string(text).decode(errors="replace") for text in (lib.cudnnGetErrorString(status), detail))
-    raise EngineError(f"cuDNN failed with {name} ({cause or 'no detail'}). The engine 'singacuda' does without cuDNN.")
+    cure = "The engine 'singacuda' does without cuDNN."
+    if is_broken_install(status):
+        cure = f"This cuDNN is incomplete, or does not fit the driver or the GPU. {_INSTALL} {cure}"
+    raise EngineError(f"cuDNN failed with {name} ({cause or 'no detail'}). {cure}")

@@ -6,11 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singa.engine import Array, derived, specs
-from singa_cudnn._kernel import LARGEST_GRID_AXIS, CudnnKernel, address, descriptor, handle, math_type, tensor
+from singa_cudnn._kernel import (
+    LARGEST_GRID_AXIS,
+    Arrays,
+    CudnnKernel,
+    Wanted,
+    address,
+    descriptor,
+    handle,
+    math_type,
+    tensor,
+)
 from singa_cudnn._library import ZERO, check, ffi, lib
 from singa_cudnn._rnn_weights import WeightLayout
-from singa_gpukit._kernels import recurrent
-from singa_gpukit._kernels.base import Arrays, Wanted, zeros
+from singa_gpukit.parts import without_padding, zeros
 
 _MODES = {"relu": "CUDNN_RNN_RELU", "tanh": "CUDNN_RNN_TANH", "lstm": "CUDNN_LSTM", "gru": "CUDNN_GRU"}
 
@@ -129,7 +138,7 @@ class Recurrent(CudnnKernel[specs.Recurrent]):
 
     def _without_padding(self, array: Array, batch: _Batch) -> Array:
         """cuDNN multiplies whole arrays, so a NaN in the padding would spread; and it fills only `y`'s padding."""
-        return recurrent.without_padding(self.device, array, batch.lengths) if batch.ragged else array
+        return without_padding(self.device, array, batch.lengths) if batch.ragged else array
 
     def _states_or_zeros(self, h: Array, c: Array) -> tuple[Array, Array]:
         h, c = (self._zero_state if state is None else state for state in (h, c))

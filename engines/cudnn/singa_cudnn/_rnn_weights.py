@@ -8,7 +8,7 @@ from singa.engine import Array, specs
 from singa.errors import EngineError
 from singa_cudnn._kernel import descriptor, handle
 from singa_cudnn._library import check, ffi, lib
-from singa_gpukit._kernels.base import ceil_div, copy, zeros
+from singa_gpukit.parts import copy, zeros
 from singacuda import CudaDevice
 
 
@@ -34,11 +34,11 @@ class WeightLayout:
                 self.pieces[-1] = self.pieces[-1]._replace(size=self.pieces[-1].size + piece.size)
             else:
                 self.pieces.append(piece)
-        self.is_ours = self.pieces == [Piece(0, 0, ceil_div(self.nbytes, 4))]
+        self.is_ours = self.pieces == [Piece(0, 0, math.ceil(self.nbytes / 4))]
 
     def zeros(self) -> Array:
         """A weight space of zeros."""
-        return zeros(self.device, (ceil_div(self.nbytes, 4),))
+        return zeros(self.device, (math.ceil(self.nbytes / 4),))
 
     def pack(self, weights: Array) -> Array:
         space = self.zeros()

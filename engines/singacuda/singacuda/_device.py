@@ -53,8 +53,12 @@ class CudaDevice(GpuDevice):
     tf32: bool
     """Whether libraries may round the operands of products to TF32. ``SINGA_TF32=1`` asks for that."""
 
+    autotune: bool
+    """Whether libraries may time their algorithms, and use unrepeatable ones. ``SINGA_AUTOTUNE=1`` asks for that."""
+
     def __init__(self, id: int = 0) -> None:
         self.tf32 = os.environ.get("SINGA_TF32", "0") not in ("", "0")
+        self.autotune = os.environ.get("SINGA_AUTOTUNE", "0") not in ("", "0")
         self._cupy = _driver.import_cupy()
         self._cuda = self._cupy.cuda
         self._runtime = self._cuda.runtime

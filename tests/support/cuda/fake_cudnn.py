@@ -15,7 +15,7 @@ from singa_cudnn._library import ffi
 from support.cuda.descriptors import Call, Refusal, convolution_spec, lrn_spec, pooling_spec, read, reference, shape
 from support.cuda.fake_rnn import RecurrentCalls
 
-_BAD_PARAM, _NOT_SUPPORTED = 2000, 3000
+_BAD_PARAM, _NOT_SUPPORTED, _ARCH_MISMATCH = 2000, 3000, 3007
 _DEFAULT_MATH, _TENSOR_OP_MATH, _FMA_MATH = 0, 1, 3
 
 # For each pass, in the order of the heuristics: (algorithm, deterministic, bytes of workspace).
@@ -33,6 +33,7 @@ class Cudnn(RecurrentCalls):
         super().__init__()
         self.machine, self.streams, self.convolutions = machine, {}, []
         self.failing = {}  # (pass, algorithm): the status that running it gives
+        self.ranked_status = 0  # what the rankings say of the algorithms on offer
         self._last_error = ""
         bodies = {name: getattr(self, name) for name in dir(self) if name.startswith("cudnn")}
         for name in ALGORITHMS:
@@ -87,10 +88,10 @@ class Cudnn(RecurrentCalls):
             # with a single form is listed under the default type; `memory` is not to be trusted; failures are listed.
             rows = [(*entries[-1][:2], math_type, 0) for math_type in (_TENSOR_OP_MATH, _DEFAULT_MATH)]
             rows += [(*entry[:2], _FMA_MATH if place else _DEFAULT_MATH, 0) for place, entry in enumerate(entries)]
-            rows.append((6, True, _FMA_MATH, _NOT_SUPPORTED))
+            rows.append((6, True, _FMA_MATH, _ARCH_MISMATCH))
             count[0] = min(room, len(rows))
             for index, (algorithm, deterministic, math_type, status) in enumerate(rows[:room]):
-                results[index] = algorithm, status, index, 0, deterministic, math_type
+                results[index] = algorithm, status or self.ranked_status, index, 0, deterministic, math_type
 
         def predict(call, a, b, convolution, result, *answer):
             spec_of(a, b, convolution, result)

@@ -86,6 +86,7 @@ def each(device: GpuDevice, name: str, size: int, *arguments: Any) -> None:
 
 
 def zeros(device: GpuDevice, shape: specs.Shape) -> Array:
+    """A new float32 array of zeros."""
     y = device.empty(shape)
     each(device, "pointwise.fill", y.size, y, y.size, 0.0)
     return y

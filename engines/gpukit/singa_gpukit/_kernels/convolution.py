@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +17,30 @@ from singa_gpukit._kernels.window import window_fields, window_sizes
 _NARROW = 4  # channels and filters in a group, up to which direct loops beat a tile
 
 
+class ConvolutionPasses(ABC):
+    """The three products of a convolution."""
+
+    @abstractmethod
+    def forward(self, x: Array, weight: Array, bias: Array | None, slope: float, y: Array) -> None:
+        """Fill `y`, with the bias added and a relu of that `slope` applied."""
+
+    @abstractmethod
+    def input_gradient(self, weight: Array, dy: Array) -> Array:
+        """The gradient of x."""
+
+    @abstractmethod
+    def weight_gradient(self, x: Array, dy: Array) -> Array:
+        """The gradient of the weight."""
+
+
 class Convolution(GpuKernel[specs.Convolution]):
+    """A convolution, alone or with a relu. A subclass may put its own `passes` in place of these."""
+
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
         op = self.op
         narrow = op.groups > 1 and max(op.shape[1], op.filters) <= _NARROW * op.groups
-        self._passes = _Direct(op, device) if narrow else _Implicit(op, device)
+        self.passes: ConvolutionPasses = _Direct(op, device) if narrow else _Implicit(op, device)
         self._output_shape = op.output_shape
 
     @classmethod
@@ -30,15 +49,15 @@ class Convolution(GpuKernel[specs.Convolution]):
 
     def forward(self, x: Array, weight: Array, bias: Array | None) -> Result:
         y = self.device.empty(self._output_shape)
-        self._passes.forward(x, weight, bias, self.slope, y)
+        self.passes.forward(x, weight, bias, self.slope, y)
         return y, (x, weight, self.rectified_output(y))
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
         x, weight, y = saved
         dy = self.rectified_gradient(y, dy)
         return (
-            self._passes.input_gradient(weight, dy) if wanted[0] else None,
-            self._passes.weight_gradient(x, dy) if wanted[1] else None,
+            self.passes.input_gradient(weight, dy) if wanted[0] else None,
+            self.passes.weight_gradient(x, dy) if wanted[1] else None,
             by_channel(self.device, dy.shape).sum(dy) if self.op.bias and wanted[2] else None,
         )
 
@@ -65,7 +84,7 @@ def _phases(size: int, kernel: int, stride: int, pad: int, dilation: int) -> Ite
             yield _Phase(cell, cells, tap, taps, tap_step, -windows_back, -tap_step * dilation // stride)
 
 
-class _Implicit:
+class _Implicit(ConvolutionPasses):
     """Each group is one of a batch of products. The plans are made on first use, so inference makes only one."""
 
     def __init__(self, op: specs.Convolution, device: GpuDevice) -> None:
@@ -171,7 +190,7 @@ class _Implicit:
         return Product(self._device, a_along_depth=True, batch=self._op.groups, **arguments)
 
 
-class _Direct:
+class _Direct(ConvolutionPasses):
     """The kernels of depthwise.cl."""
 
     def __init__(self, op: specs.Convolution, device: GpuDevice) -> None:

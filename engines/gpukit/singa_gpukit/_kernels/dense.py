@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice, Matrix
-from singa_gpukit._kernels.base import IDENTITY, Arrays, GpuKernel, Result, Wanted
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
+from singa_gpukit._kernels.pointwise import add_bias_and_rectify
 from singa_gpukit._kernels.sweep import by_channel
 
 
@@ -32,8 +33,7 @@ class Dense(GpuKernel[specs.Dense]):
 
     def forward(self, x: Array, weight: Array, bias: Array | None) -> Result:
         y = _product(self.device, x, False, weight, self.op.transposed)
-        if bias is not None or self.slope != IDENTITY:
-            self.each("pointwise.bias_rectify", y.size, y, bias, y.size, self.op.outputs, 1, self.slope)
+        add_bias_and_rectify(self.device, y, bias, self.slope)
         return y, (x, weight, self.rectified_output(y))
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:

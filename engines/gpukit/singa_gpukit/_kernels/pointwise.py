@@ -19,6 +19,12 @@ def add(device: GpuDevice, first: Array, *others: Array, slope: float = IDENTITY
     return first
 
 
+def add_bias_and_rectify(device: GpuDevice, y: Array, bias: Array | None, slope: float = IDENTITY) -> None:
+    """Add a `bias` for each channel to `y` in place, and apply a relu of that `slope`."""
+    if bias is not None or slope != IDENTITY:
+        each(device, "pointwise.bias_rectify", y.size, y, bias, y.size, y.shape[1], math.prod(y.shape[2:]), slope)
+
+
 class ReLU(GpuKernel[specs.Activation]):
     def __init__(self, spec: specs.Activation, device: GpuDevice) -> None:
         super().__init__(spec, device)
