@@ -7,7 +7,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, tensor
+from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from singa.formats import _parameter_tar
 from singa.layer import Layer
@@ -36,6 +36,14 @@ class Parameters:
 
     names = keys
 
+    def values(self) -> list[NDArray[Any]]:
+        """A copy of each parameter's values, in the order of the names."""
+        return [self.get(name) for name in self]
+
+    def items(self) -> list[tuple[str, NDArray[Any]]]:
+        """Each name with a copy of its values."""
+        return [(name, self.get(name)) for name in self]
+
     def has_key(self, key: str) -> bool:
         """Whether the pool has a parameter of that name."""
         return isinstance(key, str) and key in self._tensors
@@ -50,7 +58,7 @@ class Parameters:
 
     def set(self, parameter_name: str, value: NDArray[Any]) -> None:
         """Copy an array of exactly the parameter's shape into every attached net."""
-        shape = self.get_shape(parameter_name)
+        shape, value = self.get_shape(parameter_name), _foreign.to_numpy(value)
         if not isinstance(value, np.ndarray | Tensor):
             raise ArgumentError(f"{parameter_name}: the value must be a NumPy array, got {_checks.kind_of(value)}.")
         if value.shape != shape:

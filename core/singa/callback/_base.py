@@ -2,17 +2,28 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from singa import _checks, schedule
 from singa.errors import ArgumentTypeError
 
 if TYPE_CHECKING:
+    from singa.event import TestResult
     from singa.net import FeedForwardNet
     from singa.trainer import SGD
 
 Logs: TypeAlias = dict[str, Any]
+
+
+class Loop(NamedTuple):
+    """What the training loop gives to this package's own callbacks."""
+
+    trainer: "SGD"
+    first_step: int
+    """The last step whose end the callbacks have heard of."""
+    validate: Callable[[Any, Any], "TestResult"]
+    """Test on a reader, with a feeding that defaults to the training's. A signal cuts it short."""
 
 
 class Callback:
@@ -25,6 +36,8 @@ class Callback:
     """Set before `on_train_begin`."""
 
     _turn = 0
+    _loop: Loop | None = None
+    _peers: Sequence["Callback"] = ()  # all the callbacks of the run
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """`logs` has "passes" and "max_steps"."""
@@ -65,7 +78,7 @@ class CentralizedCallback(Callback):
         self._step = schedule.get_registered_initial_step()
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._step = self.trainer._reported_step if hasattr(self, "trainer") else schedule.get_registered_initial_step()
+        self._step = self._loop.first_step if self._loop else schedule.get_registered_initial_step()
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         self._step += 1
@@ -97,10 +110,10 @@ class CallbackList:
             getattr(callback, hook)(*arguments)
 
     @contextlib.contextmanager
-    def attached(self, trainer: "SGD") -> Iterator[None]:
+    def attached(self, loop: Loop) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for callback in self.by_name.values():
-                callback.trainer = trainer
+                callback.trainer, callback._loop, callback._peers = loop.trainer, loop, list(self.by_name.values())
                 stack.callback(callback.close)
             yield
 

@@ -39,7 +39,7 @@ class Checkpointer(CentralizedCallback):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         if self._monitor:
-            self._monitor.begin(self.trainer)
+            self._monitor.begin(self.trainer, self._peers)
         self._unsaved = False
         if distributed.rank():
             return

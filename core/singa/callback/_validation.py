@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from singa import _checks
-from singa.callback._base import CentralizedCallback, Logs, interval, metric_names
+from singa.callback._base import Callback, CentralizedCallback, Logs, interval, metric_names
 from singa.errors import ArgumentError
 from singa.reader import Reader
 from singa.reader._source import require_reader
@@ -48,7 +48,7 @@ class Validator(CentralizedCallback):
     def _validate(self, logs: Logs | None) -> None:
         if self._step < self._start_at or logs is None:
             return
-        result = self.trainer._validate(self._reader, self._feeding)
+        result = (self._loop.validate if self._loop else self.trainer.test)(self._reader, self._feeding)
         logs.update({PREFIX + name: value for name, value in {"cost": result.cost, **result.evaluator}.items()})
 
 
@@ -65,13 +65,12 @@ class Monitor:
         self._trainer: SGD | None = None  # whose run `best` is about; None for a new or a loaded one
         self.best: float | None = None
 
-    def begin(self, trainer: "SGD") -> None:
+    def begin(self, trainer: "SGD", callbacks: Sequence[Callback]) -> None:
         """Forget another trainer's best, and refuse a figure that will never come. The user's callbacks may add any."""
         if self._trainer not in (None, trainer):
             self.best = None
         self._trainer = trainer
         known = self._training_figures = ["cost", *metric_names(trainer.net)]
-        callbacks = trainer._callbacks.by_name.values()
         if any(isinstance(callback, Validator) for callback in callbacks):
             known = known + [PREFIX + name for name in known]
         if self.name not in known and all(type(item).__module__.startswith("singa.") for item in callbacks):
@@ -123,7 +122,7 @@ class EarlyStopping(CentralizedCallback):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
-        self._monitor.begin(self.trainer)
+        self._monitor.begin(self.trainer, self._peers)
         if not self._resumed and (self.stopped or self._monitor.best is None):
             self._failures, self._monitor.best = 0, None
         self._resumed = False

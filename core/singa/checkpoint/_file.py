@@ -1,11 +1,14 @@
 """The checkpoint file.
 
 Weights stand under their own names, and the optimizer's arrays under a prefix. The rest is JSON, in the metadata.
+A second entry there holds a checksum of all that; the earliest files have none.
 """
 
 import contextlib
 import copy
 import json
+import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +34,7 @@ from singa.tensor import Tensor
 
 VERSION = 1
 _ENTRY = "singa.checkpoint"
+_CHECKSUM = "singa.crc32"
 _OPTIMIZER = "__optimizer__/"
 _AVERAGE = "average/"
 
@@ -93,6 +97,23 @@ def load(path: PathLike) -> Checkpoint:
         inner = Path(path, "checkpoints")  # where a run file's run keeps them
         hint = f" Did you mean {inner}?" if inner.is_dir() else ""
         raise MissingFileError(f"The folder {path} has no checkpoint.{hint}")
+    try:
+        return _read(file)
+    except FormatError as error:
+        whole = next(filter(_is_whole, _folder.beside(file)), None)
+        if whole is None:
+            raise
+        raise FormatError(f"{error} The newest whole one is {whole}. Name that, or remove {file.name}.") from error
+
+
+def _is_whole(file: Path) -> bool:
+    try:
+        return bool(_read(file))
+    except (FormatError, OSError):
+        return False
+
+
+def _read(file: Path) -> Checkpoint:
     arrays, entries = formats.read_safetensors(file)
     if _ENTRY not in entries:
         raise FormatError(f"{file} holds tensors, but is no checkpoint. For bare weights, use the net's load.")
@@ -100,6 +121,8 @@ def load(path: PathLike) -> Checkpoint:
         record = json.loads(entries[_ENTRY])
         if _checks.integer("version", record["version"]) > VERSION:
             raise FormatError(f"{file} is a checkpoint of version {record['version']}. Upgrade singa-core to read it.")
+        if _CHECKSUM in entries and entries[_CHECKSUM] != _checksum(entries[_ENTRY], arrays):
+            raise ValueError("its contents do not match their checksum")
         weights = {name: array for name, array in arrays.items() if not name.startswith(_OPTIMIZER)}
         step = _checks.integer("step", record["step"], 0, 2**64)
         found = Checkpoint(file, step, dict(record["metadata"].items()), weights)
@@ -107,7 +130,19 @@ def load(path: PathLike) -> Checkpoint:
             name.removeprefix(_OPTIMIZER): arrays[name] for name in arrays if name not in weights
         }
         found._net, found._training = dict(record["net"].items()), record["training"]
+        if spoiled := next((name for name, array in weights.items() if np.isnan(array).any()), None):
+            if found._training and _CHECKSUM not in entries:  # a run never writes NaN weights
+                raise ValueError(f"its parameter {spoiled} holds NaN")
+            warnings.warn(f"The parameter {spoiled} in {file} holds NaN.", stacklevel=3)
     return found
+
+
+def _checksum(record: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+    crc = zlib.crc32(record.encode())
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C")
+        crc = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc))
+    return f"{crc:08x}"
 
 
 def save(path: PathLike, net: FeedForwardNet, metadata: Mapping[str, Any] | None = None) -> None:
@@ -136,7 +171,8 @@ def write(
         "net": _description.describe(net),
         "training": training,
     }
-    formats.write_safetensors(path, arrays, {_ENTRY: _to_json("A callback's state", record, allow_nan=True)})
+    text = _to_json("A callback's state", record, allow_nan=True)
+    formats.write_safetensors(path, arrays, {_ENTRY: text, _CHECKSUM: _checksum(text, arrays)})
 
 
 def checked_metadata(metadata: Any) -> dict[str, Any]:

@@ -20,6 +20,12 @@ def by_step(folder: PathLike) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for path in paths if (match := _NUMBERED.fullmatch(path.name))))
 
 
+def beside(file: Path) -> list[Path]:
+    """The other checkpoints of the run that wrote `file`: the numbered ones, newest first, and then the best."""
+    run = [*reversed(by_step(file.parent).values()), file.with_name(BEST)]
+    return [path for path in run if path != file] if file in run else []
+
+
 def remove_unfinished(folder: Path) -> None:
     """Remove what a kill in the middle of a save left behind."""
     for path in folder.iterdir():

@@ -29,9 +29,16 @@ def write_safetensors(
     notes = {} if metadata is None else named(f"{path}: metadata", metadata)
     notes = {key: storable_text(f"{path}: {key}", text) for key, text in notes.items()}
     dense = {name: _dense(path, name, array) for name, array in named(f"{path}: arrays", arrays).items()}
-    content = save(dense, notes or None)
+    content = memoryview(save(dense))
+    data_start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    # The library would write the metadata in a random order, and equal contents should give equal files.
+    entries = ({_METADATA: notes} if notes else {}) | json.loads(bytes(content[_LENGTH_BYTES:data_start]))
+    header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _LENGTH_BYTES)
+    if len(header) > _LARGEST_HEADER:
+        raise ArgumentError(f"{path}: names and metadata take {len(header)} bytes, of {_LARGEST_HEADER} at most.")
     with atomic_write(path) as file:
-        file.write(content)
+        file.writelines([len(header).to_bytes(_LENGTH_BYTES, "little"), header, content[data_start:]])
 
 
 def _dense(path: PathLike, name: str, values: ArrayLike) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """Readers, and the decorators that make one from another.
 
 A reader is a function of no arguments that returns a fresh iterable. The trainer calls it once for each pass, and needs
-one whose items are batches.
+one whose items are batches. A PyTorch DataLoader is a reader as it is.
 
 >>> list(batch(firstn(lambda: range(100), 5), 2)())
 [[0, 1], [2, 3], [4]]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks
+from singa import _checks, _foreign
 from singa.engine import random
 from singa.errors import ArgumentTypeError, StateError
 
@@ -119,7 +119,7 @@ def thread_context() -> contextvars.Context:
 
 
 def require_reader(what: str, reader: Any) -> Reader:
-    if not callable(reader):
+    if not callable(reader) and not _foreign.is_instance(reader, "torch.utils.data", "DataLoader"):
         cure = "Pass its batches(batch_size)." if hasattr(reader, "batches") else "For a list, pass `lambda: the_list`."
         raise ArgumentTypeError(
             f"{what} must be a function that returns a fresh iterable, got {_checks.kind_of(reader)}. {cure}"
@@ -129,7 +129,9 @@ def require_reader(what: str, reader: Any) -> Reader:
 
 def iterate(reader: Reader) -> Generator[Any, None, None]:
     """The reader's items. Closing this closes the reader's own generator."""
-    items = reader()
+    items = reader() if callable(reader) else reader
+    if _foreign.is_instance(items, "pandas", "DataFrame"):  # it would give the names of its columns
+        raise ArgumentTypeError("A reader returned a DataFrame. Return [(inputs, labels)], or zip(rows, labels).")
     if not hasattr(items, "__iter__") and not hasattr(items, "__getitem__"):
         raise ArgumentTypeError(f"A reader must return an iterable, got {_checks.kind_of(items)}.")
     yield from items

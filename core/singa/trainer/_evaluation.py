@@ -79,4 +79,6 @@ def measure(
     quitters, *sums = job.sums(Topic.TESTING, given_up, *totals.cost, *totals.metric)
     if quitters:
         raise CutShort
+    if not Mean(*sums[:2]).count:
+        raise ArgumentError("The test set has nothing to measure: each of its labels is the loss's ignore_index.")
     return TestResult(named_metric(net, Mean(*sums[2:])), Mean(*sums[:2]).value)

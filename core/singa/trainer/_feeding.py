@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, tensor
+from singa import _checks, _foreign, tensor
 from singa._blame import prefixed
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -59,6 +60,8 @@ class Feeder:
                     + (f", and has no input {strays[0]!r}." if strays else ".")
                 )
         self._columns = {name: columns[name] for name in needed}
+        # Whoever gives a feeding has chosen the columns. Samples for inference may keep their label.
+        self._expected_width = len(known) + 1 if feeding is None else math.inf
 
     def feed(self, batch: Any, where: str, current: Pass) -> Fed:
         """This rank's share. A whole batch is stacked before it is cut, so that all ranks pad sequences alike."""
@@ -76,9 +79,9 @@ class Feeder:
 
     def columns(self, batch: Any, where: str) -> dict[str, Column]:
         """A whole array for each input and for the label."""
-        if isinstance(batch, tuple) and batch and all(isinstance(item, np.ndarray | Tensor) for item in batch):
-            self._require_width(batch, f"{where}: it")
-            found = {name: batch[index] for name, index in self._columns.items()}
+        if _is_whole_arrays(batch):
+            self._check_width(batch, f"{where}: it")
+            found = {name: self._whole(batch[index], where, name) for name, index in self._columns.items()}
         else:
             found = self._stacked(batch, where)
         sizes = {name: column.shape[0] if column.shape else 0 for name, column in found.items()}
@@ -121,7 +124,22 @@ class Feeder:
     def _blaming(self, where: str, name: str | None) -> contextlib.AbstractContextManager[None]:
         return prefixed(f"{where}, {self.title(name)}: " if name else f"{where}: ")
 
-    def _require_width(self, sample: Sequence[Any], what: str) -> None:
+    def _whole(self, given: Any, where: str, name: str) -> Column:
+        column: Column = _foreign.to_numpy(given)
+        if column is not given and np.asarray(column).dtype.kind not in "fiub":
+            with self._blaming(where, name):
+                raise ArgumentTypeError(f"it must hold numbers only, got {_checks.kind_of(given)} of {column.dtype}.")
+        return column
+
+    def _check_width(self, sample: Sequence[Any], what: str) -> None:
+        if len(sample) > self._expected_width:
+            self._expected_width = math.inf  # once is enough
+            read = ", ".join(map(self.title, self._columns))
+            warnings.warn(
+                f"{what} has {len(sample)} columns, but the net reads only {read}. If that is meant, say so with "
+                f"feeding={self._columns}.",
+                stacklevel=2,
+            )
         for name, index in self._columns.items():
             if index >= len(sample):
                 raise ShapeError(f"{what} has {len(sample)} columns, so it lacks {self.title(name)}.")
@@ -137,12 +155,13 @@ class Feeder:
                     f"{where}: sample {number} must be a tuple of columns, got {_checks.kind_of(sample)}. "
                     "If the reader yields single samples, wrap it in reader.batch. Whole arrays go in a tuple."
                 )
-            if len(sample) < width:
-                self._require_width(sample, f"{where}: sample {number}")
+            if not width <= len(sample) <= self._expected_width:
+                self._check_width(sample, f"{where}: sample {number}")
         columns: dict[str, Column] = {}
         for name, index in self._columns.items():
             with self._blaming(where, name):
-                columns[name] = _stack([sample[index] for sample in samples], self._inputs.get(name), columns)
+                items = [_foreign.to_numpy(sample[index]) for sample in samples]
+                columns[name] = _stack(items, self._inputs.get(name), columns)
         return columns
 
 
@@ -156,6 +175,13 @@ def cut(columns: Mapping[str, Column], part: slice) -> dict[str, Column]:
         values, lengths = np.asarray(column)[part], getattr(column, "lengths", None)
         pieces[name] = values if lengths is None else wrap(values, HOST, lengths[part])
     return pieces
+
+
+def _is_whole_arrays(batch: Any) -> bool:
+    """A list usually holds samples. That of PyTorch's DataLoader holds a tensor for each column."""
+    if isinstance(batch, list):
+        return bool(batch) and all(_foreign.is_instance(item, "torch", "Tensor") for item in batch)
+    return isinstance(batch, tuple) and bool(batch) and all(map(_foreign.is_array, batch))
 
 
 def _columns(feeding: Any) -> dict[str, int]:

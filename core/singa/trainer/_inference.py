@@ -7,14 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, tensor
+from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.layer import Layer
 from singa.net import FeedForwardNet
 from singa.net._graph import Port
 from singa.net._net import net_of
 from singa.parameters import Parameters
-from singa.tensor import Tensor
 from singa.trainer._feeding import Feeder, Feeding, cut, sample_count
 
 Output: TypeAlias = FeedForwardNet | Layer | Sequence[Layer]
@@ -104,7 +103,7 @@ def _resolve(output: Any) -> tuple[FeedForwardNet, list[Port]]:
 
 def _as_batch(given: Any) -> Any:
     """A net with one input may be given its values with no tuple around them."""
-    if isinstance(given, np.ndarray | Tensor):
+    if _foreign.is_array(given):
         return (given,)
     if isinstance(given, list):
         return [sample if isinstance(sample, list | tuple) else (sample,) for sample in given]

@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import math
+import operator
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import IO, Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from singa import _checks, checkpoint, event, schedule
 from singa._blame import prefixed
-from singa.callback._base import Callback, CallbackList, Logs
+from singa.callback._base import Callback, CallbackList, Logs, Loop
 from singa.checkpoint import _file
 from singa.distributed._step import SharedStep
 from singa.distributed._world import MpiWorld, Topic, world
@@ -122,7 +123,7 @@ class SGD:
             math.inf if max_steps is None else _checks.integer("train: max_steps", max_steps, 0, 2**63),
             DeferredSignals(),
             self.net._named_values(),
-            len(reader) if isinstance(reader, Sized) else None,
+            operator.length_hint(reader) or None,
         )
         with self._running(run, CallbackList(callbacks)):
             self._callbacks.call("on_train_begin", {"passes": passes, "max_steps": max_steps})
@@ -218,7 +219,7 @@ class SGD:
             if self._world.rank:
                 stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(run.signals)
-            stack.enter_context(callbacks.attached(self))
+            stack.enter_context(callbacks.attached(Loop(self, self._reported_step, self._validate)))
             yield
 
     def _pass(self, run: _Run) -> None:
