@@ -13,7 +13,7 @@ from singa.engine import specs
 from singa.testing import conformance
 from singa_gpukit import _program
 from singacl._device import OpenCLDevice
-from support.gpukit import gpukit, programs
+from support.gpukit import gpukit, map_of, programs
 
 
 class Watched(OpenCLDevice):
@@ -74,6 +74,12 @@ def everything_but_tiles(device):
         specs.Transpose((2, 35, 2, 37), (2, 3, 0, 1)),
         specs.Transpose(image, (2, 0, 1, 3)),
         specs.Copy((3, 8, 9, 11), image, 1, 4),
+        map_of(["add", "where"], image, (image, (3, 1, 9, 1))),
+        specs.ReduceAxes((3, 70, 5, 2, 9), "max", (1, 4)),
+        specs.ReduceAxes((2, 2100), "sum", (1,)),
+        specs.BatchedMatmul((3,), 2, 5, 7, transpose_b=True),
+        specs.StridedCopy((2, 35, 37), (1400, 38, 1), (1, -2, 70)),
+        specs.StridedCopy((5, 7, 33), (300, -40, 1), (0, 70, 2)),
         specs.Scatter(40, 7, 33),
         specs.Random(1001, "gaussian"),
         specs.Matmul(3, 5, 300),  # is split

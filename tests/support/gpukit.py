@@ -4,16 +4,31 @@ import itertools
 
 import pytest
 
+from singa.engine import specs
+
 gpukit = pytest.importorskip("singa_gpukit")
 _program = gpukit._program
+map_program = pytest.importorskip("singa_gpukit._kernels.map").map_program
+
+
+def map_of(functions, shape=(3, 5, 7), input_shapes=((3, 5, 7), (3, 1, 7))):
+    """A Map that applies each function to its first registers: two inputs and a number."""
+    arity = dict.fromkeys(specs.Map.UNARY, 1) | dict.fromkeys(specs.Map.BINARY, 2) | {"where": 3}
+    instructions = tuple(specs.Instruction(name, tuple(range(arity[name]))) for name in functions)
+    first = len(input_shapes) + 1
+    return specs.Map(shape, input_shapes, 1, instructions, tuple(range(first, first + len(functions))))
+
+
+EVERY_FUNCTION = *specs.Map.UNARY, *specs.Map.BINARY, *specs.Map.TERNARY
 
 
 def programs(tuning):
-    """Every program that a device of this class may be asked to build."""
+    """Every program that a device of this class may be asked to build, and one of the generated ones."""
     either = False, True
     for path in sorted(_program.SOURCES.glob("*.cl")):
-        if path.stem not in ("product", "update"):
+        if path.stem not in ("map", "product", "update"):
             yield _program.tuned_program(path.stem, tuning)
+    yield map_program(map_of(EVERY_FUNCTION), tuning)
     for tile, a_along_depth, b_along_depth, windows in itertools.product(tuning.tiles, either, either, either):
         if a_along_depth or not windows:  # a convolution's A always lies along the depth
             yield _program.product_program(tuning, tile, a_along_depth, b_along_depth, windows)

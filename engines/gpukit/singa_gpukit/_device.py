@@ -1,5 +1,6 @@
 """What OpenCL and CUDA each supply."""
 
+import functools
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -8,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 from singa.engine import Device, DeviceArray
 from singa_gpukit._program import Program
 from singa_gpukit._tuning import Tuning
+
+_PROGRAMS_KEPT = 1024  # generated ones have no end
 
 Launcher: TypeAlias = Callable[..., None]
 """``launcher(groups, *arguments)`` queues a kernel function, from any thread.
@@ -41,22 +44,28 @@ class GpuDevice(Device):
     def __init__(self, id: int, tuning: Tuning) -> None:
         super().__init__(id)
         self.tuning = tuning
-        self._built: dict[Program, Mapping[str, Launcher]] = {}
+        self._built = functools.lru_cache(_PROGRAMS_KEPT)(self.build)
         self._build_lock = threading.Lock()
 
     @abstractmethod
     def build(self, program: Program) -> Mapping[str, Launcher]:
-        """Compile `program`, and return a launcher for each of its `Program.signatures`. Called once for each."""
+        """Compile `program`, and return a launcher for each of its `Program.signatures`. The result is cached."""
 
     def matmul(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, *, accumulate: bool = False) -> None:
         """Queue ``c = a · b``, or ``c += a · b``. `a` is ``(m, k)``, `b` is ``(k, n)``, and `c` is never transposed.
 
-        Every plain matrix product comes through here, so a device with a BLAS library overrides this one method.
+        A device with a BLAS library overrides this and `batched_matmul`: every plain product comes through them.
         Without `accumulate`, `c` may start as NaN. No size is 0, and `leading` is at least a stored row's length.
         """
         from singa_gpukit._kernels.product import multiply
 
-        multiply(self, m, n, k, a, b, c, accumulate)
+        multiply(self, m, n, k, a, b, c, accumulate=accumulate)
+
+    def batched_matmul(self, batch: int, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix) -> None:
+        """Queue ``c = a · b`` for `batch` sets of matrices, which follow each other with no gaps."""
+        from singa_gpukit._kernels.product import multiply
+
+        multiply(self, m, n, k, a, b, c, batch=batch)
 
     def publish(self) -> None:
         """Called once a kernel has queued the filling of arrays that it keeps, and that any thread may then read.
@@ -67,6 +76,4 @@ class GpuDevice(Device):
 
     def _function(self, program: Program, name: str) -> Launcher:
         with self._build_lock:
-            if program not in self._built:
-                self._built[program] = self.build(program)
-        return self._built[program][name]
+            return self._built(program)[name]

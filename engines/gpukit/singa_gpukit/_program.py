@@ -30,15 +30,25 @@ class Program:
     name: str
     defines: tuple[tuple[str, int], ...]
 
+    generated: str = ""
+    """Source that follows the file's. Each of its operations is rounded by itself, and never fused with the next."""
+
+    @property
+    def cuda_options(self) -> tuple[str, ...]:
+        """What NVRTC needs beside the source. OpenCL has a pragma for the same."""
+        return ("--fmad=false",) if self.generated else ()
+
     def source(self, language: Literal["opencl", "cuda"]) -> str:
-        """The whole text, in OpenCL C 1.2 or in CUDA C++. It needs no header and no compiler option."""
+        """The whole text, in OpenCL C 1.2 or in CUDA C++. It needs no header."""
         macros = "".join(f"#define {name} {value:d}\n" for name, value in self.defines)
-        return macros + _read(f"{language}.h") + _read("common.h") + _read(f"{self.name}.cl")
+        if self.generated and language == "opencl":
+            macros += "#pragma OPENCL FP_CONTRACT OFF\n"
+        return macros + _read(f"{language}.h") + _read("common.h") + _read(f"{self.name}.cl") + self.generated
 
     @property
     def signatures(self) -> Mapping[str, tuple[Parameter, ...]]:
         """The parameters of each kernel function, as the source declares them."""
-        return _signatures(self.name)
+        return _signatures(_read(f"{self.name}.cl") + self.generated)
 
     def __str__(self) -> str:
         return "-".join([self.name, *(f"{value:d}" for _, value in self.defines)])
@@ -46,6 +56,10 @@ class Program:
 
 def tuned_program(name: str, tuning: Tuning, **defines: int) -> Program:
     return Program(name, (("GROUP", tuning.group), ("SPAN", tuning.span), *defines.items()))
+
+
+def generated_program(name: str, tuning: Tuning, source: str) -> Program:
+    return Program(name, tuned_program(name, tuning).defines, source)
 
 
 def product_program(tuning: Tuning, tile: Tile, a_along_depth: bool, b_along_depth: bool, windows: bool) -> Program:
@@ -74,9 +88,8 @@ def _read(file: str) -> str:
     return re.sub(r'^#include "(.+)"$', lambda match: _read(match[1]), text, flags=re.MULTILINE)
 
 
-@functools.cache
-def _signatures(name: str) -> dict[str, tuple[Parameter, ...]]:
-    declarations = re.findall(r"^KERNEL void (\w+)\(([^)]*)\)", _read(f"{name}.cl"), flags=re.MULTILINE)
+def _signatures(source: str) -> dict[str, tuple[Parameter, ...]]:
+    declarations = re.findall(r"^KERNEL void (\w+)\(([^)]*)\)", source, flags=re.MULTILINE)
     return {function: tuple(map(_parameter, parameters.split(","))) for function, parameters in declarations}
 
 

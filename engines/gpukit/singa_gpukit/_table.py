@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 _CLASSES = {
     "accuracy": "losses:Accuracy",
+    "batchedmatmul": "arrays:BatchedMatmul",
     "batchnorm": "normalization:BatchNorm",
     "batchnorm+merge+relu": "normalization:BatchNorm",
     "batchnorm+relu": "normalization:BatchNorm",
@@ -17,6 +18,7 @@ _CLASSES = {
     "embedding": "tensor:Embedding",
     "l2norm": "normalization:L2Norm",
     "lrn": "normalization:LRN",
+    "map": "map:Map",
     "matmul": "dense:Matmul",
     "merge": "pointwise:Merge",
     "merge+relu": "pointwise:Merge",
@@ -24,6 +26,7 @@ _CLASSES = {
     "prelu": "pointwise:PReLU",
     "random": "random:Random",
     "reduce": "tensor:Reduce",
+    "reduceaxes": "arrays:ReduceAxes",
     "relu": "pointwise:ReLU",
     "rnn": "recurrent:Recurrent",
     "scatter": "tensor:Scatter",
@@ -32,6 +35,7 @@ _CLASSES = {
     "softmax": "normalization:Softmax",
     "softmaxcrossentropy": "losses:SoftmaxCrossEntropy",
     "squarederror": "losses:PointwiseLoss",
+    "stridedcopy": "arrays:StridedCopy",
     "tanh": "pointwise:Squash",
     "topk": "losses:TopK",
     "transpose": "tensor:Transpose",

@@ -181,7 +181,7 @@ class CudaDevice(GpuDevice):
 
     def build(self, program: Program) -> Mapping[str, Launcher]:
         self.activate()
-        module = self._cupy.RawModule(code=program.source("cuda"))  # CuPy keeps the binary on disk
+        module = self._cupy.RawModule(code=program.source("cuda"), options=program.cuda_options)  # cached on disk
         try:
             functions = {name: module.get_function(name).kernel for name in program.signatures}
         except self._cuda.compiler.CompileException as error:
@@ -202,9 +202,26 @@ class CudaDevice(GpuDevice):
                 *(c.array.buffer.ptr + 4 * c.offset, c.leading),
             )
         except self._cublas.CUBLASError as error:
-            if error.status == _CUBLAS_STATUS_ALLOC_FAILED:
-                raise self._out_of_memory("cuBLAS's workspace") from error
-            raise EngineError(f"cuBLAS failed on {self} to multiply {m}x{k} by {k}x{n}: {error}") from error
+            raise self._cublas_failure(error, m, n, k) from error
+
+    def batched_matmul(self, batch: int, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix) -> None:
+        self.activate()
+        try:
+            self._cublas.sgemmStridedBatched(
+                *(self.handle(self._create_cublas), int(b.transposed), int(a.transposed), n, m, k, _ONE),
+                *(b.array.buffer.ptr + 4 * b.offset, b.leading, k * n),
+                *(a.array.buffer.ptr + 4 * a.offset, a.leading, m * k),
+                _ZERO,
+                *(c.array.buffer.ptr + 4 * c.offset, c.leading, m * n),
+                batch,
+            )
+        except self._cublas.CUBLASError as error:
+            raise self._cublas_failure(error, m, n, k) from error
+
+    def _cublas_failure(self, error: Any, m: int, n: int, k: int) -> Exception:
+        if error.status == _CUBLAS_STATUS_ALLOC_FAILED:
+            return self._out_of_memory("cuBLAS's workspace")
+        return EngineError(f"cuBLAS failed on {self} to multiply {m}x{k} by {k}x{n}: {error}")
 
     def _wait(self, *copy: int) -> None:
         """Wait for the queue, after adding a `copy` to it."""

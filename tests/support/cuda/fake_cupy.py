@@ -193,6 +193,12 @@ class Machine:
             product = alpha * (matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb))
             result[...] = product + beta * result if beta else product
 
+    def _sgemm_strided_batched(self, handle, transa, transb, m, n, k, alpha, *operands):
+        a, lda, a_stride, b, ldb, b_stride, beta, c, ldc, c_stride, batch = operands
+        for step in range(0, 4 * batch, 4):
+            matrices = a + step * a_stride, lda, b + step * b_stride, ldb, beta, c + step * c_stride, ldc
+            self._sgemm(handle, transa, transb, m, n, k, alpha, *matrices)
+
     # The rest of CuPy.
 
     def _set_device(self, device):
@@ -248,6 +254,7 @@ class Machine:
             create=lambda: self.new_handle(),
             setMathMode=lambda handle, mode: self.math_modes.update({handle: mode}),
             sgemm=self._sgemm,
+            sgemmStridedBatched=self._sgemm_strided_batched,
         )
         cuda = SimpleNamespace(
             runtime=runtime,
@@ -265,7 +272,7 @@ class Machine:
         return SimpleNamespace(
             cuda=cuda,
             from_dlpack=np.from_dlpack,
-            RawModule=lambda code: SimpleNamespace(get_function=functools.partial(self._function, code)),
+            RawModule=lambda code, options=(): SimpleNamespace(get_function=functools.partial(self._function, code)),
             ndarray=lambda shape, dtype, memptr: self.array(memptr.ptr, shape, dtype),
             get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None),
         )

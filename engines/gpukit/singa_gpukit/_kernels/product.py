@@ -127,15 +127,26 @@ def _choose(tuning: Tuning, rows: int, columns: int, depth: int, batch: int) -> 
     return min(option for tile in tuning.tiles for option in options(tile))[1:]
 
 
-def multiply(device: GpuDevice, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, accumulate: bool) -> None:
-    """`GpuDevice.matmul` for a device without a BLAS library."""
-    product = _matrix_product(device, m, n, k, a.leading, a.transposed, b.leading, b.transposed, c.leading)
+def multiply(
+    device: GpuDevice, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, batch: int = 1
+) -> None:
+    """`GpuDevice.matmul` and `GpuDevice.batched_matmul` for a device without a BLAS library."""
+    product = _matrix_product(device, batch, m, n, k, a.leading, a.transposed, b.leading, b.transposed, c.leading)
     product(a.array, b.array, c.array, starts=(a.offset, b.offset, c.offset), accumulate=accumulate)
 
 
 @functools.lru_cache(maxsize=1024)
 def _matrix_product(
-    device: GpuDevice, m: int, n: int, k: int, lda: int, transpose_a: bool, ldb: int, transpose_b: bool, ldc: int
+    device: GpuDevice,
+    batch: int,
+    m: int,
+    n: int,
+    k: int,
+    lda: int,
+    transpose_a: bool,
+    ldb: int,
+    transpose_b: bool,
+    ldc: int,
 ) -> Product:
     a_row, a_depth = (1, lda) if transpose_a else (lda, 1)
     b_depth, b_column = (1, ldb) if transpose_b else (ldb, 1)
@@ -146,4 +157,6 @@ def _matrix_product(
         depth=Axis((1, 1, k), a=Form(inner=a_depth), b=Form(inner=b_depth)),
         a_along_depth=not transpose_a,
         b_along_depth=transpose_b,
+        batch=batch,
+        batch_strides=(m * k, k * n, m * n),
     )

@@ -33,8 +33,14 @@ FUNCTION float gated(float value, float sign, float slope) {
 
 FUNCTION float rectified(float x, float slope) { return gated(x, x, slope); }
 
+FUNCTION float sign_of(float x) { return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : fabs(x); }
+
 FUNCTION float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 
 // Unlike fmax and clamp, these two let a NaN in x through.
 FUNCTION float at_least(float x, float low) { return x < low ? low : x; }
 FUNCTION float at_most(float x, float high) { return x > high ? high : x; }
+
+// NumPy's maximum and minimum: a NaN on either side comes through.
+FUNCTION float larger(float a, float b) { return a > b || a != a ? a : b; }
+FUNCTION float smaller(float a, float b) { return a < b || a != a ? a : b; }

@@ -30,7 +30,7 @@ FUNCTION float apply(int operation, float a, float b, float alpha, float beta) {
     case EXP: return exp(a);
     case LOG: return log(a);
     case SIGMOID: return sigmoid(a);
-    case SIGN: return a > 0.0f ? 1.0f : a < 0.0f ? -1.0f : fabs(a);
+    case SIGN: return sign_of(a);
     case SQRT: return sqrt(a);
     case SQUARE: return a * a;
     case TANH: return tanh(a);
