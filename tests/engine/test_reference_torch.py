@@ -103,7 +103,37 @@ def copy(spec, target, source, target_start, source_start):
     target.detach().narrow(spec.axis, target_start, spec.length).copy_(part.detach())
 
 
+def map_(spec, *arguments):
+    *inputs, numbers = arguments
+    registers = [*inputs, *torch.tensor(numbers, dtype=torch.float64)]
+    renamed = {"less": torch.lt, "equal": torch.eq, "where": lambda c, a, b: torch.where(c != 0, a, b)}
+    renamed["sign"] = lambda x: torch.where(x.isnan(), x, x.sign())
+    for name, operands in spec.instructions:
+        function = renamed.get(name) or getattr(torch, name)
+        registers.append(function(*(registers[operand] for operand in operands)).double())
+    return tuple(registers[output].expand(spec.shape) for output in spec.outputs)
+
+
+def reduce_axes(spec, x):
+    function = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}[spec.op]
+    return function(x, spec.axes, keepdim=True) if spec.axes else x
+
+
+def strided_copy(spec, target, source, target_start, source_start):
+    def places(start, strides):  # PyTorch has no negative strides
+        ranges = [torch.arange(size) * stride for size, stride in zip(spec.shape, strides, strict=True)]
+        return start + sum(torch.meshgrid(ranges, indexing="ij") if ranges else [])
+
+    target.detach()[places(target_start, spec.target_strides)] = source[
+        places(source_start, spec.source_strides)
+    ].detach()
+
+
 PYTORCH = {
+    "map": map_,
+    "reduceaxes": reduce_axes,
+    "batchedmatmul": lambda spec, a, b: (a.mT if spec.transpose_a else a) @ (b.mT if spec.transpose_b else b),
+    "stridedcopy": strided_copy,
     "convolution": convolution,
     "pooling": pooling,
     "batchnorm": batchnorm,
@@ -133,6 +163,7 @@ PYTORCH = {
 # Where PyTorch defines ties, masks and large values as we do.
 SHARED_VALUES = {"normal", "bare", "mixed", "huge", "zeros"}
 FURTHER_VALUES = {"pooling": "ties", "relu": "ties", "prelu": "ties", "softmax": "masked", "dense": "nan"}
+FURTHER_VALUES |= {"map": "special", "reduceaxes": "nan"}
 
 
 def to_torch(value):

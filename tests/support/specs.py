@@ -6,6 +6,7 @@ import math
 from hypothesis import strategies as st
 
 from singa.engine import specs
+from singa.testing._table.arrays import random_map
 
 flags = st.booleans()
 # Around the vector widths, and now and then well beyond a block.
@@ -13,6 +14,8 @@ widths = st.one_of(st.integers(1, 35), st.sampled_from([48, 64, 100, 129, 520]))
 images = st.tuples(st.integers(1, 5), st.integers(1, 35) | st.just(64), st.integers(1, 20), st.integers(1, 20))
 matrices = st.tuples(widths, widths)
 shapes = images | matrices
+arrays = shapes | st.lists(st.integers(1, 6), max_size=6).map(tuple)
+batches = st.lists(st.integers(1, 4), max_size=3).map(tuple)
 slopes = st.sampled_from([0.0, 0.1, 2.0])
 
 
@@ -88,6 +91,31 @@ def copies(draw):
 
 
 @st.composite
+def maps(draw):
+    length = draw(st.integers(1, specs.Map.MOST_INSTRUCTIONS))
+    counts = draw(st.integers(0, 5)), draw(st.integers(1, 3)), length, draw(st.integers(1, min(length, 4)))
+    return random_map(draw(st.integers(0, 1000)), draw(arrays), *counts)
+
+
+@st.composite
+def reductions(draw):
+    shape = draw(arrays)
+    axes = tuple(axis for axis in range(len(shape)) if draw(flags))
+    return specs.ReduceAxes(shape, draw(st.sampled_from(["sum", "max", "min"])), axes)
+
+
+@st.composite
+def strided_copies(draw):
+    shape = draw(arrays)
+    target_strides, extent = [0] * len(shape), 1
+    for axis in draw(st.permutations(range(len(shape)))):
+        target_strides[axis] = extent * draw(st.sampled_from([1, 1, 1, -1, 2]))
+        extent = abs(target_strides[axis]) * shape[axis]
+    source_strides = [draw(st.sampled_from([0, 1, -1]) | st.integers(-40, 40)) for _ in shape]
+    return specs.StridedCopy(shape, tuple(target_strides), tuple(source_strides))
+
+
+@st.composite
 def updates(draw):
     options = {
         "decay": [],
@@ -136,6 +164,10 @@ FORWARD_ONLY = {
     "scatter": st.builds(specs.Scatter, widths, widths, widths),
     "random": st.builds(specs.Random, st.integers(1, 40_000), st.sampled_from(["uniform", "bernoulli", "gaussian"])),
     "update": updates(),
+    "map": maps(),
+    "reduceaxes": reductions(),
+    "batchedmatmul": st.builds(specs.BatchedMatmul, batches, widths, widths, widths, flags, flags),
+    "stridedcopy": strided_copies(),
 }
 
 

@@ -21,6 +21,8 @@ class Placed:
         self.device = device
         if values.dtype.kind != "f":
             self.device, layout = HOST, layout if layout == "read-only" else "row-major"
+        elif not values.ndim and layout not in ("offset", "read-only"):
+            layout = "row-major"
         self._room = LAYOUTS[layout](values) if self.device is HOST else device.empty(values.shape, values.dtype)
         self.array = self._room
         if self.device is HOST and layout == "read-only":

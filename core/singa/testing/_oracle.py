@@ -31,6 +31,10 @@ def on_arrays(change: Callable[[Array], Any], value: Any) -> Any:
     return change(value) if is_floating(value) else value
 
 
+def _cast(value: Any, dtype: str) -> Any:
+    return on_arrays(lambda array: array.astype(dtype, copy=False), value)
+
+
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """One call of a kernel, in host arrays."""
@@ -78,9 +82,11 @@ class Solution:
         self.output, start = self.arguments[0], 1
         for index, member in enumerate(members(problem.spec)):
             kernel_class = plugin.load(registry.installed().find(registry.REFERENCE).kernels[member.kind])
-            kernel = kernel_class(dataclasses.replace(member, dtype="float64", training=problem.spec.training), HOST)
+            dtype = member.dtype if TABLE[member.kind][0].rounds else "float64"
+            kernel = kernel_class(dataclasses.replace(member, dtype=dtype, training=problem.spec.training), HOST)
             x = self._prepare(self.output) if index else self.output
-            self.output, saved = kernel.forward(x, *self.arguments[start : start + member.arity - 1])
+            output, saved = kernel.forward(*_cast((x, *self.arguments[start : start + member.arity - 1]), dtype))
+            self.output = _cast(output, "float64")
             if trace_kinks and index and (near_kink := TABLE[member.kind][0].near_kink):
                 self.output[near_kink(member, x, self.output, _KINK_MARGIN)] = np.nan
             self._tape.append((kernel, saved))

@@ -47,7 +47,7 @@ class Source:
         return Source(self.rng, self.dtype, "normal", self.repeated)
 
     def normal(self, shape: Shape, scale: float = 1.0) -> Array:
-        distinct = (1, *shape[1:]) if self.repeated else shape
+        distinct = (1, *shape[1:]) if self.repeated and shape else shape
         size = math.prod(distinct)
         stock = _normal_stock(max(size.bit_length() + 1, 20))
         start = self.rng.integers(len(stock) - size)
@@ -108,8 +108,8 @@ def _offset(array: Array) -> Array:
 
 def _gapped(array: Array) -> Array:
     *outer, inner = array.shape
-    room = np.full([size + 1 for size in outer] + [2 * inner + 1], np.nan, array.dtype)
-    return room[(*[slice(1, None)] * len(outer), slice(1, None, 2))]
+    room = np.full([size + (size > 1) for size in outer] + [2 * inner + 1], np.nan, array.dtype)
+    return room[(*[slice(-size, None) for size in outer], slice(1, None, 2))]
 
 
 # Each makes room for an array like its argument. Whatever lies in between is NaN, so that a stray read shows.

@@ -93,7 +93,7 @@ class Judge:
         rng, rounding = np.random.default_rng(0), float(np.finfo(self.problem.spec.dtype).eps)
 
         def disturb(array: Array) -> Array:
-            return array * (1 + rounding * rng.uniform(-1, 1, array.shape))
+            return np.asarray(array * (1 + rounding * rng.uniform(-1, 1, array.shape)))
 
         return [
             self._results(Solution(self.problem, disturb)) for _ in range(0 if self._exact_inputs else _DISTURBED_RUNS)

@@ -17,7 +17,7 @@ import numpy as np
 from singa import _checks
 from singa.engine import Device, dispatch, registry
 from singa.engine.device import HOST
-from singa.engine.specs import Spec
+from singa.engine.specs import Instruction, Spec
 from singa.errors import ArgumentError, ArgumentTypeError, SingaError
 from singa.tensor import _convert
 from singa.testing import _source
@@ -34,6 +34,8 @@ VALUES = _source.VALUES
 
 LAYOUTS = tuple(_source.LAYOUTS)
 """How a case's inputs can lie in host memory. On other devices they are always row-major."""
+
+_LONGEST_FIELD = 80  # characters in a case's name
 
 
 class ConformanceError(SingaError, AssertionError):
@@ -145,7 +147,12 @@ def _label(spec: Spec) -> str:
     """Such as ``dense(3,5,7,bias=False)``."""
 
     def short(value: Any) -> str:
-        return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        if isinstance(value, Instruction):
+            return value.function
+        if not isinstance(value, tuple):
+            return str(value)
+        text = ("x" if all(isinstance(item, int) for item in value) else "/").join(map(short, value)) or "()"
+        return text if len(text) <= _LONGEST_FIELD else f"{text[:_LONGEST_FIELD]}..."
 
     parts = [
         short(value) if field.default is dataclasses.MISSING else f"{field.name}={short(value)}"

@@ -47,6 +47,9 @@ class Entry:
     accuracy: str = "sum"
     """'exact'; 'pointwise', where each element is held to its own size; or 'sum', where it is held to the array's."""
 
+    rounds: bool = False
+    """Whether the contract rounds every step to the dtype, so that the right answer is not float64's."""
+
     def __call__(self, draw_arguments: Builder) -> Builder:
         TABLE.update({spec.kind: (self, draw_arguments) for spec in self.tiny})
         return draw_arguments
