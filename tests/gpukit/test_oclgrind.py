@@ -17,9 +17,10 @@ def simulate(job, folder):
     log = folder / "oclgrind.log"
     checks = "--data-races", "--uniform-writes", "--check-api", "--max-errors", "10"
     script = Path(__file__).with_name("under_oclgrind.py")
+    path = os.pathsep.join([str(script.parents[1]), *sys.path])
     result = subprocess.run(
         ["oclgrind", *checks, "--log", log, sys.executable, script, job],
-        env=os.environ | {"PYOPENCL_NO_CACHE": "1", "PYTHONPATH": str(script.parents[1])},
+        env=os.environ | {"PYOPENCL_NO_CACHE": "1", "PYTHONPATH": path},
         capture_output=True,
         text=True,
         check=False,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from singa.engine import specs
-from support.gpukit import gpukit, map_program, programs
+from support.gpukit import gpukit, map_of, map_program, programs
 
 CUPY_OPTIONS = "--std=c++17", "-ftz=true", "--device-as-default-execution-space"
 PTX_TYPES = {None: "64", np.int32: "u32", np.uint32: "u32", np.float32: "f32"}
@@ -47,6 +47,11 @@ def test_generated_source_is_not_contracted():
     assert "fma." in compile_for(program.source("cuda"), "sm_80")[0]
     ptx, _ = compile_for(program.source("cuda"), "sm_80", program.cuda_options)
     assert "fma." not in ptx and "mul.rn" in ptx  # the assembler may still fuse a mul that names no rounding
+
+
+def test_the_trigonometric_functions_compile():
+    program = map_program(map_of(["sin", "cos", "tan"]), gpukit.GPU)
+    assert "warning" not in compile_for(program.source("cuda"), "sm_80", program.cuda_options)[1]
 
 
 def test_broken_source_is_refused():

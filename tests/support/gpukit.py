@@ -28,7 +28,8 @@ def programs(tuning):
     for path in sorted(_program.SOURCES.glob("*.cl")):
         if path.stem not in ("map", "product", "update"):
             yield _program.tuned_program(path.stem, tuning)
-    yield map_program(map_of(EVERY_FUNCTION), tuning)
+    # CUDA's own sin, cos and tan reduce a huge angle in double precision, which our source must never use.
+    yield map_program(map_of([name for name in EVERY_FUNCTION if name not in ("sin", "cos", "tan")]), tuning)
     for tile, a_along_depth, b_along_depth, windows in itertools.product(tuning.tiles, either, either, either):
         if a_along_depth or not windows:  # a convolution's A always lies along the depth
             yield _program.product_program(tuning, tile, a_along_depth, b_along_depth, windows)

@@ -91,8 +91,9 @@ class StridedCopy(GpuKernel[specs.StridedCopy]):
     def __init__(self, spec: specs.StridedCopy, device: GpuDevice) -> None:
         super().__init__(spec, device)
         axes = _merged_axes(spec)
-        densest = min(axes, key=lambda axis: abs(axis.source) or math.inf)  # in the source
-        if densest is not axes[0] and axes[0].source and min(axes[0].size, densest.size) >= _TILE // 4:
+        long = [axis for axis in axes if axis.source and axis.size >= _TILE // 4]
+        densest = min(long, key=lambda axis: abs(axis.source), default=axes[0])  # in the source
+        if axes[0] in long and densest is not axes[0]:
             turned, others = [axes[0], densest], [axis for axis in axes[1:] if axis is not densest]
             axes = [axis._replace(size=ceil_div(axis.size, _TILE)) for axis in turned] + others
             self._name, self._sizes = "arrays.copy_turned", [axis.size for axis in turned]
