@@ -153,7 +153,7 @@ def host(
     """
     y = Value(shape, np.dtype(dtype), HOST)
     brought = [x if x is None or x.device is HOST else move(x, HOST, stored_dtype(x)) for x in inputs]
-    record(_primitives.Host(function, options), brought, [y])
+    record(_primitives.Host(function, options, y.dtype), brought, [y])
     return Array(y)
 
 

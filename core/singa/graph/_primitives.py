@@ -149,12 +149,15 @@ class Host(Primitive):
 
     differentiable, has_effect, runs_at_once = False, True, True
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.function, self.options = function, options
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], dtype: DType) -> None:
+        self.function, self.options, self.dtype = function, options, dtype
         self.name = getattr(function, "__name__", "a function")
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        return (self.function(*inputs, **self.options),)
+        result = self.function(*inputs, **self.options)
+        if self.dtype.kind != "O":  # NumPy gives a scalar for shape (), and widens the sums of small integers
+            result = np.asarray(result).astype(self.dtype, copy=False)
+        return (result,)
 
 
 def _row_major_strides(shape: Shape) -> tuple[int, ...]:
