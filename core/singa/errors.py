@@ -11,6 +11,7 @@ __all__ = [
     "FallbackError",
     "FallbackWarning",
     "FormatError",
+    "IndexingError",
     "MissingDependencyError",
     "MissingFileError",
     "NonFiniteError",
@@ -36,6 +37,10 @@ class ArgumentTypeError(SingaError, TypeError):
 
 class ShapeError(ArgumentError):
     """A tensor's shape does not fit the operation."""
+
+
+class IndexingError(ArgumentError, IndexError):
+    """An index or an axis does not fit the array."""
 
 
 class SettingError(ArgumentError, KeyError):

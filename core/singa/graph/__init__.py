@@ -38,6 +38,7 @@ from singa.graph._functions import (
     zeros_like,
 )
 from singa.graph._kernels import KernelCall
+from singa.graph._operators import methods
 from singa.graph._parameter import Parameter, ParameterArray
 from singa.graph._program import needed
 from singa.graph._replay import Replays, require_eager, to_plain
@@ -88,6 +89,7 @@ __all__ = [
     "is_trained",
     "kernel",
     "map_arrays",
+    "methods",
     "move",
     "needed",
     "note",

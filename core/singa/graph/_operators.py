@@ -1,37 +1,59 @@
-"""An array's operators. The array API standard defines each as a function of the array's namespace."""
+"""An array's operators and methods. The array API standard defines each by a function of the array's namespace."""
+
+from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from singa.errors import ArgumentError, ArgumentTypeError
+from singa.graph._tree import map_arrays
 
 if TYPE_CHECKING:
     from singa.graph._array import Array
 
+methods: dict[str, Callable[..., Any]] = {}
+"""The methods that no public function stands behind. `singa.ops` fills it, as it does `rules`."""
 
-@functools.cache
-def namespace() -> Any:
+
+def _namespace() -> Any:
     """`singa.ops`. It is built on this package, so it can be found only once both are loaded."""
     return importlib.import_module("singa.ops")
 
 
-def _unary(name: str) -> Callable[[Any], "Array"]:
-    return lambda self: getattr(namespace(), name)(self)
+@functools.cache
+def _function(name: str) -> Callable[..., Array]:
+    return getattr(_namespace(), name, None) or methods[name]
 
 
-def _binary(name: str) -> Callable[[Any, Any], "Array"]:
-    return lambda self, other: getattr(namespace(), name)(self, other)
+def _unary(name: str) -> Callable[[Any], Array]:
+    return lambda self: _function(name)(self)
 
 
-def _both_ways(name: str) -> tuple[Callable[[Any, Any], "Array"], Callable[[Any, Any], "Array"]]:
-    return _binary(name), lambda self, other: getattr(namespace(), name)(other, self)
+def _binary(name: str) -> Callable[[Any, Any], Array]:
+    return lambda self, other: _function(name)(self, other)
+
+
+def _both_ways(name: str) -> tuple[Callable[[Any, Any], Array], Callable[[Any, Any], Array]]:
+    return _binary(name), lambda self, other: _function(name)(other, self)
 
 
 def _equality(name: str) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else getattr(namespace(), name)(self, other)
+        return NotImplemented if other is None or isinstance(other, str) else _function(name)(self, other)
 
     return compare
+
+
+def _reduction(name: str) -> Callable[..., Array]:
+    def method(self: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+        return _function(name)(self, axis=axis, keepdims=keepdims)
+
+    method.__name__, method.__doc__ = name, f"`ops.{name}` of this array."
+    return method
 
 
 class Operators:
@@ -53,10 +75,54 @@ class Operators:
     __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")
-    __getitem__ = _binary("_index")
+    __getitem__ = _binary("__getitem__")
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 1000.0  # so that ``numpy_array * array`` comes here
 
+    sum, mean, max, min, argmax = map(_reduction, ("sum", "mean", "max", "min", "argmax"))
+
+    @property
+    def T(self) -> Array:
+        """The array with its axes in reverse order."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Array:
+        """The array with its last two axes swapped."""
+        return _function("matrix_transpose")(self)
+
+    def reshape(self, *shape: Any) -> Array:
+        """`ops.reshape`, with the sizes as a tuple or one by one."""
+        return _function("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self: Any, *axes: Any) -> Array:
+        """`ops.permute_dims`, with the axes as a tuple or one by one. With none, they are reversed."""
+        return _function("permute_dims")(self, axes[0] if len(axes) == 1 else axes or range(self.ndim)[::-1])
+
+    def astype(self, dtype: Any) -> Array:
+        """`ops.astype` of this array."""
+        return _function("astype")(self, dtype)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """The array on `device`. Integers stay on the host."""
+        if stream is not None:
+            raise ArgumentError(f"to_device: a device has one queue, so stream must be None, got {stream!r}.")
+        return _function("asarray")(self, device=device)
+
+    def __iter__(self: Any) -> Iterator[Array]:
+        return iter(_function("unstack")(self) if len(self) else ())
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError("An Array never changes. Make a new one with ops.where, ops.concat or ops.pad.")
+
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        """`singa.ops`."""
-        return namespace()
+        """`singa.ops`. It serves the standard's earlier versions too."""
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+            raise ArgumentError(f"singa.ops follows the array API standard up to 2024.12, got {api_version!r}.")
+        return _namespace()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get NumPy arrays. Otherwise some, such as ``np.sum``, would call the methods above."""
+        if function not in (np.shape, np.ndim, np.size):
+            args, kwargs = map_arrays(lambda x: np.asarray(x) if isinstance(x, Operators) else x, (args, kwargs))
+        return getattr(function, "__wrapped__", function)(*args, **kwargs)

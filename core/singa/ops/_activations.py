@@ -1,0 +1,149 @@
+"""Activations and their kin, which the array API standard lacks or leaves to formulas."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from singa import _checks, graph
+from singa.graph import Array
+from singa.ops import _kernels
+from singa.ops._axes import checked_axes, checked_axis
+from singa.ops._elementwise import (
+    abs,
+    erf,
+    exp,
+    expm1,
+    isfinite,
+    isinf,
+    log,
+    log1p,
+    maximum,
+    relu,
+    sigmoid,
+    tanh,
+    where,
+)
+from singa.ops._manipulation import broadcast_arrays, moveaxis
+from singa.ops._operands import arrays, floats
+from singa.ops._statistics import finished
+
+_CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
+
+
+def _with_slope(x: Array, value: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Array:
+    """``value(x)``, with a gradient that keeps only `x` in memory, and none of the formula's steps."""
+    if not graph.is_differentiated(x):
+        return value(x)
+    return graph.with_gradient([value(graph.stop_gradient(x))], [x], lambda dys, _: [dys[0] * slope(x)])[0]
+
+
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+def _gelu_slope(x: Array) -> Array:
+    return _normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
+def _tanh_cdf(x: Array) -> Array:
+    return 0.5 + 0.5 * tanh(x * (_TANH_SCALE + _TANH_SCALE * _CUBIC * x * x))
+
+
+def _tanh_gelu_slope(x: Array) -> Array:
+    cdf = _tanh_cdf(x)
+    return cdf + cdf * (1 - cdf) * x * (2 * _TANH_SCALE + 6 * _TANH_SCALE * _CUBIC * x * x)
+
+
+def _silu_slope(x: Array) -> Array:
+    gate = sigmoid(x)
+    return gate * (1 + x * (1 - gate))
+
+
+@graph.traced
+def gelu(x: Any, /, *, approximate: str = "none") -> Array:
+    """``x · Φ(x)``, where Φ is the normal distribution function. With 'tanh', Φ is the usual approximation by tanh."""
+    is_exact = _checks.choice("gelu: approximate", approximate, ("none", "tanh")) == "none"
+    cdf, slope = (_normal_cdf, _gelu_slope) if is_exact else (_tanh_cdf, _tanh_gelu_slope)
+    return _with_slope(floats("gelu", x), lambda x: x * cdf(x), slope)
+
+
+@graph.traced
+def silu(x: Any, /) -> Array:
+    """``x * sigmoid(x)``, also known as swish."""
+    return _with_slope(floats("silu", x), lambda x: x * sigmoid(x), _silu_slope)
+
+
+@graph.traced
+def softplus(x: Any, /) -> Array:
+    """``log(1 + exp(x))``, without overflow."""
+    return _with_slope(floats("softplus", x), lambda x: maximum(x, 0.0) + log1p(exp(-abs(x))), sigmoid)
+
+
+@graph.traced
+def elu(x: Any, /, *, alpha: float = 1.0) -> Array:
+    """`x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
+    x, alpha = floats("elu", x), _checks.real("elu: alpha", alpha)
+    is_positive = x > 0
+    return where(is_positive, x, alpha * expm1(where(is_positive, 0.0, x)))
+
+
+@graph.traced
+def relu6(x: Any, /) -> Array:
+    """`x`, limited to the range from 0 to 6. Its gradient at both limits is 0."""
+    x = floats("relu6", x)
+    return where(x >= 6, 6.0, relu(x))
+
+
+@graph.traced
+def hard_swish(x: Any, /) -> Array:
+    """``x * relu6(x + 3) / 6``."""
+    x = floats("hard_swish", x)
+    return multiply(x, relu6(x + 3)) / 6
+
+
+@graph.traced
+def logaddexp(x1: Any, x2: Any, /) -> Array:
+    """``log(exp(x1) + exp(x2))``, without overflow."""
+    a, b = broadcast_arrays(*arrays("logaddexp", (x1, x2), floating=True))
+    is_first = a >= b
+    larger, smaller = where(is_first, a, b), where(is_first, b, a)
+    gap = where(isinf(larger) & (a == b), 0.0, smaller - larger)  # two equal infinities have no difference
+    return larger + log1p(exp(gap))
+
+
+@graph.traced
+def softmax(x: Any, /, *, axis: int = -1) -> Array:
+    """``exp(x)``, scaled so that it sums to 1 along `axis`."""
+    x = floats("softmax", x)
+    axis = checked_axis("softmax", axis, x.shape)
+    if not x.size:
+        return graph.zeros_like(x)
+    lines = moveaxis(x, axis, -1)
+    matrix = x.size // x.shape[axis], x.shape[axis]
+    y = _kernels.run("Softmax", (matrix,), [lines], lines.shape, view=None if x.ndim == 2 else matrix)
+    return graph.with_lengths(moveaxis(y, -1, axis), x.lengths)
+
+
+def _shifted(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """A shift that keeps ``exp`` from overflowing, `x` less that shift, and the logsumexp of that rest."""
+    largest = _kernels.reduce("max", graph.stop_gradient(x), axes)
+    shift = where(isfinite(largest), largest, 0.0)
+    rest = x - shift
+    return shift, rest, log(_kernels.reduce("sum", exp(rest), axes))
+
+
+@graph.traced
+def log_softmax(x: Any, /, *, axis: int = -1) -> Array:
+    """The logarithm of `softmax`, accurate where that is tiny."""
+    x = floats("log_softmax", x)
+    _, rest, logarithm = _shifted(x, (checked_axis("log_softmax", axis, x.shape),))
+    return rest - logarithm
+
+
+@graph.traced
+def logsumexp(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+    """``log(sum(exp(x)))`` over one axis, several or all, without overflow."""
+    x = floats("logsumexp", x)
+    axes = checked_axes("logsumexp", axis, x.shape)
+    shift, _, logarithm = _shifted(x, axes)
+    return finished(shift + logarithm, axes, keepdims)

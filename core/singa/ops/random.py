@@ -1,0 +1,76 @@
+"""Random arrays, from the one generator that `singa.seed` restarts.
+
+They are drawn afresh at each call of a compiled function. Inside a Module they come from its own stream, which
+checkpoints keep. The first axis counts as the batch, so the ranks of an MPI run get their rows of one global array.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from singa import _checks, graph
+from singa.engine import dispatch, specs
+from singa.engine.random import fill_stream
+from singa.errors import ArgumentTypeError, ShapeError
+from singa.graph import Array
+from singa.ops._axes import broadcast_shape, checked_shape
+from singa.ops._dtypes import checked_dtype, float32
+from singa.ops._elementwise import less
+from singa.ops._operands import chosen_device, floats
+
+__all__ = ["bernoulli", "normal", "uniform"]
+
+
+class _Fill(graph.KernelCall):
+    """The random kernel starts at the first row of the global batch, so a later rank keeps only the tail."""
+
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        (draw, a, b), spec = inputs, self.spec
+        if not draw.offset:
+            return super().run(*inputs)
+        assert isinstance(spec, specs.Random)
+        longer = specs.Random(draw.offset + spec.size, spec.distribution, dtype=spec.dtype)
+        whole = dispatch.resolve(longer, self.engine, self.device).kernel.forward(draw._replace(offset=0), a, b)[0]
+        tail = self.device.empty((spec.size,), self.dtype)
+        copy = specs.Copy(tail.shape, whole.shape, 0, spec.size, dtype=spec.dtype)
+        dispatch.run(copy, self.device, tail, whole, 0, draw.offset)
+        return (tail.reshape(self.shape),)
+
+
+def _drawn(what: str, distribution: str, shape: Any, a: float, b: float, dtype: Any, device: Any) -> Array:
+    shape, device = checked_shape(what, shape), chosen_device(what, device)
+    dtype = float32 if dtype is None else checked_dtype(what, dtype)
+    if dtype.kind != "f":
+        raise ArgumentTypeError(f"{what}: dtype must be ops.float32 or ops.float64, got {dtype}.")
+    draw = graph.draw(graph.current().stream or fill_stream(), math.prod(shape[1:]) if shape else 0)
+    if 0 in shape:
+        return graph.full(shape, 0.0, dtype, device)
+    spec = specs.Random(math.prod(shape), distribution, dtype=dtype.name)
+    call = _Fill(spec, dispatch.current_engine(device), device, shape, has_backward=False)
+    return graph.kernel(call, draw, graph.host_object(a), graph.host_object(b))[0]
+
+
+@graph.traced
+def normal(shape: Any = (), *, mean: float = 0.0, std: float = 1.0, dtype: Any = None, device: Any = None) -> Array:
+    """Normally distributed numbers. With arrays as `mean` and `std`, write ``mean + std * normal(shape)``."""
+    mean, std = _checks.real("random.normal: mean", mean), _checks.real("random.normal: std", std, 0)
+    return _drawn("random.normal", "gaussian", shape, mean, std, dtype, device)
+
+
+@graph.traced
+def uniform(shape: Any = (), *, low: float = 0.0, high: float = 1.0, dtype: Any = None, device: Any = None) -> Array:
+    """Numbers that are spread evenly from `low` up to `high`."""
+    low = _checks.real("random.uniform: low", low)
+    return _drawn(
+        "random.uniform", "uniform", shape, low, _checks.real("random.uniform: high", high, low), dtype, device
+    )
+
+
+@graph.traced
+def bernoulli(shape: Any = (), *, p: Any = 0.5, device: Any = None) -> Array:
+    """Booleans that are true with probability `p`, which is a number or an array that broadcasts to `shape`."""
+    what = "random.bernoulli"
+    shape, p = checked_shape(what, shape), floats(what, p) if graph.is_array(p) else _checks.real(f"{what}: p", p, 0, 1)
+    if isinstance(p, Array) and broadcast_shape(what, [shape, p.shape]) != shape:
+        raise ShapeError(f"{what}: p of shape {p.shape} cannot be broadcast to {shape}.")
+    return less(_drawn(what, "uniform", shape, 0.0, 1.0, None, chosen_device(what, device, [p])), p)
