@@ -98,7 +98,7 @@ def relu6(x: Any, /) -> Array:
 def hard_swish(x: Any, /) -> Array:
     """``x * relu6(x + 3) / 6``."""
     x = floats("hard_swish", x)
-    return multiply(x, relu6(x + 3)) / 6
+    return relu6(x + 3) * x / 6
 
 
 @graph.traced
