@@ -151,14 +151,14 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if graph.active():  # it is part of a larger trace
             return on_arrays(args, kwargs)
-        return replays(on_arrays, *graph.map_arrays(_narrowed, (args, kwargs)))
+        return replays(on_arrays, *graph.map_arrays(_brought_in, (args, kwargs)))
 
     return cast("Callable[P, R]", compiled)
 
 
-def _narrowed(x: Any) -> Any:
-    """What `asarray` would do to a float64 array of another library, before the trace takes it for an Array."""
-    return x if isinstance(x, Array | Tensor) or getattr(x, "dtype", None) == "float32" else asarray(x)
+def _brought_in(x: Any) -> Any:
+    """Another library's array gets its dtype and device here, since the trace takes it for an Array."""
+    return x if isinstance(x, Array | Tensor) else asarray(x)
 
 
 def _warn_of_no_replay(reason: str) -> None:
