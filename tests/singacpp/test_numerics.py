@@ -1,40 +1,14 @@
 """What the kernels promise beyond the kit's tolerance: last places, extreme values, repeatability and huge offsets."""
 
 import mmap
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import singacpp
-from singa.engine import Draw, dispatch, random, specs
-from singa.engine.device import HOST
-
-# Every exponent, both signs, denormals, infinities and NaN.
-ALL_FLOATS = np.arange(0, 2**32, 8191, dtype=np.uint64).astype(np.uint32).view(np.float32)
-SPECIAL = np.float32([0, 1, 0.5, 2, 3, 2.5, 1e-42, 2**24 - 1, 2**24, 3e38, np.inf, np.nan])
-SPECIAL = np.concatenate([SPECIAL, -SPECIAL])
-
-
-def kernel(spec):
-    resolved = dispatch.resolve(spec, dispatch.engine_for("singacpp", "host"), HOST)
-    assert resolved.engine.name == "singacpp"
-    return resolved.kernel
-
-
-def run(spec, *arguments):
-    return kernel(spec).forward(*arguments)[0]
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def ulps(actual, exact):
-    """The worst error in units of the last place. Results that are not finite must be equal."""
-    rounded = exact.astype(np.float32)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
-    return (abs(actual - exact) / np.spacing(abs(rounded)))[finite].max()
+from singa.engine import Draw, random, specs
+from support.native.kernels import ALL_FLOATS, SPECIAL, kernel, normal, run, ulps
 
 
 @pytest.fixture(autouse=True)
@@ -166,3 +140,18 @@ def test_layers_flush_denormals_and_leave_the_callers_mode_alone():
     assert not run(specs.Merge(tiny.shape), tiny, tiny).any()
     assert (tiny + tiny).all()
     np.testing.assert_array_equal(run(specs.Elementwise(tiny.shape, "add", "full"), tiny, tiny, 0, 0), tiny + tiny)
+
+
+def test_recurrent_kernels_keep_nothing_that_grows_with_their_shape():
+    def run_shapes(lengths):
+        for steps in lengths:
+            spec = specs.Recurrent(16, steps, 1, 1, "tanh")
+            run(spec, np.zeros((16, steps, 1), np.float32), normal(4), None, None, None)
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        before, after = run_shapes(range(2000, 1990, -1)), run_shapes(range(1990, 1940, -1))
+    finally:
+        tracemalloc.stop()
+    assert after - before < 16 * 2000 * 8  # less than one schedule

@@ -13,7 +13,7 @@ import singacpp
 from singa.engine import specs
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, EngineError
-from singacpp import _threads
+from singacpp import _cores
 from singacpp._convolution import Convolution
 from singacpp._dense import Dense
 
@@ -53,15 +53,15 @@ def run(code, **environment):
     ],
 )
 def test_variables_come_before_cores_and_quotas(environment, count, monkeypatch):
-    monkeypatch.setattr(_threads, "_usable_cores", lambda: 8)
-    monkeypatch.setattr(_threads, "quotas", lambda root: [12, 6])
-    assert _threads.default_count(environment) == count
+    monkeypatch.setattr(_cores, "_usable_cores", lambda: 8)
+    monkeypatch.setattr(_cores, "quotas", lambda root: [12, 6])
+    assert _cores.default_count(environment) == count
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "two", "1.5"])
 def test_a_bad_variable_is_refused(text):
     with pytest.raises(EngineError, match="SINGA_NUM_THREADS must be"):
-        _threads.default_count({"SINGA_NUM_THREADS": text})
+        _cores.default_count({"SINGA_NUM_THREADS": text})
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_container_quotas(groups, files, expected, tmp_path):
     for name, text in ({"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{n}": t for n, t in files.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert list(_threads.quotas(tmp_path)) == expected
+    assert list(_cores.quotas(tmp_path)) == expected
 
 
 @pytest.mark.parametrize(

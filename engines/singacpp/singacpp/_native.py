@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa.errors import DeviceMemoryError
-from singacpp import _isa, _threads
+from singacpp import _cores, _isa
 
 if TYPE_CHECKING:
     from cffi import FFI
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 ISA = _isa.choose(os.environ.get("SINGA_CPU_ISA", ""))
 ffi: "FFI" = _isa.load(ISA).ffi
 lib: Any = _isa.load(ISA).lib  # everything that csrc/api declares; calls release the GIL
-lib.set_thread_count(min(_threads.default_count(os.environ), lib.MAX_THREADS))
+lib.set_thread_count(min(_cores.default_count(os.environ), lib.MAX_THREADS))
 
 _FLOATS = ffi.typeof("float[]")
 

@@ -14,28 +14,28 @@ from singacpp._native import check, ffi, floats, lib
 class _Schedule:
     """Which sequence and time each packed row stands for."""
 
-    def __init__(self, spec: specs.Recurrent, lengths: Indices) -> None:
-        self._spec = spec
+    def __init__(self, lengths: Indices, padded_steps: int, directions: int, hidden: int) -> None:
+        self._sequence_shape, self._state_shape = (len(lengths), padded_steps), (directions, len(lengths), hidden)
         self._order = np.argsort(-lengths, kind="stable")
         lengths = lengths[self._order]
         steps, slots = np.nonzero(np.arange(lengths[0])[:, None] < lengths)
-        times = np.array([steps, lengths[slots] - 1 - steps][: spec.directions])
+        times = np.array([steps, lengths[slots] - 1 - steps][:directions])
         starts = np.searchsorted(steps, np.arange(lengths[0] + 1))
-        positions = self._order[slots] * spec.steps + times
+        positions = self._order[slots] * padded_steps + times
         self._pointers = [pointer("int64_t[]", np.ascontiguousarray(array, np.int64)) for array in (starts, positions)]
         self.native = ffi.new("rnn_schedule *", (len(starts) - 1, *self._pointers))
         self.rows = len(steps)
 
     def sequences(self, width: int) -> Floats:
         """Return an array for a result at every position, with zeros past each sequence's end."""
-        array = empty((self._spec.batch, self._spec.steps, width))
+        array = empty((*self._sequence_shape, width))
         if self.rows * width < array.size:
             array.fill(0)
         return array
 
     def to_slots(self, state: Floats | None) -> Floats:
         """Return a copy of a state, or zeros, in the order of the slots."""
-        slots = empty((self._spec.directions, self._spec.batch, self._spec.hidden))
+        slots = empty(self._state_shape)
         slots[...] = 0 if state is None else state[:, self._order]
         return slots
 
@@ -47,6 +47,12 @@ class _Schedule:
         return state
 
 
+@functools.lru_cache(maxsize=4)
+def _full_schedule(batch: int, steps: int, directions: int, hidden: int) -> _Schedule:
+    """Only the latest few are kept: a schedule is as large as a narrow input, and kernels outlive their layers."""
+    return _Schedule(np.full(batch, steps, np.int32), steps, directions, hidden)
+
+
 class Recurrent(NativeKernel[specs.Recurrent]):
     def __init__(self, spec: specs.Recurrent, device: Device) -> None:
         super().__init__(spec, device)
@@ -54,15 +60,12 @@ class Recurrent(NativeKernel[specs.Recurrent]):
         self._plan = ffi.new("rnn_plan *", (getattr(lib, f"CELL_{spec.mode.upper()}"), *sizes, spec.skip))
         self._packing = "singacpp rnn", *sizes
 
-    @functools.cached_property
-    def _full_schedule(self) -> _Schedule:
-        return _Schedule(self.spec, np.full(self.spec.batch, self.spec.steps, np.int32))
-
     def forward(
         self, x: Floats, weights: Floats, hx: Floats | None, cx: Floats | None, lengths: Indices | None
     ) -> tuple[tuple[Floats | None, ...], Any]:
         spec = self.spec
-        schedule = self._full_schedule if lengths is None else _Schedule(spec, lengths)
+        sizes = spec.steps, spec.directions, spec.hidden
+        schedule = _full_schedule(spec.batch, *sizes) if lengths is None else _Schedule(lengths, *sizes)
         flat = row_major(weights)
         packed = derived([weights], self._packing, lambda: self._pack(flat))
         h, c = schedule.to_slots(hx), schedule.to_slots(cx) if spec.mode == "lstm" else None

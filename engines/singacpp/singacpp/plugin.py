@@ -39,6 +39,8 @@ _KERNELS: dict[str, dict[str, str]] = {
     "_primitives": {
         name.lower(): name for name in ("Elementwise", "Reduce", "Transpose", "Copy", "Random", "Scatter", "Embedding")
     },
+    "_map": {"map": "Map"},
+    "_arrays": {name.lower(): name for name in ("ReduceAxes", "BatchedMatmul", "StridedCopy")},
     "_update": {"update": "Update"},
 }
 

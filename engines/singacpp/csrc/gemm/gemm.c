@@ -106,6 +106,25 @@ static void multiply_in_place(int64_t rows, int64_t cols, int64_t depth, matrix 
         }
 }
 
+size_t gemm_scratch_bytes(void) {
+    return sizeof(float) * max64(SPARSE_SCRATCH_FLOATS, SLICE_FLOATS + COPIED_ROWS * unaliased_stride(MAX_SLICE_DEPTH));
+}
+
+void gemm_alone(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c, void *scratch) {
+    sparse_operand sparse = find_sparse_operand(rows, cols, depth, a, b);
+    if (sparse) {
+        gemm_sparse(sparse, rows, cols, depth, a, b, c, scratch);
+        return;
+    }
+    if (streaming_pays(rows, cols, depth, a, b)) {
+        multiply_streaming(rows, cols, depth, a, b, c, scratch);
+        return;
+    }
+    int64_t unpacked = rows <= TILE_ROWS && b.col_stride == 1 && depth > 0 ? cols / LANES * LANES : 0;
+    multiply_in_place(rows, unpacked, depth, a, b, c);
+    multiply_packing(rows, cols - unpacked, depth, a, submatrix(b, 0, unpacked), suboutput(c, 0, unpacked), scratch);
+}
+
 static void multiply_part(const void *context, int64_t task, void *scratch) {
     const product *p = context;
     range cols = split_range(p->cols, PANEL_COLS, p->col_parts, next_digit(&task, p->col_parts));
@@ -115,19 +134,7 @@ static void multiply_part(const void *context, int64_t task, void *scratch) {
         p->depth_parts == 1 ? p->c : (gemm_output){.data = p->partials + task * p->rows * p->cols, .stride = p->cols};
     gemm_output c = suboutput(whole, rows.begin, cols.begin);
     matrix a = submatrix(p->a, rows.begin, k.begin), b = submatrix(p->b, k.begin, cols.begin);
-    int64_t height = rows.end - rows.begin, width = cols.end - cols.begin, depth = k.end - k.begin;
-    sparse_operand sparse = find_sparse_operand(height, width, depth, a, b);
-    if (sparse) {
-        gemm_sparse(sparse, height, width, depth, a, b, c, scratch);
-        return;
-    }
-    if (streaming_pays(height, width, depth, a, b)) {
-        multiply_streaming(height, width, depth, a, b, c, scratch);
-        return;
-    }
-    int64_t unpacked = height <= TILE_ROWS && b.col_stride == 1 && depth > 0 ? width / LANES * LANES : 0;
-    multiply_in_place(height, unpacked, depth, a, b, c);
-    multiply_packing(height, width - unpacked, depth, a, submatrix(b, 0, unpacked), suboutput(c, 0, unpacked), scratch);
+    gemm_alone(rows.end - rows.begin, cols.end - cols.begin, k.end - k.begin, a, b, c, scratch);
 }
 
 static void sum_depth_parts(const void *context, int64_t row, UNUSED void *scratch) {
@@ -170,9 +177,8 @@ static status multiply(product p, int threads, double cycles) {
         cut(&p, 2);
     if (p.depth_parts > 1 && !(p.partials = workspace_acquire(sizeof(float) * p.depth_parts * p.rows * p.cols)))
         return STATUS_NO_MEMORY;
-    int64_t scratch = max64(SPARSE_SCRATCH_FLOATS, SLICE_FLOATS + COPIED_ROWS * unaliased_stride(MAX_SLICE_DEPTH));
     status result =
-        parallel_for(threads, p.row_parts * p.col_parts * p.depth_parts, multiply_part, &p, sizeof(float) * scratch);
+        parallel_for(threads, p.row_parts * p.col_parts * p.depth_parts, multiply_part, &p, gemm_scratch_bytes());
     if (result == STATUS_OK && p.depth_parts > 1)
         result =
             parallel_for(threads_for(4.0 * p.depth_parts * p.rows * p.cols / LANES), p.rows, sum_depth_parts, &p, 0);
@@ -183,7 +189,7 @@ static status multiply(product p, int threads, double cycles) {
 status gemm(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c) {
     if (rows == 0 || cols == 0)
         return STATUS_OK;
-    double cycles = (double)(rows + 4) * round_up(cols, LANES) * depth / 16;
+    double cycles = gemm_cycles(rows, cols, depth);
     int threads = threads_for(cycles);
     if (rows <= FEW_ROWS && swapping_pays(rows, cols, depth, b, threads) &&
         !find_sparse_operand(rows, cols / threads, depth, a, b))

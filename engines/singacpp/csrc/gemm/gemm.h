@@ -70,7 +70,16 @@ INLINE lookahead take_ahead(lookahead *ahead, int64_t parts) {
 /* The whole product, on as many threads as it is worth. Any size may be 0. Each operand has one stride of 1. */
 status gemm(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c);
 
+/* About how long that would take one thread. */
+INLINE double gemm_cycles(int64_t rows, int64_t cols, int64_t depth) {
+    return (double)(rows + 4) * round_up(cols, LANES) * depth / 16;
+}
+
 /* The rest runs on the calling thread and allocates nothing: it is for use inside tasks. */
+
+/* The whole product, with scratch of gemm_scratch_bytes(). */
+void gemm_alone(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c, void *scratch);
+size_t gemm_scratch_bytes(void);
 
 /* A packed b is a run of panels, each PANEL_COLS wide and row-major; the last is as wide as the columns left, padded
    with zeros to whole vectors. So from a column j that is a multiple of PANEL_COLS, packed + j * depth is itself a

@@ -34,13 +34,13 @@ INLINE vec vec_rectify(vec side, vec v, float slope) {
     return vec_select(side <= 0, vec_where(vec_splat(slope) != 0, v * slope), v);
 }
 
-/* For x <= 0, returns p and sets *power to a power of two, so that exp(x) = *power · (1 + p). Underflow gives 0. */
-INLINE vec vec_exp_parts(vec x, vec *power) {
-    /* Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent. */
-    const float rounder = 0x1.8p23f + 127;
-    x = vec_at_least(x, vec_splat(-88));
-    vec rounded = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(rounder)), n = rounded - rounder;
-    *power = (vec)((uvec)rounded << 23);
+/* Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent. */
+#define EXP_ROUNDER (0x1.8p23f + 127)
+
+/* Returns p and sets *rounded to n + EXP_ROUNDER, so that exp(x) = 2^n · (1 + p). */
+INLINE vec vec_exp_reduced(vec x, vec *rounded) {
+    *rounded = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(EXP_ROUNDER));
+    vec n = *rounded - EXP_ROUNDER;
     /* ln 2 in two parts, the first short enough for its multiples to be exact. */
     vec r = vec_fma(n, vec_splat(-0x1.62ep-1f), x);
     r = vec_fma(n, vec_splat((float)(0x1.62ep-1 - M_LN2)), r);
@@ -50,6 +50,13 @@ INLINE vec vec_exp_parts(vec x, vec *power) {
     q = vec_fma(r, q, vec_splat(0.1666654f));
     q = vec_fma(r, q, vec_splat(0.5f));
     return vec_fma(r * r, q, r);
+}
+
+/* For x <= 0, returns p and sets *power to a power of two, so that exp(x) = *power · (1 + p). Underflow gives 0. */
+INLINE vec vec_exp_parts(vec x, vec *power) {
+    vec rounded, p = vec_exp_reduced(vec_at_least(x, vec_splat(-88)), &rounded);
+    *power = (vec)((uvec)rounded << 23);
+    return p;
 }
 
 /* exp(x) for x <= 0, within 2 ulps. */

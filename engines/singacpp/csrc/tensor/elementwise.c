@@ -1,7 +1,7 @@
 #include "api/tensor.h"
-#include "runtime/double_math.h"
 #include "runtime/float_mode.h"
 #include "runtime/ranges.h"
+#include "runtime/special_functions.h"
 
 typedef struct {
     elementwise_op op;
@@ -11,22 +11,6 @@ typedef struct {
     float alpha, beta;
     float *y;
 } operation;
-
-INLINE vec truth(ivec condition) { return vec_where(condition, vec_splat(1)); }
-
-INLINE ivec is_integer(vec x) {
-    vec size = vec_abs(x); /* from 2^23 on floats have no fraction, so adding that rounds it away */
-    return (size >= 0x1p23f) | (size + 0x1p23f - 0x1p23f == size);
-}
-
-/* With the special cases of C's pow. */
-INLINE vec power(vec a, vec b) {
-    vec y = precise_power(vec_abs(a), b);
-    y = vec_select((b == 0) | (a == 1) | ((a == -1) & (b == b)), vec_splat(1), y);
-    ivec odd = is_integer(b) & ~is_integer(b / 2);
-    y = vec_select(odd, vec_copysign(y, a), y);
-    return vec_select((a < 0) & (a > -INFINITY) & ~is_integer(b), vec_splat(NAN), y);
-}
 
 INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     switch (op) {
@@ -39,7 +23,7 @@ INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     case OP_SIGMOID:
         return precisely(dvec_sigmoid, a);
     case OP_SIGN:
-        return vec_select(a == a, truth(a > 0) - truth(a < 0), a);
+        return vec_sign(a);
     case OP_SQRT:
         return vec_sqrt(a);
     case OP_SQUARE:
@@ -61,15 +45,15 @@ INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     case OP_RDIV:
         return b / a;
     case OP_POW:
-        return power(a, b);
+        return vec_pow(a, b);
     case OP_LT:
-        return truth(a < b);
+        return vec_truth(a < b);
     case OP_LE:
-        return truth(a <= b);
+        return vec_truth(a <= b);
     case OP_GT:
-        return truth(a > b);
+        return vec_truth(a > b);
     case OP_GE:
-        return truth(a >= b);
+        return vec_truth(a >= b);
     case OP_AXPBY:
         return alpha * a + beta * b;
     }

@@ -1,0 +1,111 @@
+/* The primitives behind singa.ops, on arrays with any strides. */
+#pragma once
+#include "api/runtime.h"
+
+/* A way through an array: nested loops, of which the first is the innermost. There is at least one. */
+typedef struct {
+    int64_t size, stride;
+} loop;
+
+typedef struct {
+    int depth;
+    loop loops[32];
+} walk;
+
+typedef enum {
+    /* An instruction or two. */
+    MAP_POSITIVE,
+    MAP_NEGATIVE,
+    MAP_ABS,
+    MAP_SIGN,
+    MAP_SIGNBIT,
+    MAP_FLOOR,
+    MAP_CEIL,
+    MAP_ROUND,
+    MAP_TRUNC,
+    MAP_SQRT,
+    MAP_ADD,
+    MAP_SUBTRACT,
+    MAP_MULTIPLY,
+    MAP_DIVIDE,
+    MAP_MAXIMUM,
+    MAP_MINIMUM,
+    MAP_COPYSIGN,
+    MAP_LESS,
+    MAP_LESS_EQUAL,
+    MAP_EQUAL,
+    MAP_NOT_EQUAL,
+    MAP_WHERE,
+    /* Polynomials. */
+    MAP_EXP,
+    MAP_EXPM1,
+    MAP_LOG,
+    MAP_LOG1P,
+    MAP_ERF,
+    MAP_SIGMOID,
+    MAP_SIN,
+    MAP_COS,
+    MAP_TANH,
+    MAP_POW,
+    /* The C library's, one element at a time. */
+    MAP_TAN,
+    MAP_ASIN,
+    MAP_ACOS,
+    MAP_ATAN,
+    MAP_SINH,
+    MAP_COSH,
+    MAP_ASINH,
+    MAP_ACOSH,
+    MAP_ATANH,
+    MAP_FLOOR_DIVIDE,
+    MAP_REMAINDER,
+    MAP_ATAN2,
+    MAP_HYPOT,
+    MAP_NEXTAFTER,
+} map_function;
+
+enum { MAP_GRAIN = 64, MAP_REGISTERS = 12 + 32 + 64 };
+
+/* Registers are numbered as in the spec. */
+typedef struct {
+    map_function function;
+    uint8_t operands[3]; /* those that the function does not take repeat another */
+    uint8_t buffer;      /* holds a block of the result; none of the operands is in it */
+    int8_t output;       /* which output the result is, or -1 */
+} map_instruction;
+
+/* The outputs are `size` floats in a row, and each input's walk visits its elements in the same order. */
+typedef struct {
+    int64_t size;
+    int block; /* elements that go through the program together: a multiple of MAP_GRAIN */
+    int input_count, number_count, instruction_count, buffer_count;
+    map_instruction instructions[64];
+    walk inputs[];
+} map_plan;
+
+/* `arrays` has the inputs, and then the outputs. Unlike the layers, this keeps denormals. */
+status map_arrays(const map_plan *plan, float *const *arrays, const float *numbers);
+
+typedef enum { REDUCTION_SUM, REDUCTION_MAX, REDUCTION_MIN } reduction_op;
+
+/* y[i] combines the elements that `reduced` visits, starting from the i-th that `kept` visits. */
+typedef struct {
+    reduction_op op;
+    walk kept, reduced;
+} reduction_plan;
+
+status reduce_axes(const reduction_plan *plan, const float *x, float *y);
+
+/* Each matrix has one stride of 1. */
+typedef struct {
+    int64_t row_stride, col_stride;
+    walk batch;
+} matrix_stack;
+
+typedef struct {
+    int64_t rows, cols, depth;
+    matrix_stack a, b;
+} batched_matmul_plan;
+
+/* c is row-major: [batch][rows][cols]. */
+status batched_matmul(const batched_matmul_plan *plan, const float *a, const float *b, float *c);
