@@ -97,8 +97,8 @@ def relu6(x: Any, /) -> Array:
 @graph.traced
 def hard_swish(x: Any, /) -> Array:
     """``x * relu6(x + 3) / 6``."""
-    x = floats("hard_swish", x)
-    return relu6(x + 3) * x / 6
+    y = floats("hard_swish", x)
+    return y * relu6(y + 3) / 6
 
 
 @graph.traced

@@ -42,7 +42,10 @@ def _drawn(what: str, distribution: str, shape: Any, a: float, b: float, dtype: 
     dtype = float32 if dtype is None else checked_dtype(what, dtype)
     if dtype.kind != "f":
         raise ArgumentTypeError(f"{what}: dtype must be ops.float32 or ops.float64, got {dtype}.")
-    draw = graph.draw(graph.current().stream or fill_stream(), math.prod(shape[1:]) if shape else 0)
+    if (stream := graph.current().stream) is None:
+        stream = fill_stream()
+        graph.assume(lambda: fill_stream() is stream)  # `singa.seed` replaces it
+    draw = graph.draw(stream, math.prod(shape[1:]) if shape else 0)
     if 0 in shape:
         return graph.full(shape, 0.0, dtype, device)
     spec = specs.Random(math.prod(shape), distribution, dtype=dtype.name)
