@@ -1,41 +1,40 @@
-"""Losses. They run where the scores are. For sequences ``(N, T, K)`` they leave out the steps past `Tensor.lengths`."""
+"""Losses. They run where the scores are. For sequences ``(N, T, K)`` they leave out the steps past `Tensor.lengths`.
 
+A loss of your own is a function ``f(scores, targets)`` of arrays, which gives the mean or a value for each sample.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from singa import _checks, tensor
+from singa import _checks, graph, ops, tensor
 from singa._overrides import is_customised
-from singa._scores import Mean, Scores
 from singa.engine import specs
-from singa.engine.device import HOST, Array
-from singa.engine.specs import Spec
-from singa.errors import ArgumentError, ShapeError, StateError, UnsupportedError
+from singa.errors import ShapeError, UnsupportedError
+from singa.graph import Array
 from singa.layer import is_training
+from singa.layer.internal import History
+from singa.ops import losses, scores
+from singa.ops.losses import Losses
+from singa.ops.scores import Mean, Scores
 from singa.proto.model_pb2 import kEval, kTrain
-from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._tensor import as_tensor, host_values, wrap
+from singa.tensor import Tensor
+from singa.tensor._tensor import as_tensor, host_values
+from singa.tensor.internal import reshaped
 
 __all__ = ["Loss", "SigmoidCrossEntropy", "SoftmaxCrossEntropy", "SquaredError"]
 
 
-class _Measured(NamedTuple):
-    """One batch's loss. Nothing has been read back from the device yet."""
-
-    losses: Tensor
-    count: float  # type: ignore[assignment]
-    """What the sum of the losses is divided by for their mean."""
-    gradient: Callable[[float], Tensor]
-    """From a scale to the scaled gradient."""
-
-    def mean(self) -> Mean:
-        losses = self.losses.device.to_host(self.losses._storage.array)
-        return Mean(_convert.total(losses), self.count)
-
-
 class Loss:
-    """The base of losses. For one of your own, override `forward` and `backward`."""
+    """The base of losses. To write the gradient of one yourself, override `forward` and `backward`."""
 
     def forward(self, flag: bool | int, x: Any, y: Any) -> Tensor:
         """The loss of each sample, for scores `x` and targets `y`."""
@@ -53,81 +52,143 @@ class Loss:
         """From scores to predictions, for `FeedForwardNet.predict`. By default they are the same."""
         return x
 
-    def _measure(self, x: Any, y: Any, training: bool) -> _Measured:
-        """How a net uses the loss."""
-        scores, target = as_tensor("x", x), as_tensor("y", y)
-        mean = self._mean(self.forward(kTrain if training else kEval, scores, target), scores, target)
-        if not training and is_customised(self, Loss, "evaluate") and is_customised(self, _KernelLoss, "evaluate"):
-            mean = Mean(self.evaluate(kEval, scores, target) * mean.count, mean.count)
-        rows = Scores(type(self).__name__, scores, target)
+    @graph.traced
+    def __call__(self, x: Any, y: Any) -> Array:
+        """The mean loss, as an array that gradients flow through."""
+        x = ops.asarray(x)
+        return self._losses(x, ops.asarray(y), graph.is_differentiated(x)).mean()
 
-        def gradient(scale: float) -> Tensor:
-            dx = as_tensor(f"{rows.owner}: the gradient", self.backward()) * scale
-            if rows.keep is not None and dx.size() == scores.size():
-                dx._reshaped((rows.rows, rows.columns)).mult_column(rows.keep)
-            return dx
+    def _losses(self, x: Array, y: Any, training: bool) -> Losses:
+        """The user's `forward` and `backward`, as one operation."""
+        y = graph.as_array(f"{type(self).__name__}: y", y, copy=False)
+        y = graph.move(y, y.device, np.dtype("float32")) if y.dtype == "float64" != x.dtype else y
+        outcome = graph.python(functools.partial(self._run_own_passes, training), [x, y])
+        total = graph.host(_total_of, [outcome], (1,), np.float64)
 
-        return _Measured(wrap(np.array([mean.total]), HOST), mean.count, gradient)
+        def backward(dys: list[Array], wanted: list[bool]) -> list[Array]:
+            if graph.is_differentiated(x):
+                raise graph.no_second_derivative(f"{type(self).__name__}.backward")
+            return [graph.python(operator.itemgetter(1), [outcome], like=x) * graph.move(dys[0], x.device, x.dtype)]
 
-    def _mean(self, losses: Any, x: Any, y: Any) -> Mean:
+        return Losses(graph.with_gradient([total], [x], backward)[0], graph.host(_count_of, [outcome]))
+
+    def _run_own_passes(self, training: bool, x: Tensor, y: Tensor) -> tuple[Mean, Tensor | None]:
+        name, keep = type(self).__name__, scores.counted_rows(type(self).__name__, x, y)[1]
+        mean = self._mean(self.forward(kTrain if training else kEval, x, y), x, y)
+        if not training:
+            if is_customised(self, Loss, "evaluate") and is_customised(self, _KernelLoss, "evaluate"):
+                mean = Mean(self.evaluate(kEval, x, y) * mean.count, mean.count)
+            return mean, None
+        dx = as_tensor(f"{name}: the gradient", self.backward())
+        if dx.size() != x.size():
+            raise ShapeError(f"{name}: the gradient must have the scores' shape {x.shape}, got {dx.shape}.")
+        if keep is not None:
+            dx = reshaped(dx.clone(), (keep.size, x.size() // keep.size))
+            dx.mult_column(keep)
+        return mean, dx
+
+    def _mean(self, values: Any, x: Any, y: Any) -> Mean:
         """The mean of what `forward` gave."""
-        return Scores(type(self).__name__, x, y).mean(losses)
+        return scores.mean_of_rows(type(self).__name__, values, *scores.counted_rows(type(self).__name__, x, y))
+
+
+def _total_of(outcome: tuple[Mean, Any]) -> NDArray[np.float64]:
+    return np.array([outcome[0].total])
+
+
+def _count_of(outcome: tuple[Mean, Any]) -> float:
+    return outcome[0].count
 
 
 class _KernelLoss(Loss):
-    _last: _Measured | None = None
+    _history = History()
+    _compares_classes = False
 
     def forward(self, flag: bool | int, x: Any, y: Any) -> Tensor:
         training = is_training(flag)
-        measured = self._run(self._scores(x, y), training)
-        if training:
-            self._last = measured
-        return measured.losses
+        by_sample, call = self._record(x, y, training)
+        self._history = self._history.after_training(call, False) if training else self._history.after_evaluation()
+        result: Tensor = graph.to_plain(by_sample)
+        return result
 
     def backward(self) -> Tensor:
-        if self._last is None:
-            raise StateError(f"{type(self).__name__}: backward needs an earlier forward in training mode.")
-        return self._last.gradient(1.0)
+        gradient: Tensor = graph.to_plain(_gradient(*self._history.latest(f"{type(self).__name__}: ")))
+        self._history = self._history.after_backward()
+        if self._compares_classes and gradient.ndim() == 1:  # SINGA gives one sample's gradient as a row
+            return reshaped(gradient, (1, gradient.size()))
+        return gradient
 
     def evaluate(self, flag: bool | int, x: Any, y: Any) -> float:
         is_training(flag)
         if is_customised(self, _KernelLoss, "forward"):
             return super().evaluate(flag, x, y)
-        return self._run(self._scores(x, y), False).mean().value
+        return self._own_mean(x, y)[0].value
 
-    def _measure(self, x: Any, y: Any, training: bool) -> _Measured:
-        if is_customised(self, _KernelLoss, "forward", "backward", "evaluate"):
-            return super()._measure(x, y, training)
-        return self._run(self._scores(x, y), training)
-
-    def _mean(self, losses: Any, x: Any, y: Any) -> Mean:
-        own = self._run(self._scores(x, y), False)
-        values = host_values(f"{type(self).__name__}: the result of forward", losses)
-        if values.size != own.losses.size():
-            return super()._mean(losses, x, y)
-        return Mean(_convert.total(values), own.count)
-
-    def _scores(self, x: Any, y: Any) -> Scores:
-        return Scores(type(self).__name__, x, y, classes=isinstance(self, SoftmaxCrossEntropy))
-
-    def _run(self, scores: Scores, training: bool) -> _Measured:
+    def _by_row(self, scores: Scores) -> Losses:
         raise NotImplementedError
 
-    def _launch(self, scores: Scores, spec: Spec, target: Array, *rest: Array) -> _Measured:
-        kernel, device, shape = scores.kernel(spec), scores.device, scores.tensor.shape
-        losses, saved = kernel.forward(scores.matrix, target, scores.keep_indices(), *rest)
-        for given in scores.tensor, scores.y:
-            if spec.training and isinstance(given, Tensor):
-                given._storage.borrowed = not given._storage.exported
-        wanted = (True,) + (False,) * (spec.arity - 1)
+    def _by_sample(self, rows: Array, scores: Scores) -> Array:
+        return graph.reshape(rows, scores.leading)
 
-        def gradient(scale: float) -> Tensor:
-            return wrap(kernel.backward(saved, scale, wanted)[0], device)._reshaped(shape)
+    def _scores(self, x: Any, y: Any) -> Scores:
+        return Scores(type(self).__name__, x, y)
 
-        return _Measured(wrap(losses, device)._reshaped(scores.leading), scores.count(), gradient)
+    def _has_own_passes(self) -> bool:
+        return is_customised(self, _KernelLoss, "forward", "backward", "evaluate")
+
+    def _losses(self, x: Array, y: Any, training: bool) -> Losses:
+        graph.assume(self._settings)
+        return super()._losses(x, y, training) if self._has_own_passes() else self._by_row(self._scores(x, y))
+
+    def _settings(self) -> dict[str, Any]:
+        """What a replay depends on: the constructor's arguments, and any method that was replaced."""
+        return {
+            name: copy.copy(value) if type(value) is list else value
+            for name, value in vars(self).items()
+            if name in _SETTINGS
+        }
+
+    @graph.traced
+    def _record(self, x: Any, y: Any, training: bool) -> tuple[Array, Any]:
+        x = _taken(f"{type(self).__name__}: x", x)
+        with graph.Tape(lambda storage: False) as tape:
+            x = tape.watch(x) if training else x
+            rows = self._by_row(found := self._scores(x, y))
+        return self._by_sample(rows.terms, found), (tape, x, rows)
+
+    def _own_mean(self, x: Any, y: Any) -> tuple[Mean, int]:
+        """The built-in loss's mean, and how many values its `forward` gives."""
+
+        @graph.traced
+        def record() -> tuple[Array, int]:
+            by_sample, (_, _, rows) = self._record(x, y, False)
+            return rows.measured(), by_sample.size
+
+        mean, size = record()
+        return graph.read(mean), size
+
+    def _mean(self, values: Any, x: Any, y: Any) -> Mean:
+        own, size = self._own_mean(x, y)
+        given = host_values(f"{type(self).__name__}: the result of forward", values)
+        return scores.mean_of(given, own.count) if given.size == size else super()._mean(values, x, y)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last": None}
+        return vars(self) | {"_history": History()}
+
+
+_SETTINGS = frozenset(("ignore_index", "class_weights", "label_smoothing", "forward", "backward", "evaluate"))
+
+
+def _taken(what: str, x: Any) -> Array:
+    """Scores as floating-point numbers. Only a Tensor or an Array keeps float64."""
+    array = graph.as_array(what, x, copy=False)
+    keeps_dtype = isinstance(x, Tensor | Array) and array.dtype.kind == "f"
+    return array if keeps_dtype else graph.move(array, array.device, np.dtype("float32"))
+
+
+@graph.traced
+def _gradient(tape: graph.Tape, x: Array, rows: Losses) -> Any:
+    return tape.copy().gradients([(rows.terms, rows.gradient(graph.host_object(1.0)))], [x])[0]
 
 
 class SoftmaxCrossEntropy(_KernelLoss):
@@ -135,66 +196,58 @@ class SoftmaxCrossEntropy(_KernelLoss):
 
     Indices equal to `ignore_index` do not count. `class_weights` scales each class's terms; for indices, the mean is
     then over the weights of the labels. `label_smoothing` mixes that share of the uniform distribution into the target.
+
+    With `per_pixel`, scores ``(N, K, H, W)`` have K classes at each pixel. Labels ``(N, H, W)`` turn that on. Without,
+    all of an image's scores are its classes.
     """
 
+    _compares_classes = True
+
     def __init__(
-        self, *, ignore_index: int | None = None, class_weights: Any = None, label_smoothing: float = 0.0
+        self,
+        *,
+        ignore_index: int | None = None,
+        class_weights: Any = None,
+        label_smoothing: float = 0.0,
+        per_pixel: bool | None = None,
     ) -> None:
         what = "SoftmaxCrossEntropy"
-        lowest = -_checks.LARGEST_SIZE
-        self.ignore_index = (
-            None if ignore_index is None else _checks.integer(f"{what}: ignore_index", ignore_index, lowest)
-        )
-        self.label_smoothing = _checks.real(f"{what}: label_smoothing", label_smoothing, 0, 1)
-        self.class_weights = None
-        if class_weights is not None:
-            weights = _convert.array_like(f"{what}: class_weights", class_weights)
-            if weights.ndim != 1:
-                raise ShapeError(f"{what}: class_weights must be a vector, got shape {weights.shape}.")
-            self.class_weights = [_checks.real(f"{what}: each class weight", weight, 0) for weight in weights.tolist()]
+        settings = losses.checked_settings(what, ignore_index, class_weights, label_smoothing)
+        self.ignore_index, self.class_weights, self.label_smoothing = settings
+        self.per_pixel = None if per_pixel is None else _checks.boolean(f"{what}: per_pixel", per_pixel)
 
     def link(self, x: Tensor) -> Tensor:
-        scores = self._scores(x, None)
-        return scores.tensor._like(tensor.softmax(wrap(scores.matrix, scores.device))._array())
+        linked: Tensor = graph.to_plain(self._link(x))
+        return linked
 
-    def _run(self, scores: Scores, training: bool) -> _Measured:
-        weights = None if self.class_weights is None else np.array(self.class_weights, scores.dtype)
-        if weights is not None and len(weights) != scores.columns:
-            raise ShapeError(f"{scores.owner}: there are {scores.columns} classes and {len(weights)} class weights.")
-        indexed = scores.has_labels
-        target = scores.labels(self.ignore_index) if indexed else self._distributions(scores)
-        spec = specs.SoftmaxCrossEntropy(
-            scores.rows, scores.columns, not indexed, self.label_smoothing, dtype=scores.dtype, training=training
-        )
-        measured = self._launch(scores, spec, target, None if weights is None else scores.device.from_host(weights))
-        if scores.tensor.ndim() == 1:  # SINGA gives one sample's gradient as a row
-            gradient = measured.gradient
-            measured = measured._replace(gradient=lambda scale: gradient(scale)._reshaped((1, scores.columns)))
-        if weights is None or not indexed:
-            return measured
-        counted = target if scores.keep is None else target[scores.keep]
-        return measured._replace(count=_convert.total(weights[counted]))
+    @graph.traced
+    def _link(self, x: Any) -> Array:
+        found = self._scores(_taken("link: x", x), None)
+        y = graph.reshape(ops.softmax(graph.reshape(found.x, (found.rows, found.columns))), found.x.shape)
+        return graph.permute(y, (0, 3, 1, 2)) if found.per_pixel else graph.with_lengths(y, found.x.lengths)
 
-    def _distributions(self, scores: Scores) -> Array:
-        scores.require_matrix_target(or_labels=True)
-        rows = scores.host_target().astype(scores.dtype)
-        if scores.keep is not None:
-            rows[~scores.keep] = 1
-        sums = rows.sum(axis=1, keepdims=True)
-        valid = (rows >= 0).all(axis=1) & (sums[:, 0] > 0) & np.isfinite(sums[:, 0])
-        if not valid.all():
-            raise ArgumentError(
-                f"{scores.owner}: row {np.argmin(valid)} of y is no distribution: "
-                "it needs finite values of at least 0, and one above 0."
+    def _scores(self, x: Any, y: Any) -> Scores:
+        found = Scores(type(self).__name__, x, y, classes=True, per_pixel=self.per_pixel)
+        if self.per_pixel is None and found.per_pixel:
+            self.per_pixel = True
+        elif self.per_pixel is None and found.has_pixels and (y is None or not found.has_labels):
+            warnings.warn(
+                f"Scores {found.given_shape} get one softmax over each whole image. For one at each pixel, give "
+                "SoftmaxCrossEntropy per_pixel=True; if this is meant, per_pixel=False.",
+                stacklevel=2,
             )
-        return scores.device.from_host(rows / sums)
+        return found
+
+    def _by_row(self, scores: Scores) -> Losses:
+        graph.assume(functools.partial(getattr, self, "per_pixel"))
+        return losses.softmax_cross_entropy(scores, self.ignore_index, self.class_weights, self.label_smoothing)
 
 
 class SigmoidCrossEntropy(_KernelLoss):
     """The **mean** over the last axis of ``-y·log σ(x) - (1 - y)·log(1 - σ(x))``.
 
-    `backward` gives ``σ(x) - y``, the gradient of the **sum** over that axis. The loss is computed from the logits and
-    stays finite, so `epsilon` is not needed and has no effect.
+    `backward` gives ``σ(x) - y``, the gradient of the **sum** over that axis, and a net trains with that. The loss is
+    computed from the logits and stays finite, so `epsilon` is not needed and has no effect.
     """
 
     def __init__(self, epsilon: float = 1e-8) -> None:
@@ -203,18 +256,56 @@ class SigmoidCrossEntropy(_KernelLoss):
     def link(self, x: Tensor) -> Tensor:
         return tensor.sigmoid(x)
 
-    def _run(self, scores: Scores, training: bool) -> _Measured:
-        spec = specs.SigmoidCrossEntropy(scores.rows, scores.columns, dtype=scores.dtype, training=training)
-        return self._launch(scores, spec, scores.target())
+    @graph.traced
+    def __call__(self, x: Any, y: Any) -> Array:
+        """The mean loss, as an array. Its gradient is that of this mean, unlike `backward`'s."""
+        if self._has_own_passes():
+            return super().__call__(x, y)
+        found = self._scores(ops.asarray(x), ops.asarray(y))
+        return self._by_row(found).mean(kernel_factor=1 / found.columns)
+
+    def _by_row(self, scores: Scores) -> Losses:
+        spec, target = (
+            specs.SigmoidCrossEntropy(scores.rows, scores.columns, dtype=scores.dtype),
+            scores.matrix_target(),
+        )
+        graph.host(_warn_unless_probabilities, [scores.target, scores.keep], rows=scores.rows)
+        return losses.by_kernel(scores, spec, target)
+
+
+def _warn_unless_probabilities(targets: NDArray[Any], keep: NDArray[np.int32] | None, rows: int) -> None:
+    counted = targets if keep is None else targets.reshape(rows, -1)[keep > 0]
+    if counted.size and ((low := counted.min()) < 0 or (high := counted.max()) > 1):
+        found = low if low < 0 else high
+        message = f"SigmoidCrossEntropy takes targets from 0 to 1, got {found:g}. Such a loss falls without end."
+        warnings.warn(f"{message} Scale the targets.", stacklevel=1)
 
 
 class SquaredError(_KernelLoss):
     """``½·‖x - y‖²`` for each sample. For a sequence, that is the sum over its real steps."""
 
-    def _run(self, scores: Scores, training: bool) -> _Measured:
-        spec = specs.SquaredError(scores.rows, scores.columns, dtype=scores.dtype, training=training)
-        measured = self._launch(scores, spec, scores.target())
-        if len(scores.leading) == 1:
-            return measured
-        by_sample = _arrays.reduce("sum", measured.losses._array(), scores.device, axis=1)
-        return measured._replace(losses=wrap(by_sample, scores.device), count=scores.leading[0])
+    def _by_row(self, scores: Scores) -> Losses:
+        spec = specs.SquaredError(scores.rows, scores.columns, dtype=scores.dtype)
+        rows = losses.by_kernel(scores, spec, scores.matrix_target())
+        return rows._replace(count=graph.host_object(scores.leading[0]))
+
+    def _by_sample(self, rows: Array, scores: Scores) -> Array:
+        return rows if len(scores.leading) == 1 else ops.sum(graph.reshape(rows, scores.leading), axis=1)
+
+
+def losses_of(loss: Loss | Callable[..., Any], x: Array, y: Any, training: bool) -> Losses:
+    """How a net uses its loss, which may be a function."""
+    if isinstance(loss, Loss):
+        return loss._losses(x, y, training)
+    return losses.of_function(loss, x, y)
+
+
+def linked(loss: Loss | Callable[..., Any] | None, x: Array) -> Array:
+    """Record the loss's `link`."""
+    if not isinstance(loss, Loss) or not is_customised(loss, Loss, "link"):
+        return x
+    if not is_customised(loss, SigmoidCrossEntropy, "link"):
+        return ops.sigmoid(x)
+    if not is_customised(loss, SoftmaxCrossEntropy, "link") and isinstance(loss, SoftmaxCrossEntropy):
+        return loss._link(x)
+    raise UnsupportedError(f"{type(loss).__name__} has a link of its own, which cannot be recorded.")

@@ -11,10 +11,10 @@ from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from singa.formats import _parameter_tar
 from singa.layer import Layer
+from singa.layer.internal import named_spec, parameters_of, require_setup
 from singa.net import FeedForwardNet
-from singa.net._graph import specs_of
 from singa.net._net import net_of
-from singa.net._plan import ancestors
+from singa.net.internal import wiring_of
 from singa.proto.model_pb2 import ParamSpec
 from singa.tensor import Tensor
 
@@ -139,7 +139,7 @@ class Parameters:
 
     def _copy_into(self, net: FeedForwardNet) -> dict[str, Tensor]:
         """Give `net` the pool's values, and return its parameters that the pool has too."""
-        common = {name: value for name, value in net._named_values().items() if name in self}
+        common = {name: value for name, value in net.named_parameters().items() if name in self}
         for name, value in common.items():
             _require_shape(name, self.get_shape(name), value.shape, "the pool", "the net")
         for name, value in common.items():
@@ -171,7 +171,7 @@ class Parameters:
             )
 
     def _is_view_of(self, net: FeedForwardNet) -> bool:
-        values = net._named_values().items()
+        values = net.named_parameters().items()
         return all(name in self and self._tensors[name][0]._storage is value._storage for name, value in values)
 
     def _adopt(self, spec: ParamSpec, value: Tensor) -> None:
@@ -197,12 +197,12 @@ def _parameters_of(item: Any) -> list[tuple[ParamSpec, Tensor]]:
     if not isinstance(item, Layer):
         raise ArgumentTypeError(f"create: expected a net, a layer or a list of them, got {item!r}.")
     if net := net_of(item):
-        needed = ancestors(net._graph, tuple(net._graph.node(item.name, "create").ports))
-        everything = _parameters_of(net)
-        return [everything[slot] for node in needed for slot in node.slots]
-    item._require_setup()
-    values = item.param_values()
-    return list(zip(specs_of(item, len(values)), values, strict=True))
+        wiring = wiring_of(net)
+        found = wiring.parameters(wiring.ancestors(wiring.node(item.name, "create").ports))
+    else:
+        require_setup(item)
+        found = parameters_of(item)
+    return [(named_spec(each), each.tensor.copy()) for each in found]
 
 
 def _require_shape(name: str, found: tuple[int, ...], wanted: tuple[int, ...], source: str, target: str) -> None:

@@ -117,7 +117,11 @@ def test_each_layer(kind, arguments, options, sample):
 
 def test_every_built_in_layer_has_a_writer():
     kinds = [kind for name in layer.__all__ if isinstance(kind := getattr(layer, name), type)]
-    assert {kind for kind in kinds if not issubclass(kind, tuple(WRITERS))} == {layer.Layer, layer.KernelLayer}
+    assert {kind for kind in kinds if not issubclass(kind, tuple(WRITERS))} == {
+        layer.Layer,
+        layer.KernelLayer,
+        layer.Module,
+    }
 
 
 PAIRS = st.tuples(st.integers(1, 4), st.integers(1, 4))

@@ -147,10 +147,12 @@ def test_dropout_keeps_the_mean_and_reuses_its_mask(host_engine):
     assert np.asarray(dropout.forward(True, x)).max() == 4
 
 
-def test_split_and_merge_pass_the_same_objects():
+def test_split_gives_copies_and_merge_passes_its_gradient_on():
     x, split, merge = tensor.from_numpy(normal(2, 3)), layer.Split("s", 3, (3,)), layer.Merge("m", (3,))
     assert split.get_output_sample_shape() == [(3,)] * 3
-    assert split.forward(True, x) == [x] * 3
+    first, *others = split.forward(True, x)
+    first *= 0
+    np.testing.assert_array_equal([x, *others], [normal(2, 3)] * 3)
     assert_close(merge.forward(True, [x] * 3), x * 3)
     assert merge.backward(True, x) == ([x] * 3, [])
     assert_close(split.backward(True, [x] * 3)[0], x * 3)

@@ -22,7 +22,7 @@ SHAPES = [(), (4,), (None,), (3, 4), (None, 4), (2, 5, 5), (1, 2, 3, 2)]
 CLASSES = [
     kind
     for kind in (getattr(layer, name) for name in layer.__all__)
-    if isinstance(kind, type) and kind not in (layer.Layer, layer.KernelLayer)
+    if isinstance(kind, type) and kind not in (layer.Layer, layer.KernelLayer, layer.Module)
 ]
 
 

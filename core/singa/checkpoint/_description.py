@@ -9,11 +9,11 @@ import numpy as np
 
 from singa import _checks, attr, layer, loss, metric
 from singa.engine.specs import Shape
-from singa.errors import ShapeError, UnsupportedError
-from singa.layer import _caffe_only
-from singa.layer._standard import StandardLayer, runs_directly
+from singa.errors import UnsupportedError
+from singa.layer import _caffe_only, internal
 from singa.net import FeedForwardNet
-from singa.net._graph import Node
+from singa.net._wiring import Node
+from singa.net.internal import wiring_of
 
 
 def _classes(module: Any, base: type, *abstract: str) -> dict[str, Any]:
@@ -21,7 +21,9 @@ def _classes(module: Any, base: type, *abstract: str) -> dict[str, Any]:
     return {name: item for name, item in public.items() if isinstance(item, type) and issubclass(item, base)}
 
 
-_LAYERS = _classes(layer, StandardLayer, "KernelLayer") | {kind.__name__: kind for kind in _caffe_only.LAYERS}
+_LAYERS = _classes(layer, layer.Layer, "KernelLayer", "Layer", "Module") | {
+    kind.__name__: kind for kind in _caffe_only.LAYERS
+}
 _LOSSES = _classes(loss, loss.Loss, "Loss")
 _METRICS = _classes(metric, metric.Metric, "Metric")
 _ATTRIBUTES = {"ParamAttr": attr.ParamAttr, "ExtraAttr": attr.ExtraAttr}
@@ -33,7 +35,7 @@ def describe(net: FeedForwardNet) -> dict[str, Any]:
     """What `build` needs, or the obstacle to that. A metric of the user's own is left out, since no output needs it."""
     try:
         return {
-            "layers": [_describe_layer(net, node) for node in net._graph.nodes],
+            "layers": [_describe_layer(net, node) for node in wiring_of(net).nodes],
             "loss": net.loss and _describe_measure(net.loss, _LOSSES),
             "metric": _describe_measure(net.metric, _METRICS) if type(net.metric) in _METRICS.values() else None,
         }
@@ -49,39 +51,33 @@ def build(description: Mapping[str, Any], shapes: Mapping[str, Shape]) -> FeedFo
     )
     for record in description["layers"]:
         made = _construct(record, _LAYERS)
-        _set_up(made, record["inputs"], shapes)
+        internal.set_up_for_weights(made, record["inputs"], shapes)
         made.as_type(record["dtype"])
         for spec in made.param_specs:
             if spec.is_static != (spec.name in record["static"]):
                 spec.is_static = not spec.is_static
-        net.add(made, [net._graph.node(name, "sources").layer for name in record["sources"]])
+        net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
     return net
 
 
 def _describe_layer(net: FeedForwardNet, node: Node) -> dict[str, Any]:
-    built: Any = node.layer
-    if type(built) not in _LAYERS.values() or not runs_directly(built):
+    built = node.layer
+    if type(built) not in _LAYERS.values() or not internal.is_built_in(built):
         raise UnsupportedError(f"its layer {built.name} is not built in.")
-    args, kwargs = built._arguments
-    names = list(inspect.signature(type(built).__init__).parameters)[1:]
-    arguments = dict(zip(names, args, strict=False)) | kwargs
-    # Settings such as a dropout rate may have been changed since.
-    arguments |= {
-        name: value for name, value in vars(built).items() if name in names and isinstance(value, int | float)
-    }
+    arguments = internal.arguments_of(built)
     return {
         "class": type(built).__name__,
         "arguments": {name: _encode(value) for name, value in arguments.items() if name not in _SHAPE_ARGUMENTS},
         "sources": [source.name for source in net.src_of_layer[built.name]],
-        "inputs": built._in_shapes,
-        "dtype": built._dtype.name,
+        "inputs": internal.sample_shapes(built),
+        "dtype": internal.dtype_of(built).name,
         "static": [spec.name for spec in built.param_specs if spec.is_static],
     }
 
 
 def _describe_measure(measure: Any, known: Mapping[str, Any]) -> dict[str, Any]:
     if type(measure) not in known.values():
-        raise UnsupportedError(f"its {type(measure).__name__} is not built in.")
+        raise UnsupportedError(f"its {getattr(measure, '__name__', type(measure).__name__)} is not built in.")
     names = inspect.signature(type(measure)).parameters
     return {"class": type(measure).__name__, "arguments": {name: _encode(getattr(measure, name)) for name in names}}
 
@@ -91,20 +87,6 @@ def _construct(record: Mapping[str, Any], known: Mapping[str, Any]) -> Any:
         raise UnsupportedError(f"{record['class']!r} is not one of the built-in classes")
     arguments = {name: _decode(value) for name, value in record["arguments"].items() if name not in _SHAPE_ARGUMENTS}
     return known[record["class"]](**arguments)
-
-
-def _set_up(made: Any, inputs: Any, shapes: Mapping[str, Shape]) -> None:
-    allocate = made._allocate
-
-    def allocate_if_stored(shape: Shape, *rest: Any) -> Any:
-        name = made.param_specs[len(made._values)].name
-        if shapes.get(name) != tuple(shape):
-            raise ShapeError(f"its net needs {name} of shape {shape}, which it does not hold.")
-        return allocate(shape, *rest)
-
-    made._allocate = allocate_if_stored
-    made.setup(inputs)
-    del made._allocate
 
 
 def _encode(value: Any) -> Any:

@@ -30,6 +30,7 @@ from singa.errors import (
 )
 from singa.formats._files import PathLike, path_text
 from singa.net import FeedForwardNet
+from singa.net.internal import wiring_of
 from singa.tensor import Tensor
 
 VERSION = 1
@@ -73,7 +74,7 @@ class Checkpoint:
     def load_weights(self, net: FeedForwardNet, *, averaged: bool = True) -> None:
         """Copy the weights into a net with the same parameters; if `averaged`, the run's moving averages if any."""
         self._require_fit(net)
-        for name, value in net._named_values().items():
+        for name, value in net.named_parameters().items():
             average = self._optimizer_arrays.get(_AVERAGE + name) if averaged else None
             fits = average is not None and average.size == value.size()
             value.copy_from_numpy(self._optimizer_arrays[_AVERAGE + name] if fits else self.weights[name])
@@ -82,7 +83,7 @@ class Checkpoint:
         return f"Checkpoint({str(self.path)!r}, step={self.step})"
 
     def _require_fit(self, net: FeedForwardNet) -> None:
-        require_same_parameters(str(self.path), self.weights, _require_net("load_weights", net)._named_values())
+        require_same_parameters(str(self.path), self.weights, _require_net("load_weights", net).named_parameters())
 
     def _without_arrays(self) -> "Checkpoint":
         light = copy.copy(self)
@@ -160,7 +161,7 @@ def write(
     optimizer_arrays: Mapping[str, NDArray[Any]],
     training: Mapping[str, Any] | None,
 ) -> None:
-    weights = {name: np.asarray(value) for name, value in net._named_values().items()}
+    weights = {name: np.asarray(value) for name, value in net.named_parameters().items()}
     arrays = weights | {_OPTIMIZER + name: array for name, array in optimizer_arrays.items()}
     if training:
         _require_finite(path, net, weights, step)
@@ -212,13 +213,12 @@ def _require_net(what: str, net: Any) -> FeedForwardNet:
 
 def _require_finite(path: PathLike, net: FeedForwardNet, weights: Mapping[str, NDArray[Any]], step: int) -> None:
     """An update can ruin the weights a step before the cost shows it. A constant, such as a mask, may be infinite."""
-    running = {value._storage for layer in net.layers for value in layer._running_state()}
-    for slot, value in zip(net._graph.slots, net.param_values(), strict=True):
-        name = slot.spec.name
-        if (not slot.spec.is_static or value._storage in running) and not np.isfinite(weights[name]).all():
+    for each in wiring_of(net).parameters():
+        name = each.name
+        if (each.is_state or not each.spec.is_static) and not np.isfinite(weights[name]).all():
             raise NonFiniteError(
                 f"The weights are not finite after step {step}, so {path} was not written. "
-                f"The first layer at fault is {slot.owner.name}, with its parameter {name}."
+                f"The first layer at fault is {each.layer}, with its parameter {name}."
             )
 
 

@@ -13,8 +13,10 @@ from singa.converter import _schema
 from singa.converter._assembly import Origin, origins_of
 from singa.errors import ArgumentError, FormatError, ShapeError
 from singa.layer import _caffe_only
+from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.net._weights import assign, listed, squeezed
+from singa.net.internal import wiring_of
 
 # These treat each channel by itself, so the order of the colours passes through them.
 _PER_CHANNEL = (
@@ -75,7 +77,7 @@ def _arrays(what: str, lyr: layer.Layer, origin: Origin, blobs: Any) -> Iterator
     for position, blob in enumerate(blobs, origin.type == "Bias"):
         shape = shapes[position]
         if position == 0 and isinstance(lyr, layer.Conv2D):
-            shape = lyr._filter_shape()
+            shape = filter_shape(lyr)
         transposed = position == 0 and origin.transposed
         yield position, _values(what, blob, shape[::-1]).T if transposed else _values(what, blob, shape)
 
@@ -95,7 +97,7 @@ def _values(what: str, blob: Any, shape: tuple[int, ...]) -> NDArray[Any]:
 def _reading_colours(net: FeedForwardNet) -> set[str]:
     """The layers from each input of three channels up to its first convolutions."""
     names: set[str] = set()
-    for start in net._graph.inputs:
+    for start in wiring_of(net).inputs:
         sample = getattr(start.layer, "_in_shapes", [()])[0]
         if len(sample) != 3 or sample[0] != 3:
             continue

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa._scores import Mean
 from singa.distributed._world import MpiWorld, Topic
 from singa.engine.device import HOST, Array
-from singa.layer import Layer
-from singa.net import FeedForwardNet
+from singa.net import FeedForwardNet, internal
 from singa.net._net import Trained
+from singa.ops.scores import Mean
 from singa.tensor import RowSparseTensor, Tensor, _arrays
 from singa.tensor._sparse import add_gradients
 from singa.tensor._tensor import empty_tensor, wrap
+from singa.tensor.internal import storage_of
 
 # Large enough to be worth a message, and small enough that most are under way before the backward pass ends.
 BUCKET_BYTES = 1 << 20
@@ -100,7 +100,7 @@ class _Gradients:
 
 
 class SharedStep:
-    """`net._train`, with every result covering all ranks. It keeps its buckets until the net changes."""
+    """`net.train`, with every result covering all ranks. It keeps its buckets until the net changes."""
 
     def __init__(self, world: MpiWorld, net: FeedForwardNet) -> None:
         self._world, self._net = world, net
@@ -108,15 +108,10 @@ class SharedStep:
 
     def __call__(self, x: Any, y: Any, weight: float) -> Trained:
         """`weight` is this rank's fraction of the batch. At 0 its samples are stand-ins, which only keep it in step."""
-        world = self._world
-
-        def global_count(count: float) -> float:
-            (total,) = world.sums(Topic.STARTING_A_STEP, count if weight else 0)
-            return total if weight else 0
-
+        world, self._weight = self._world, weight
         with world.lockstep():
             self._lay_out()
-            own = self._net._train(x, y, global_count=global_count, on_gradient=self._gradients.put)
+            own = internal.train(self._net, x, y, self._global_count, self._put)
             totals = self._gradients.finish()
             if self._statistics:
                 self._average(self._statistics, weight)
@@ -124,9 +119,21 @@ class SharedStep:
             sums = world.sums(Topic.FINISHING_A_STEP, *numbers)
         return Trained(totals, Mean(*sums[:2]), own.metric and Mean(*sums[2:]), own.undo)
 
+    def _global_count(self, count: float) -> float:
+        (total,) = self._world.sums(Topic.STARTING_A_STEP, count if self._weight else 0)
+        return total if self._weight else 0
+
+    def _put(self, slot: int, gradient: Tensor) -> None:
+        self._gradients.put(slot, gradient)
+
     def _lay_out(self) -> None:
-        if self._laid_out_for != (state := (Layer._revision, self._net._trainable())):
-            running = dict(enumerate(value for layer in self._net.layers for value in layer._running_state()))
+        parameters = internal.wiring_of(self._net).parameters()
+        state = [
+            (storage_of(each.tensor), each.tensor.dtype, each.spec.is_static, each.spec.sparse_update)
+            for each in parameters
+        ]
+        if self._laid_out_for != state:
+            running = dict(enumerate(each.tensor for each in parameters if each.is_state))
             self._gradients = _Gradients(self._world, self._net)
             self._statistics = _Bucket(running) if running else None
             self._laid_out_for = state

@@ -15,7 +15,7 @@ from singa.graph._array import (
     with_lengths,
 )
 from singa.graph._changes import Changes
-from singa.graph._custom import with_gradient
+from singa.graph._custom import python, with_gradient
 from singa.graph._elementwise import COMPARISONS
 from singa.graph._functions import (
     concat,
@@ -42,8 +42,8 @@ from singa.graph._operators import methods
 from singa.graph._parameter import Parameter, ParameterArray
 from singa.graph._program import needed
 from singa.graph._replay import Replays, require_eager, to_plain
-from singa.graph._sources import as_array, assume, draw, from_tensor, note, placeholder, write
-from singa.graph._tape import One, Tape, Visit, is_trained, one_like, rules
+from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, note, placeholder, write
+from singa.graph._tape import One, Tape, Visit, is_trained, no_second_derivative, one_like, rules
 from singa.graph._trace import Recording, Trace, active, current, traced, using
 from singa.graph._tree import arrays_in, is_array, map_arrays, with_arrays
 from singa.graph._value import OBJECT, DType, Op, Primitive, Site, Value
@@ -70,6 +70,7 @@ __all__ = [
     "Visit",
     "active",
     "apply",
+    "argument_array",
     "arrays_in",
     "as_array",
     "assume",
@@ -92,11 +93,13 @@ __all__ = [
     "methods",
     "move",
     "needed",
+    "no_second_derivative",
     "note",
     "one_like",
     "permute",
     "place",
     "placeholder",
+    "python",
     "read",
     "require_eager",
     "reshape",

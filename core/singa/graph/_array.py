@@ -221,7 +221,7 @@ def record(primitive: Primitive, inputs: Sequence[Array | None], outputs: list[V
     """Append an operation to the open trace."""
     trace, values = _trace.current(), [None if x is None else x._value for x in inputs]
     for position, x in enumerate(values):
-        if x is not None and x.sparse and not isinstance(primitive, Densify):
+        if x is not None and x.sparse and not primitive.takes_sparse:
             values[position] = dense = Value(x.shape, x.dtype, x.device)
             trace.record(Densify(x.shape[0], x.device), [x], [dense])
     trace.record(primitive, values, outputs)

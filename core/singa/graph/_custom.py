@@ -1,15 +1,18 @@
-"""Operations whose gradient is a Python function: the one way in for code that the graph cannot look into."""
+"""The ways in for code that the graph cannot look into: a gradient that is a Python function, and a call of one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from singa.engine.device import HOST
 from singa.graph import _trace
-from singa.graph._array import Array, record, value_of
+from singa.graph._array import Array, as_tensor, record, value_of
 from singa.graph._primitives import StopGradient
 from singa.graph._tape import rules
-from singa.graph._value import Op, Primitive, Value
+from singa.graph._value import OBJECT, Data, Op, Primitive, Value
+from singa.tensor import _arrays
+from singa.tensor.internal import data_of
 
 Backward = Callable[[list[Any], list[bool]], Sequence[Array | None]]
 """From the outputs' gradients, and which inputs want one, to the inputs' gradients."""
@@ -25,6 +28,36 @@ class Custom(Primitive):
 
 
 rules[Custom.name] = lambda visit: visit.primitive.backward(visit.dys, visit.wanted)
+
+
+class Python(Primitive):
+    """Calls a function with Tensors when the program gets there, at every replay too."""
+
+    name, differentiable, has_effect, takes_sparse = "python", False, True, True
+
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Array], like: Value | None) -> None:
+        self.function, self.like = function, like and Value(like.shape, like.dtype, like.device)
+        self.types = [(Value(x.shape, value_of(x).dtype, x.device), x.lengths is not None) for x in inputs]
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        data, arguments = iter(inputs), []
+        for value, has_lengths in self.types:
+            item, lengths = next(data), next(data) if has_lengths else None
+            arguments.append(item if value.dtype == OBJECT else as_tensor(item, value, lengths))
+        with _trace.using(None):
+            result = self.function(*arguments)
+            if self.like is None:
+                return (result,)
+            moved = _arrays.moved(data_of(result), result.device, self.like.device, self.like.dtype)
+        return (_arrays.reshape(moved, self.like.shape, self.like.device),)
+
+
+def python(function: Callable[..., Any], inputs: Sequence[Array], like: Array | None = None) -> Array:
+    """What `function` returns for the inputs as Tensors: any object, or a Tensor that becomes an array `like` that."""
+    model = None if like is None else value_of(like)
+    y = Value((), OBJECT, HOST) if model is None else Value(model.shape, model.dtype, model.device)
+    record(Python(function, inputs, model), [item for x in inputs for item in (x, x.lengths) if item is not None], [y])
+    return Array(y)
 
 
 def with_gradient(results: Sequence[Array], inputs: Sequence[Array], backward: Backward) -> list[Array]:

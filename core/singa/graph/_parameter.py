@@ -9,7 +9,7 @@ from singa.engine.specs import Shape
 from singa.graph import _sources, _trace
 from singa.graph._array import Array
 from singa.graph._value import DType, Value
-from singa.proto.model_pb2 import ParamSpec
+from singa.proto.model_pb2 import FillerConf, ParamSpec
 from singa.tensor import Tensor
 from singa.tensor.internal import storage_of
 
@@ -27,6 +27,8 @@ class Parameter(NamedTuple):
     """The name of the layer that made it."""
     is_state: bool = False
     """A training forward writes it, as it does a batch norm's statistics."""
+    default_filler: FillerConf | None = None
+    """How it starts if its spec does not say."""
 
 
 class ParameterArray(Array):

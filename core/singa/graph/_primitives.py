@@ -123,7 +123,7 @@ class Split(Primitive):
 class Densify(Primitive):
     """A gradient that may be `RowSparse`, as a plain matrix."""
 
-    name, aliases = "identity", True
+    name, aliases, takes_sparse = "identity", True, True
 
     def __init__(self, rows: int, device: Device) -> None:
         self.rows, self.device = rows, device

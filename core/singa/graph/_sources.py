@@ -63,6 +63,11 @@ def argument(what: str, x: Any, *, copy: bool) -> Argument:
     return Argument(data, HOST, kind == "b", None)
 
 
+def argument_array(what: str, x: Any) -> Array:
+    """What a user's code has just made, as an Array. A Tensor counts as a constant, even if it is a parameter."""
+    return x if isinstance(x, Array) else argument(what, x, copy=True).as_array()
+
+
 def as_array(what: str, x: Any, *, copy: bool = True) -> Array:
     """An Array as it is, or a Tensor or another library's array as one. See `argument`."""
     if isinstance(x, Array):

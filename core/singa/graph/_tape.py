@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from singa.engine.storage import Storage
 from singa.errors import UnsupportedError
 from singa.graph import _functions, _trace
-from singa.graph._array import Array, record, value_of
+from singa.graph._array import Array, record, value_of, with_lengths
 from singa.graph._kernels import KernelCall, KernelGradient
 from singa.graph._primitives import SparseSum
 from singa.graph._value import OBJECT, Op, Value
@@ -44,6 +44,12 @@ class One(Array):
 
 def one_like(y: Array) -> Array:
     return One(value_of(_functions.full(y.shape, 1.0, y.dtype, y.device)))
+
+
+def no_second_derivative(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{what} has no gradient. Gradients of gradients go through singa.ops, Dense and the activations."
+    )
 
 
 def is_trained(storage: Storage) -> bool:
@@ -104,7 +110,7 @@ class Tape(_trace.Watch):
 
         def finish(position: int) -> None:
             if terms := [term for leaf in leaves[position] for term in parts.get(leaf, ())]:
-                gradient = found[position] = _sum(terms)
+                gradient = found[position] = _in_shape_of(sources[position], _sum(terms))
                 if on_final:
                     on_final(position, gradient)
 
@@ -144,11 +150,7 @@ class Tape(_trace.Watch):
             inputs, outputs = [None if x is None else Array(x) for x in op.inputs], [Array(y) for y in op.outputs]
             gradients = rule(Visit(op.primitive, inputs, outputs, dys, wanted))
         else:
-            where = f"{op.site.name}: " if op.site else ""
-            raise UnsupportedError(
-                f"{where}{op.primitive.name} has no gradient. Gradients of gradients go through the functions of "
-                "singa.ops, Dense and the activations."
-            )
+            raise no_second_derivative(f"{op.site.name}: {op.primitive.name}" if op.site else op.primitive.name)
         for x, gradient, is_wanted in zip(op.inputs, gradients, wanted, strict=False):
             if is_wanted and gradient is not None:
                 parts.setdefault(x, []).append(gradient)
@@ -171,6 +173,13 @@ def _by_kernel(
         scaled = _functions.elementwise("multiply", [rows, factors], rows.shape, call.dtype, call.device)
         gradients[0] = _functions.reshape(scaled, dx.shape)
     return gradients
+
+
+def _in_shape_of(source: Array | Tensor, gradient: Array) -> Array:
+    """A Tensor may see its storage, whose gradient this is, in another shape."""
+    if isinstance(source, Tensor) and source.is_transpose():
+        return _functions.permute(_functions.reshape(gradient, source.shape[::-1]), (1, 0))
+    return with_lengths(_functions.reshape(gradient, source.shape), None)
 
 
 def _sum(terms: list[Array]) -> Array:

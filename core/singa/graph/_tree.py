@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from singa.errors import ArgumentTypeError
+from singa.tensor import Tensor
 
 _ARRAY = object()
 
 
 def is_array(x: object) -> bool:
-    """Whether `x` is an Array, a Tensor, a NumPy array or scalar, or another library's array."""
-    return hasattr(type(x), "__array__")
+    """Whether `x` is an Array, a Tensor, a NumPy array or scalar, or another library's array.
+
+    The empty ``Tensor()`` is none: like None, it stands for an absent one.
+    """
+    return hasattr(type(x), "__array__") and not (type(x) is Tensor and x.is_empty())
 
 
 def map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -45,6 +49,8 @@ def outline(tree: Any, arrays: list[Any]) -> Any:
         return type(tree), *[outline(item, arrays) for item in tree]
     if isinstance(tree, Mapping):
         return dict, *[(key, outline(item, arrays)) for key, item in tree.items()]
+    if isinstance(tree, Tensor):
+        return Tensor
     if type(tree).__hash__ is None:
         raise ArgumentTypeError(
             f"A compiled function takes arrays, tuples, lists, dicts and hashable values, got {type(tree).__name__}."

@@ -46,6 +46,7 @@ class Primitive:
     differentiable = True
     aliases = False
     """Its outputs may share memory with its first input."""
+    takes_sparse = False
     has_effect = False
     """It runs even if nothing reads its outputs."""
     runs_at_once = False
@@ -67,6 +68,8 @@ class Site:
         self.name = name
         self.input_shape: Shape | None = None
         self.output_shapes: Sequence[Shape] = ()
+        self.calls = 0
+        """Counted only for a layer with its own backward pass."""
         self.fused_as: str | None = None
         """The identifier of the fused kernel that took the layer in."""
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from singa.engine import selection as _selection
 from singa.engine.selection import using
-from singa.layer import _catalog
+from singa.layer import _catalog, _from_conf  # noqa: F401 - it tells Layer how to build one from a conf
 from singa.layer._activation import Activation, Dropout, PReLU
 from singa.layer._base import Layer, is_training
 from singa.layer._branching import Concat, Dummy, Merge, Slice, Split
@@ -22,6 +22,7 @@ from singa.layer._convolution import Conv1D, Conv2D
 from singa.layer._dense import Dense
 from singa.layer._embedding import Embedding
 from singa.layer._kernel_layer import KernelLayer
+from singa.layer._module import Module
 from singa.layer._normalization import LRN, BatchNormalization, L2Norm, Softmax
 from singa.layer._pooling import AvgPooling1D, AvgPooling2D, MaxPooling1D, MaxPooling2D, Pooling2D
 from singa.layer._recurrent import GRU, LSTM, RNN
@@ -50,6 +51,7 @@ __all__ = [
     "MaxPooling1D",
     "MaxPooling2D",
     "Merge",
+    "Module",
     "PReLU",
     "Pooling2D",
     "Reshape",
@@ -70,11 +72,11 @@ cudnn_version: int
 """`singa_wrap.CUDNN_VERSION`. Reading it loads the library, which is why ``import *`` leaves it out."""
 
 
-class _Module(types.ModuleType):
+class _WithEngine(types.ModuleType):
     engine = property(lambda _: _selection.current(), lambda _, name: _selection.assign(name))
 
 
-sys.modules[__name__].__class__ = _Module
+sys.modules[__name__].__class__ = _WithEngine
 
 
 def create(identifier: str, name: str, *args: Any, **kwargs: Any) -> Layer:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
-from singa import _checks
+from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ShapeError
+from singa.graph import Array
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
-from singa.layer._standard import Gradients
 from singa.proto.model_pb2 import FillerConf
-from singa.tensor import Tensor
 
 MODES = "relu", "sigmoid", "tanh"
 _ELSEWHERE = {"leakyrelu": "'relu' with negative_slope=", "prelu": "layer.PReLU", "softmax": "layer.Softmax"}
@@ -28,6 +26,7 @@ class Activation(KernelLayer):
 
     _stepwise = True
     _nests = True
+    _is_pointwise = True
 
     def __init__(
         self,
@@ -84,12 +83,15 @@ class PReLU(KernelLayer):
         self._start(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.PReLU:
-        return specs.PReLU(shape, self._values[0].size())
+        return specs.PReLU(shape, self._own[0].tensor.size())
 
     def create_parameters(self, sample: SampleShape) -> None:
         if not sample or sample[-1] is None:
             raise ShapeError(f"{self.name}: expected samples with an axis of channels, got {sample}.")
-        self._allocate((1 if self._shared else sample[-1 if self._by_last_axis else 0],))
+        self._allocate(0, (self._width(sample),))
+
+    def _width(self, sample: SampleShape) -> Any:
+        return 1 if self._shared else sample[-1 if self._by_last_axis else 0]
 
     def _view(self, shape: Shape) -> Shape:
         return (math.prod(shape[:-1]), shape[-1]) if self._by_last_axis else shape
@@ -120,17 +122,5 @@ class Dropout(KernelLayer):
     def _rate(self) -> float:
         return _checks.real(f"{self.name}: p", self.p, 0, below=1)
 
-    def _is_view(self, shape: Shape, training: bool) -> bool:
-        return not training or self.p == 0
-
-    def _plain_spec(self, shape: Shape, count: int, training: bool, keep: bool) -> specs.Spec:
-        return self._full_spec(shape, training, keep)
-
-    def _kernel_arguments(self, spec: Any) -> list[Any]:
-        return [self._stream.next_draw(math.prod(spec.shape[1:]))]
-
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return (inputs, None) if self._is_view(inputs[0].shape, training) else super()._forward(inputs, training, keep)
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return super()._backward(saved, dys, want_dx, wanted) if saved else (dys, [])
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        return self._drop(x, self._rate()) if graph.current().training and self.p != 0 else x

@@ -1,23 +1,28 @@
 """What every layer has: a name, an engine, a device and parameters."""
 
+from __future__ import annotations
+
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from singa import _checks
+from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import dispatch, random, registry, selection
-from singa.engine.device import HOST, Array, Device
+from singa.engine.device import HOST, Device
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, ArgumentTypeError, EngineError, StateError, UnsupportedError
-from singa.layer import _parameter
+from singa.errors import ArgumentError, ArgumentTypeError, EngineError, ShapeError, StateError, UnsupportedError
+from singa.graph import Array, Parameter
+from singa.layer import _opaque, _parameter
 from singa.layer._parameter import SpecDict
 from singa.proto.model_pb2 import FillerConf, LayerConf, ParamSpec, kEval, kTrain
 from singa.tensor import Tensor, _convert
-from singa.tensor._tensor import wrap
+from singa.tensor._tensor import empty_tensor, wrap
+from singa.tensor.internal import move_storage, share_storage, storage_of
 
 
 def is_training(flag: Any) -> bool:
@@ -27,15 +32,26 @@ def is_training(flag: Any) -> bool:
     return flag in (1, kTrain)
 
 
+class LayerGroup:
+    """Layers that are no layer themselves, but may be a Module's children together. A net is one."""
+
+    layers: list[Layer]
+
+
 class Layer:
     """The base of all layers. A layer takes `layer.engine` when it is made, and lives on that engine's device.
 
-    For a layer of your own, override `setup` (and set `has_setup` there), `get_output_sample_shape`, `forward` and
-    `backward`. Parameters from `add_parameter` train, move and save like any other.
+    For a layer of your own, subclass `Module`. To write the backward pass too, subclass this: override `setup` (and set
+    `has_setup` there), `get_output_sample_shape`, `forward` and `backward`.
     """
 
-    # Raised by any change that may alter which kernels run, so that nets know to plan again.
-    _revision: ClassVar[int] = 0
+    _from_conf: ClassVar[Callable[..., Layer]]  # set by the module that knows all the built-in layers
+    _owns_children: ClassVar = False
+    """Whether the layers in its attributes move, convert and freeze with it."""
+    _kind = ""
+    _stored_shapes: Mapping[str, Shape] | None = None
+    _revision = 0
+    """Raised by each change that may alter what the layer records, so that replays of it end."""
 
     def __init__(
         self, name: str, conf: LayerConf | None = None, *, layer_attr: ExtraLayerAttribute | None = None, **kwargs: Any
@@ -49,12 +65,14 @@ class Layer:
         self.has_setup = False
         self.param_specs: list[ParamSpec] = []
         self.layer: Any = None
-        self._values: list[Tensor] = []
-        self._default_fillers: list[FillerConf] = []
+        self._own: list[Parameter] = []
+        """One that is declared and waits for `setup` has an empty tensor."""
+        self._stated_shape = kwargs.get("input_sample_shape")
+        self._site = graph.Site(self.name)
         self._dtype = _convert.FLOAT32
         self._extra = self._checked_attribute(layer_attr)
         self._engine_name = selection.current().lower()
-        self._device = self._first_device()
+        self._device = _first_device(self.name, self._engine_name, self._extra.device)
         if type(self) is Layer and self.conf.type:
             self.caffe_layer()  # the layer that it becomes brings the stream
             if kwargs.get("input_sample_shape") is not None:
@@ -67,13 +85,19 @@ class Layer:
 
         ``Layer(name, conf)`` does so by itself. A built-in layer stays as it is.
         """
-        from singa.layer import _from_conf, _standard
-
-        if type(self) is Layer:
-            built = _from_conf.build(self.name, self.conf, layer_attr=self._extra)
-            self.__class__, self.__dict__ = type(built), vars(built)
-        elif not isinstance(self, _standard.StandardLayer):
+        if type(self) is not Layer:
             raise UnsupportedError(f"{self.name}: only a plain Layer can become another, not a {type(self).__name__}.")
+        built = Layer._from_conf(self.name, self.conf, layer_attr=self._extra)
+        self.__class__, self.__dict__ = type(built), vars(built)
+
+    def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        """The output for arrays of any kind, as `ops.Array`. The first call sets the layer up.
+
+        Unless `training` is given, it is that of the call around this one; true inside a gradient with respect to
+        parameters; and otherwise false.
+        """
+        self._require_constructed()
+        return self._within(None if training is None else is_training(training), self._apply, *inputs, **options)
 
     # To override
 
@@ -111,10 +135,10 @@ class Layer:
         sizes = _convert.shape(f"{self.name}/{name}: shape", shape)
         if not sizes or 0 in sizes:
             raise ArgumentError(f"{self.name}/{name}: a parameter needs at least one element, got shape {sizes}.")
-        if len(self._values) != len(self.param_specs):
+        if any(parameter.tensor.is_empty() for parameter in self._own):
             raise StateError(f"{self.name}: add parameters once the base class has made its own, in setup.")
         self._declare(name, _parameter.XAVIER if len(sizes) > 1 else _parameter.ZEROS, specs, attr)
-        return self._allocate(sizes)
+        return self._allocate(len(self._own) - 1, sizes)
 
     def param_names(self) -> list[str]:
         """The parameters' names, in the order of `param_values`."""
@@ -122,15 +146,25 @@ class Layer:
 
     def param_values(self) -> list[Tensor]:
         """Handles on the parameters. Writing through one changes the layer."""
-        return [value.copy() for value in self._values]
+        return [parameter.tensor.copy() for parameter in self._own if not parameter.tensor.is_empty()]
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        """`param_values` by name, as `ops.grad` and an optimizer's `update` take them."""
+        return {parameter.name: parameter.tensor.copy() for parameter in self._parameters()}
 
     def freeze(self) -> None:
         """Make all parameters static. Batch norm then keeps, and uses, its running statistics."""
-        for inner in self._inner_layers():
+        for inner in self._owned_layers():
             inner.freeze()
         for spec in self.param_specs:
             spec.is_static = True
-        self._changed()
+
+    def unfreeze(self) -> None:
+        """Train all parameters, those that began as static too. Batch norm updates its statistics again."""
+        for inner in self._owned_layers():
+            inner.unfreeze()
+        for parameter in self._parameters() if self.has_setup else self._own:
+            parameter.spec.is_static = parameter.is_state
 
     # Placement
 
@@ -159,13 +193,124 @@ class Layer:
         twin = type(self).__new__(type(self))
         state: Any = self.__getstate__()
         vars(twin).update({name: list(value) if type(value) is list else value for name, value in state.items()})
-        twin._stream = copy.copy(self._stream)
+        twin._own = [parameter._replace(tensor=parameter.tensor.copy()) for parameter in self._own]
+        twin._stream, twin._site = copy.copy(self._stream), copy.copy(self._site)
         return twin
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
-    # For the rest of the core
+    # Running on the graph
+
+    @graph.traced
+    def _within(self, training: bool | None, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """Call `function`, with what it records counted as this layer's."""
+        trace = graph.current()
+        outer = trace.training, trace.site
+        trace.training, trace.site = outer[0] if training is None else training, self._site
+        self._site.name, self._site.fused_as = self.name, None
+        for parameter in self._own:  # one that was moved away through a handle comes back
+            if parameter.tensor.shape:
+                move_storage(parameter.tensor, self._device, self._dtype)
+        try:
+            result = function(*args, **options)
+        finally:
+            trace.training, trace.site = outer
+        if trace.recording:
+            graph.assume(functools.partial(getattr, self, "_revision"))
+        return result
+
+    def _apply(self, *inputs: Any) -> Any:
+        """What calling the layer does. Here, that is the user's `forward`, as one operation."""
+        arrays = graph.map_arrays(lambda x: graph.as_array(f"{self.name}: the input", x), inputs)
+        self._set_up_from(graph.arrays_in(arrays))
+        return _opaque.record(self, bool(graph.current().training), arrays[0] if len(arrays) == 1 else list(arrays))
+
+    def _set_up_from(self, inputs: Sequence[Array]) -> None:
+        if not self.has_setup:
+            samples = [self._sample_of(x) for x in inputs]
+            with graph.using(None):  # so that it may fill its parameters through Tensors
+                self.setup(samples[0] if len(samples) == 1 else samples)
+            self.has_setup = True
+
+    def _sample_of(self, x: Array) -> tuple[int | None, ...]:
+        """The sample shape to set the layer up with, if `x` is its first input."""
+        return x.shape[1:]
+
+    def _changed(self) -> None:
+        self._revision += 1
+
+    # Parameters and children
+
+    def _parameters(self) -> list[Parameter]:
+        if type(self).param_values is Layer.param_values and type(self).param_names is Layer.param_names:
+            return [own._replace(name=own.spec.name) for own in self._own if not own.tensor.is_empty()]
+        known = [own for _, inner in [("", self), *self._descendants()] for own in inner._own]
+        return _parameter.listed_by_user(self, known)
+
+    def _declare(
+        self,
+        suffix: str,
+        filler: FillerConf,
+        specs: SpecDict | None = None,
+        attribute: ParameterAttribute | None = None,
+        *,
+        is_state: bool = False,
+    ) -> ParamSpec:
+        spec = _parameter.parameter_spec(f"{self.name}/{suffix}", filler, specs, attribute)
+        if spec.name in (other.spec.name for other in self._own):
+            raise ArgumentError(f"{self.name}: two of its parameters are called {spec.name!r}.")
+        if is_state:
+            spec.is_static = True
+        self.param_specs.append(spec)
+        self.conf.param.append(spec)
+        self._own.append(Parameter(spec.name, spec, empty_tensor(), self.name, is_state, filler))
+        return spec
+
+    def _allocate(self, index: int, shape: Shape, fans: tuple[int, int] | None = None) -> Tensor:
+        """Fill a declared parameter. `fans` is its fan-in and fan-out."""
+        own, draw = self._own[index], self._stream.initial_draw(index)
+        if self._stored_shapes is not None and self._stored_shapes.get(own.spec.name) != tuple(shape):
+            raise ShapeError(f"its net needs {own.spec.name} of shape {shape}, which it does not hold.")
+        values = _parameter.initial_values(own, shape, fans or (shape[0], shape[-1]), draw)
+        move_storage(tensor := wrap(values, HOST), self._device, self._dtype)
+        storage_of(tensor).mark_parameter(own.spec)
+        share_storage(own.tensor, tensor)
+        return own.tensor
+
+    def _children(self) -> Iterator[tuple[str, Layer]]:
+        """The layers in its attributes, lists and dicts. Those of a net come with its attribute's path and a slash."""
+        pending = [(name, value) for name, value in reversed(vars(self).items()) if name not in _NO_CHILDREN]
+        seen = {id(self)}
+        while pending:
+            path, value = pending.pop()
+            if not isinstance(value, Layer | LayerGroup | list | tuple | dict) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Layer):
+                yield "", value
+            elif isinstance(value, LayerGroup):
+                yield from ((f"{path}/", inner) for inner in value.layers)
+            else:
+                items = list(value.items() if isinstance(value, Mapping) else enumerate(value))
+                pending += [(f"{path}.{key}", item) for key, item in reversed(items)]
+
+    def _descendants(self) -> list[tuple[str, Layer]]:
+        """Each layer within this one, once, with its path from here."""
+        found: dict[int, tuple[str, Layer]] = {id(self): ("", self)}
+        pending = [(f"{prefix}{child.name}", child) for prefix, child in self._children()][::-1]
+        while pending:
+            path, layer = pending.pop()
+            if id(layer) not in found:
+                found[id(layer)] = path, layer
+                pending += [(f"{path}/{prefix}{child.name}", child) for prefix, child in layer._children()][::-1]
+        return list(found.values())[1:]
+
+    def _owned_layers(self) -> list[Layer]:
+        owns = self._owns_children or type(self).param_values is not Layer.param_values
+        return [child for _, child in self._children()] if owns else []
+
+    # Placement
 
     @property
     def _engine(self) -> Engine:
@@ -175,61 +320,17 @@ class Layer:
 
     def _placement(self) -> tuple[str, tuple[str, ...]]:
         """The identifier, and why the engines before that one were passed over."""
-        return f"{self._engine.name}_{type(self).__name__.lower()}", ()
-
-    def _parameter_arrays(self) -> list[Array]:
-        """The parameters' arrays. One that was moved away through a handle comes back."""
-        arrays = []
-        for value in self._values:
-            storage = value._storage
-            if storage.device is not self._device or storage.array.dtype != self._dtype:
-                value._move_storage(self._device, self._dtype)
-            arrays.append(storage.array)
-        return arrays
-
-    def _inner_layers(self) -> list["Layer"]:
-        """The layers inside a user's layer that lists their parameters. They move, convert and freeze with it."""
-        if type(self).param_values is Layer.param_values:
-            return []
-        held = [value if isinstance(value, list | tuple) else [value] for value in vars(self).values()]
-        return [item for items in held for item in items if isinstance(item, Layer) and item is not self]
-
-    def _running_state(self) -> list[Tensor]:
-        """The parameters that a training forward writes."""
-        return []
-
-    def _changed(self) -> None:
-        Layer._revision += 1
-
-    def _declare(
-        self, suffix: str, filler: FillerConf, specs: SpecDict | None, attribute: ParameterAttribute | None
-    ) -> ParamSpec:
-        spec = _parameter.parameter_spec(f"{self.name}/{suffix}", filler, specs, attribute)
-        if spec.name in (other.name for other in self.param_specs):
-            raise ArgumentError(f"{self.name}: two of its parameters are called {spec.name!r}.")
-        self.param_specs.append(spec)
-        self.conf.param.append(spec)
-        self._default_fillers.append(filler)
-        return spec
-
-    def _allocate(self, shape: Shape, fans: tuple[int, int] | None = None) -> Tensor:
-        """Fill the next declared parameter. `fans` is its fan-in and fan-out."""
-        index = len(self._values)
-        fillers = self.param_specs[index].filler, self._default_fillers[index]
-        draw = self._stream.initial_draw(index)
-        value = wrap(_parameter.initial_values(*fillers, shape, fans or (shape[0], shape[-1]), draw), HOST)
-        value._move_storage(self._device, self._dtype)
-        value._storage.mark_parameter(self.param_specs[index])
-        self._values.append(value)
-        return value
+        return f"{self._engine.name}_{self._kind or type(self).__name__.lower()}", ()
 
     def _move(self, device: Device, dtype: Any) -> None:
-        for inner in self._inner_layers():
+        for inner in self._owned_layers():
             inner._move(device, dtype)
         for value in self.param_values():
-            value._move_storage(device, dtype)
+            move_storage(value, device, dtype)
         self._device, self._dtype = device, dtype
         self._changed()
+
+    # Checks
 
     def _checked_attribute(self, layer_attr: ExtraLayerAttribute | None) -> ExtraLayerAttribute:
         if layer_attr is None:
@@ -244,23 +345,9 @@ class Layer:
     def _unsupported_attributes(self) -> tuple[str, ...]:
         return "drop_rate", "error_clipping_threshold"
 
-    def _first_device(self) -> Device:
-        engines, wanted = registry.installed(), self._extra.device
-        auto = self._engine_name == selection.AUTO
-        kind = (dispatch.best_engine(HOST.kind) if auto else engines.usable(self._engine_name)).device_kind
-        if wanted is None:
-            return engines.device(kind)
-        if wanted < 0:
-            return HOST
-        if kind != HOST.kind:
-            return engines.device(kind, wanted)
-        causes = []
-        for kind in ("cuda", "opencl"):
-            try:
-                return engines.device(kind, wanted)
-            except EngineError as error:
-                causes.append(str(error))
-        raise EngineError(f"{self.name}: its layer_attr asks for GPU {wanted}. {' '.join(causes)}")
+    def _require_constructed(self) -> None:
+        if "_stream" not in vars(self):
+            raise StateError(f"The __init__ of {type(self).__name__} must call super().__init__(name).")
 
     def _require_setup(self) -> None:
         if not self.has_setup:
@@ -268,3 +355,25 @@ class Layer:
 
     def _not_overridden(self, method: str) -> UnsupportedError:
         return UnsupportedError(f"{self.name}: {type(self).__name__} must override {method}.")
+
+
+_NO_CHILDREN = frozenset(("param_specs", "_own", "_arguments", "_in_shapes", "_kernel_calls"))
+
+
+def _first_device(name: str, engine_name: str, wanted: int | None) -> Device:
+    """`wanted` is the `device` of the layer's ExtraAttr."""
+    engines, auto = registry.installed(), engine_name == selection.AUTO
+    kind = (dispatch.best_engine(HOST.kind) if auto else engines.usable(engine_name)).device_kind
+    if wanted is None:
+        return engines.device(kind)
+    if wanted < 0:
+        return HOST
+    if kind != HOST.kind:
+        return engines.device(kind, wanted)
+    causes = []
+    for kind in ("cuda", "opencl"):
+        try:
+            return engines.device(kind, wanted)
+        except EngineError as error:
+            causes.append(str(error))
+    raise EngineError(f"{name}: its layer_attr asks for GPU {wanted}. {' '.join(causes)}")

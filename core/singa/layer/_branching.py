@@ -4,44 +4,37 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from singa import _checks
+from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singa.graph import Array
 from singa.layer import _shapes
+from singa.layer._built_in import BuiltIn
 from singa.layer._shapes import SampleShape
-from singa.layer._standard import Gradients, StandardLayer
-from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._sparse import add_gradients
-from singa.tensor._tensor import as_tensor, wrap
+from singa.tensor import _convert
 
 
-class _PassThrough(StandardLayer):
-    """It hands on the very tensor that it gets, on whatever device, ids included."""
+class _PassThrough(BuiltIn):
+    """It hands on what it gets, on whatever device, ids included."""
 
     _stepwise = True
     _needs_setup = False
+    _reads_ids = True
 
-    def _bring(self, value: Any, what: str = "input") -> Tensor:
-        return as_tensor(f"{self.name}: the {what}", value, self._dtype if _convert.is_floating(value) else None)
-
-    def _reads_ids(self) -> bool:
-        return True
-
-    def _is_view(self, shape: Shape, training: bool) -> bool:
-        return True
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return [add_gradients(dys) if want_dx else None], []
+    def _bring(self, x: Any, copy: bool) -> Array:
+        array = graph.as_array(f"{self.name}: the input", x, copy=copy)
+        return graph.move(array, array.device, self._dtype) if _convert.is_floating(x) else array
 
 
 class Dummy(_PassThrough):
     """Returns its input. It names an input or an output of a net."""
 
     _kind = "dummy"
+    _keywords: ClassVar = {"input_sample_shape": "in_shapes"}
 
     def __init__(
         self, name: str, input_sample_shape: Any = None, *, layer_attr: ExtraLayerAttribute | None = None
@@ -49,14 +42,16 @@ class Dummy(_PassThrough):
         super().__init__(name, layer_attr)
         self._start(input_sample_shape)
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return inputs, None
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        return x
 
 
 class Split(_PassThrough):
-    """A list of `num_output` references to its input. A net does not need it: any layer may feed several others."""
+    """A list of `num_output` copies of its input. A net does not need it: any layer may feed several others."""
 
     _kind = "split"
+    _keywords: ClassVar = {"in_shape": "in_shapes", "input": "x", "grads": "dy"}
+    _ignores_flag = True
     _many_outputs = True
 
     def __init__(
@@ -74,14 +69,16 @@ class Split(_PassThrough):
     def _output_shape(self, *samples: SampleShape) -> Any:
         return [samples[0]] * self.num_output
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return inputs * self.num_output, None
+    def _call(self, x: Array) -> list[Array]:  # type: ignore[override]
+        return [graph.identity(x) for _ in range(self.num_output)]
 
 
-class Merge(StandardLayer):
+class Merge(BuiltIn):
     """The sum of a list of two or more tensors of one shape."""
 
     _kind = "merge"
+    _keywords: ClassVar = {"in_shape": "in_shapes", "inputs": "x", "grad": "dy"}
+    _ignores_flag = True
     _many_inputs = True
     _stepwise = True
     _needs_setup = False
@@ -93,54 +90,37 @@ class Merge(StandardLayer):
         self._start(input_sample_shape)
 
     def _output_shape(self, *samples: SampleShape) -> Any:
-        if len(set(samples)) > 1:
-            raise ShapeError(f"{self.name}: its inputs must have one shape, got {', '.join(map(str, samples))}.")
-        return samples[0]
+        return _shapes.the_one_shape(self.name, samples)
 
-    def _batched(self, given: Sequence[Any], has_lengths: bool) -> tuple[list[Shape], bool]:
-        if len(given) < 2:
+    def _require_terms(self, shapes: Sequence[Shape]) -> None:
+        if len(shapes) < 2:
             raise ShapeError(f"{self.name}: a Merge layer needs a list of two or more inputs, got one.")
-        self._output_shape(*given)
+        self._output_shape(*shapes)
+
+    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
+        self._require_terms(given)
         return super()._batched(given, has_lengths)
 
-    def _full_spec(self, shape: Shape, count: int, keep: bool) -> specs.Merge:
-        return specs.Merge(shape, count, dtype=_arrays.NAMES[self._dtype], training=keep)
-
-    def _plain_spec(self, shape: Shape, count: int, training: bool, keep: bool) -> specs.Merge | None:
-        return self._full_spec(shape, count, keep) if count > 1 else None
-
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        kernel = self._kernel(self._full_spec(inputs[0]._shape, len(inputs), keep))
-        return [wrap(kernel.forward(*[x._array() for x in inputs])[0], self._device)], len(inputs)
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return dys * saved, []
+    def _call(self, *inputs: Array) -> Array:
+        self._require_terms([x.shape for x in inputs])
+        return graph.total(inputs, self._engine)
 
     def _typical_spec(self) -> specs.Merge:
-        return self._full_spec((1, 1), 2, True)
+        return specs.Merge((1, 1), 2)
 
 
-class _AlongAxis(StandardLayer):
+class _AlongAxis(BuiltIn):
     _axis: int
 
     def _takes_steps(self, sample: SampleShape) -> bool:
         return self._axis == -1 or (len(sample) > 1 and _shapes.axis_of(self.name, self._axis, sample) > 1)
-
-    def _join(self, parts: list[Tensor]) -> Tensor:
-        axis = self._axis % parts[0].ndim()
-        array = _arrays.concatenate([part._array() for part in parts], axis, self._device)
-        return wrap(array, self._device)
-
-    def _cut(self, whole: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-        axis = self._axis % whole.ndim()
-        parts = _arrays.split(whole._array(), axis, sizes, self._device)
-        return [wrap(part, self._device) for part in parts]
 
 
 class Concat(_AlongAxis):
     """A list of tensors joined along `axis`, which counts the batch axis."""
 
     _kind = "concat"
+    _keywords: ClassVar = {"inputs": "x"}
     _many_inputs = True
 
     def __init__(
@@ -159,27 +139,22 @@ class Concat(_AlongAxis):
             raise ShapeError(f"{self.name}: axis {self._axis} must have a fixed size, got {samples}.")
         return *samples[0][: axis - 1], sum(sample[axis - 1] for sample in samples), *samples[0][axis:]
 
-    def _batched(self, given: Sequence[Any], has_lengths: bool) -> tuple[list[Shape], bool]:
-        shapes, single = super()._batched(given, has_lengths)
-        self._require_agreement(shapes, self._axis % len(shapes[0]))
-        return shapes, single
-
     def _require_agreement(self, shapes: Sequence[SampleShape], axis: int) -> None:
         if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
             found = ", ".join(map(str, shapes)).replace("'", "")
             raise ShapeError(f"{self.name}: its inputs may differ only along axis {self._axis}, got {found}.")
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return [self._join(inputs)], [x.shape[self._axis] for x in inputs]
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return self._cut(dys[0], saved), []
+    def _call(self, *inputs: Array) -> Array:
+        axis = _shapes.axis_of(self.name, self._axis, inputs[0].shape[1:])
+        self._require_agreement([x.shape for x in inputs], axis)
+        return graph.concat(inputs, axis)
 
 
 class Slice(_AlongAxis):
     """The list of pieces of a tensor, cut along `axis` at the offsets `slice_point`. `axis` counts the batch axis."""
 
     _kind = "slice"
+    _keywords: ClassVar = {"grads": "dy"}
     _many_outputs = True
 
     def __init__(
@@ -212,8 +187,6 @@ class Slice(_AlongAxis):
             return [sample] * (len(self._points) + 1)
         return [(*sample[: axis - 1], size, *sample[axis:]) for size in self._sizes(sample[axis - 1])]
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return self._cut(inputs[0], self._sizes(inputs[0].shape[self._axis])), None
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return [self._join(dys)], []
+    def _call(self, x: Array) -> list[Array]:  # type: ignore[override]
+        axis = _shapes.axis_of(self.name, self._axis, x.shape[1:])
+        return graph.split(x, axis, self._sizes(x.shape[axis]))

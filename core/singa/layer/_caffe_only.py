@@ -1,29 +1,25 @@
-"""Layers that only converted Caffe nets have. They are made of tensor primitives, so they run on any device."""
+"""Layers that only converted Caffe nets have."""
 
 import functools
-import math
-import operator
-from collections.abc import Sequence
 from typing import Any
 
-from singa import _checks
-from singa.engine.specs import Shape
+from singa import _checks, graph, ops
 from singa.errors import ShapeError
+from singa.graph import Array
 from singa.layer import _shapes
-from singa.layer._branching import Merge
+from singa.layer._built_in import BuiltIn
 from singa.layer._normalization import Softmax
 from singa.layer._shapes import SampleShape
-from singa.layer._standard import Gradients, StandardLayer
-from singa.tensor import Tensor, _arrays
-from singa.tensor._tensor import wrap
 
 
-class _Combining(StandardLayer):
+class _Combining(BuiltIn):
     _many_inputs = True
-    _output_shape = Merge._output_shape
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+
+    def _output_shape(self, *samples: SampleShape) -> Any:
+        return _shapes.the_one_shape(self.name, samples)
 
 
 class Product(_Combining):
@@ -31,11 +27,9 @@ class Product(_Combining):
 
     _kind = "product"
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return [functools.reduce(operator.mul, inputs)], inputs
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return [functools.reduce(operator.mul, dys + saved[:at] + saved[at + 1 :]) for at in range(len(saved))], []
+    def _call(self, *inputs: Array) -> Array:
+        self._output_shape(*(x.shape for x in inputs))
+        return functools.reduce(ops.multiply, inputs)
 
 
 class Maximum(_Combining):
@@ -43,19 +37,9 @@ class Maximum(_Combining):
 
     _kind = "maximum"
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        best, wins = inputs[0], []
-        for x in inputs[1:]:
-            wins.append(x > best)
-            best = x * wins[-1] + best * (1 - wins[-1])
-        return [best], wins
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        rest, dxs = dys[0], []
-        for wins in reversed(saved):
-            dxs.append(rest * wins)
-            rest = rest * (1 - wins)
-        return [rest, *reversed(dxs)], []
+    def _call(self, *inputs: Array) -> Array:
+        self._output_shape(*(x.shape for x in inputs))
+        return functools.reduce(lambda best, x: ops.where(x > best, x, best), inputs)
 
 
 class Gate(_Combining):
@@ -71,27 +55,13 @@ class Gate(_Combining):
             raise ShapeError(f"{self.name}: it needs an input and a factor with its leading axes, got {samples}.")
         return x
 
-    def _batched(self, given: Sequence[Any], has_lengths: bool) -> tuple[list[Shape], bool]:
-        shapes, single = super()._batched(given, has_lengths)
-        if shapes[0][0] != shapes[1][0]:
-            raise ShapeError(f"{self.name}: its inputs must have one batch size, got {given[0]} and {given[1]}.")
-        return shapes, single
-
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return [self._scaled(*inputs)], inputs
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        x, gate = saved
-        rows = (dys[0] * x)._reshaped((gate.size(), x.size() // gate.size()))
-        sums = wrap(_arrays.reduce("sum", rows._array(), self._device, 1), self._device)
-        return [self._scaled(dys[0], gate), sums], []
-
-    def _scaled(self, x: Tensor, gate: Tensor) -> Tensor:
-        rows = x._reshaped((gate.size(), x.size() // gate.size()))
-        return rows._broadcast("mul", gate._reshaped((gate.size(),)), "column")._reshaped(x.shape)
+    def _call(self, x: Array, gate: Array) -> Array:  # type: ignore[override]
+        if x.shape[0] != gate.shape[0]:
+            raise ShapeError(f"{self.name}: its inputs must have one batch size, got {x.shape} and {gate.shape}.")
+        return x * graph.reshape(gate, (*gate.shape, *[1] * x.ndim)[: x.ndim])
 
 
-class Power(StandardLayer):
+class Power(BuiltIn):
     """``(shift + scale · x)^power``."""
 
     _kind = "power"
@@ -102,13 +72,9 @@ class Power(StandardLayer):
         self.scale = _checks.real(f"{name}: scale", scale)
         self.shift = _checks.real(f"{name}: shift", shift)
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        base = inputs[0] * self.scale + self.shift
-        return [base if self.power == 1 else base._binary("pow", self.power)], base
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        dx = dys[0] * (self.power * self.scale)
-        return [dx if self.power in (0, 1) else dx * saved._binary("pow", self.power - 1)], []
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        base = x * self.scale + self.shift
+        return base if self.power == 1 else base**self.power
 
 
 class AxisSoftmax(Softmax):
@@ -123,24 +89,10 @@ class AxisSoftmax(Softmax):
         _shapes.axis_of(self.name, self.along, sample)
         return sample
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        (y,), saved = super()._forward([self._to_end(inputs[0])], training, keep)
-        return [self._from_end(y, inputs[0].shape)], saved
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        (dx,), _ = super()._backward(saved, [self._to_end(dys[0])], want_dx, wanted)
-        return [None if dx is None else self._from_end(dx, dys[0].shape)], []
-
-    def _to_end(self, x: Tensor) -> Tensor:
-        before = math.prod(x.shape[: self.along])
-        return self._swapped(x, (before, x.shape[self.along], x.size() // before // x.shape[self.along]))
-
-    def _from_end(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        before = math.prod(shape[: self.along])
-        return self._swapped(x, (before, x.size() // before // shape[self.along], shape[self.along]))._reshaped(shape)
-
-    def _swapped(self, x: Tensor, view: tuple[int, int, int]) -> Tensor:
-        return wrap(_arrays.transpose(x._reshaped(view)._array(), (0, 2, 1), self._device), self._device)
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        axes = list(range(x.ndim))
+        axes[self.along], axes[-1] = axes[-1], axes[self.along]
+        return graph.permute(super()._call(graph.permute(x, tuple(axes))), tuple(axes))
 
 
 # Checkpoints store these names, and those of their arguments.

@@ -4,23 +4,46 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from singa import _checks, layer
+from singa import _checks
 from singa.engine import plugin, registry
 from singa.errors import ArgumentError
+from singa.layer import (
+    _activation,
+    _branching,
+    _convolution,
+    _dense,
+    _embedding,
+    _normalization,
+    _pooling,
+    _recurrent,
+    _reshaping,
+)
 from singa.layer._activation import MODES, Activation
 from singa.layer._base import Layer
 
 
-def _activation(mode: str, name: str, input_sample_shape: Any = None, **options: Any) -> Layer:
+def _with_mode(mode: str, name: str, input_sample_shape: Any = None, **options: Any) -> Layer:
     return Activation(name, mode, input_sample_shape, **options)
 
 
 @functools.cache
 def _own_layers() -> dict[str, Callable[..., Layer]]:
-    """By kind: each exported class that states one."""
-    classes = [item for item in vars(layer).values() if isinstance(item, type) and "_kind" in vars(item)]
+    """By kind: each class that states one."""
+    modules = (
+        _activation,
+        _branching,
+        _convolution,
+        _dense,
+        _embedding,
+        _normalization,
+        _pooling,
+        _recurrent,
+        _reshaping,
+    )
+    items = [item for module in modules for item in vars(module).values()]
+    classes = [item for item in items if isinstance(item, type) and vars(item).get("_kind")]
     builders: dict[str, Callable[..., Layer]] = {vars(item)["_kind"]: item for item in classes}
-    return builders | {mode: functools.partial(_activation, mode) for mode in MODES}
+    return builders | {mode: functools.partial(_with_mode, mode) for mode in MODES}
 
 
 def _plugin_layers() -> dict[str, Any]:

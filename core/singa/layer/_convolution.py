@@ -80,14 +80,12 @@ class Conv2D(WindowLayer):
     def create_parameters(self, sample: SampleShape) -> None:
         spec = self.spec((1, *self._image(sample)), False)
         fan_in = _checks.integer(f"{self.name}: the size of one filter", spec.weight_shape[1])
-        self._allocate(spec.weight_shape, (fan_in, self._filters))
+        self._allocate(0, spec.weight_shape, (fan_in, self._filters))
         if spec.bias:
-            self._allocate((self._filters,))
+            self._allocate(1, (self._filters,))
 
-    def _filter_shape(self) -> Shape:
-        """The weight as other frameworks shape it: ``(nb_kernels, C / groups, kh, kw)``, and with no kh for signals."""
-        channels = self._image(self._in_shapes[0])[0]
-        return self._filters, channels // self._groups, *self._size[self._one_dimensional :]
+    def _width(self, sample: SampleShape) -> Any:
+        return self._image(sample)[0]
 
 
 class Conv1D(Conv2D):

@@ -10,6 +10,7 @@ from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
 from singa.errors import ShapeError
+from singa.graph import Array
 from singa.layer._affine import declare_weight_and_bias
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
@@ -19,7 +20,8 @@ from singa.layer._shapes import SampleShape
 class Dense(KernelLayer):
     """``x·W + b`` over the last axis of ``(N, inputs)`` or of sequences ``(N, T, inputs)``.
 
-    The weight is ``(inputs, num_output)``, or the transpose of that with `W_transpose`.
+    A call takes any number of leading axes. The weight is ``(inputs, num_output)``, or its transpose with
+    `W_transpose`.
     """
 
     _kind = "dense"
@@ -59,9 +61,18 @@ class Dense(KernelLayer):
 
     def create_parameters(self, sample: SampleShape) -> None:
         spec = self.spec((1, sample[-1]), False)
-        self._allocate(spec.weight_shape, (spec.inputs, spec.outputs))
+        self._allocate(0, spec.weight_shape, (spec.inputs, spec.outputs))
         if spec.bias:
-            self._allocate((spec.outputs,))
+            self._allocate(1, (spec.outputs,))
+
+    def _sample_of(self, x: Array) -> SampleShape:
+        return x.shape[-1:]
+
+    def _width(self, sample: SampleShape) -> Any:
+        return sample[-1:]
+
+    def _result_shape(self, shape: Shape) -> Shape:
+        return *shape[:-1], self._outputs
 
     def _view(self, shape: Shape) -> Shape:
         return math.prod(shape[:-1]), shape[-1]

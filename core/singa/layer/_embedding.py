@@ -7,20 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from singa import _checks
+from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import specs
-from singa.engine.device import HOST
 from singa.engine.specs import Shape
+from singa.graph import Array
 from singa.layer import _shapes
-from singa.layer._kernel_layer import KernelLayer, check_result
+from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
-from singa.layer._standard import Gradients
 from singa.proto.model_pb2 import FillerConf
-from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._tensor import host_values, wrap
+from singa.tensor import _convert
 
 
 class Embedding(KernelLayer):
@@ -32,6 +31,7 @@ class Embedding(KernelLayer):
 
     _kind = "embedding"
     _stepwise = True
+    _reads_ids = True
 
     def __init__(
         self,
@@ -46,57 +46,48 @@ class Embedding(KernelLayer):
     ) -> None:
         super().__init__(name, layer_attr=layer_attr)
         self._rows = _checks.integer(f"{name}: input_dim", input_dim)
-        self._width = _checks.integer(f"{name}: output_dim", output_dim)
+        self._columns = _checks.integer(f"{name}: output_dim", output_dim)
         self._declare("weight", FillerConf(type="gaussian", mean=0.0, std=1.0), W_specs, param_attr)
         self._start(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Embedding:
-        return specs.Embedding(math.prod(shape), self._rows, self._width)
+        return specs.Embedding(math.prod(shape), self._rows, self._columns)
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
         _shapes.require_rank(self.name, sample, (0, 1), "(), (T,) or (None,)")
-        return *sample, self._width
+        return *sample, self._columns
 
     def create_parameters(self, sample: SampleShape) -> None:
-        self._allocate((self._rows, self._width))
+        self._allocate(0, (self._rows, self._columns))
 
-    def _reads_ids(self) -> bool:
-        return True
+    def _sample_of(self, x: Array) -> SampleShape:
+        return (None,) if x.ndim > 1 else ()
 
-    def _batched(self, given: Sequence[Any], has_lengths: bool) -> tuple[list[Shape], bool]:
+    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         if len(given[0]) > 2:
             raise _shapes.mismatch(self.name, given[0], self._in_shapes[0])
         return super()._batched(given, has_lengths)
 
-    def _bring(self, value: Any, what: str = "input") -> Tensor:
-        if what != "input":
-            return super()._bring(value, what)
-        # Ids stay on the host, where they are checked.
-        ids, lengths = host_values(f"{self.name}: the input", value), getattr(value, "_lengths", None)
-        if lengths is not None and ids.ndim == 2:
-            # Padding borrows its sequence's first id, so that it makes no further row count as touched.
-            ids = np.where(_convert.real_steps(lengths, ids.shape[1]), ids, ids[:, :1])
-        return wrap(_convert.indices(f"{self.name}: ids", ids, self._rows).reshape(ids.shape), HOST, lengths)
+    def _bring(self, x: Any, copy: bool) -> Array:
+        """Ids stay on the host, where they are checked."""
+        return graph.stop_gradient(graph.as_array(f"{self.name}: the input", x, copy=copy))
 
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        ids = inputs[0]
-        plan = self._plan_for(ids.shape, training, keep)
-        y, saved = plan.resolved.kernel.forward(ids._array().reshape(-1), self._parameter_arrays()[0])
-        check_result(plan.resolved, "an output", y, plan.output_shape)
-        mask = None
-        if ids._lengths is not None:
-            real = _convert.real_steps(ids._lengths, ids.shape[1])
-            mask = self._device.from_host(real.reshape(-1).astype(self._dtype))
-            y = _arrays.elementwise("mul", y, self._device, mask, "column")
-        output = wrap(_arrays.reshape(y, plan.output_shape, self._device), self._device)
-        return [output], (plan.resolved, saved, mask)
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        shape, lengths = (*x.shape, self._columns), x.lengths if x.ndim == 2 else None
+        call = self._kernel_calls.get(x.shape) or self._keep(x.shape, self.spec(x.shape, False), shape)
+        ids = graph.host(checked_ids, [x, lengths], (x.size,), np.int32, what=f"{self.name}: ids", rows=self._rows)
+        (y,) = graph.kernel(call, ids, *self._parameter_arrays())
+        if lengths is None:
+            return y
+        mask = graph.host(step_mask, [lengths], (*x.shape, 1), np.float32, steps=x.shape[1])
+        return y * graph.move(mask, self._device, self._dtype)
 
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        resolved, kernel_saved, mask = saved
-        if not wanted[0]:
-            return [None], [None]
-        dy = _arrays.reshape(dys[0]._array(), (resolved.kernel.spec.count, self._width), self._device)
-        if mask is not None:
-            dy = _arrays.elementwise("mul", dy, self._device, mask, "column")
-        gradients = resolved.kernel.backward(kernel_saved, dy, (False, True))
-        return [None], self._parameter_gradients(resolved, gradients[1:], wanted)
+
+def checked_ids(ids: NDArray[Any], lengths: NDArray[np.int32] | None, what: str, rows: int) -> NDArray[np.int32]:
+    if lengths is not None:  # padding borrows its sequence's first id, so that no further row counts as touched
+        ids = np.where(_convert.real_steps(lengths, ids.shape[1]), ids, ids[:, :1])
+    return _convert.indices(what, ids, rows)
+
+
+def step_mask(lengths: NDArray[np.int32], steps: int) -> NDArray[np.float32]:
+    return _convert.real_steps(lengths, steps)[..., None].astype(np.float32)

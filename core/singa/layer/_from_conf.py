@@ -131,3 +131,5 @@ _BUILDERS: dict[str, Callable[..., Layer]] = {
     "softmax": lambda name, conf, **options: Softmax(name, conf.softmax_conf.axis, **options),
     "tanh": lambda name, conf, **options: Activation(name, "tanh", **options),
 }
+
+Layer._from_conf = build

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from singa import _checks
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
@@ -49,8 +49,8 @@ class BatchNormalization(KernelLayer):
         self._take_format(data_format)
         self._declare("gamma", _parameter.ONES, gamma_specs, param_attr)
         self._declare("beta", _parameter.ZEROS, beta_specs, None if bias_attr is True else bias_attr)
-        self._declare("mean", _parameter.ZEROS, None, None).is_static = True
-        self._declare("var", _parameter.ONES, None, None).is_static = True
+        self._declare("mean", _parameter.ZEROS, is_state=True)
+        self._declare("var", _parameter.ONES, is_state=True)
         self._start(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.BatchNorm:
@@ -64,12 +64,19 @@ class BatchNormalization(KernelLayer):
         return sample
 
     def create_parameters(self, sample: SampleShape) -> None:
-        for _ in self.param_specs:
-            self._allocate((sample[-1 if self._channels_last else 0],))
+        for index in range(4):
+            self._allocate(index, (self._width(sample),))
 
     def freeze(self) -> None:
         self.use_running_stats = True
         super().freeze()
+
+    def unfreeze(self) -> None:
+        self.use_running_stats = False
+        super().unfreeze()
+
+    def _width(self, sample: SampleShape) -> Any:
+        return sample[-1 if self._channels_last else 0]
 
     def _view(self, shape: Shape) -> Shape:
         if self._channels_last:
@@ -120,6 +127,7 @@ class L2Norm(KernelLayer):
     """``x / √(Σ x² + epsilon)``, summed over each whole sample."""
 
     _kind = "l2norm"
+    _keywords: ClassVar = {"is_train": "flag"}
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from singa.engine.device import HOST
 from singa.engine.random import Draw
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError
+from singa.graph import Parameter
 from singa.proto.model_pb2 import ConstraintConf, FillerConf, ParamSpec, RegularizerConf
+from singa.tensor.internal import storage_of
 
 SpecDict = Mapping[str, Any]
 
@@ -102,12 +104,9 @@ def _from_attribute(owner: str, attribute: ParameterAttribute | None) -> dict[st
     return {field: value for field, value in fields.items() if value is not None}
 
 
-def initial_values(
-    filler: FillerConf, default: FillerConf, shape: Shape, fans: tuple[int, int], draw: Draw
-) -> NDArray[Any]:
+def initial_values(parameter: Parameter, shape: Shape, fans: tuple[int, int], draw: Draw) -> NDArray[Any]:
     """A parameter's first values. They never depend on the layer's engine, so that a seed means one net everywhere."""
-    if filler.type not in _FILLERS:
-        filler = default
+    filler = parameter.spec.filler if parameter.spec.filler.type in _FILLERS else parameter.default_filler or ZEROS
     # Caffe's fillers say which fan they scale by. Otherwise msra takes the fan-in, and the others the mean.
     usual = FillerConf.FAN_IN if filler.type == "msra" else FillerConf.AVERAGE
     fan = (*fans, sum(fans) / 2)[filler.variance_norm if filler.HasField("variance_norm") else usual]
@@ -126,3 +125,47 @@ def initial_values(
         specs.Random(math.prod(shape), distribution), dispatch.best_engine(HOST.kind), HOST
     ).kernel
     return np.ascontiguousarray(kernel.forward(draw, float(a), float(b))[0]).reshape(shape)
+
+
+def listed_by_user(layer: Any, known: Sequence[Parameter]) -> list[Parameter]:
+    """The records for a layer that overrides `param_values` or `param_names`. `known` are those that it may list."""
+    values, names = layer.param_values(), layer.param_names()
+    if len(names) != len(values):
+        names = [f"{layer.name}/{position}" for position in range(len(values))]
+    if len(set(names)) != len(values):
+        raise ArgumentError(f"{layer.name}: its parameters need different names, got {names}.")
+    stated = {spec.name: spec for spec in layer.param_specs}
+    by_storage, found = {storage_of(own.tensor): own for own in known}, []
+    for name, value in zip(names, values, strict=True):
+        storage = storage_of(value)
+        spec = stated.get(name) or storage.spec or ParamSpec(name=name)
+        if storage.spec is None:
+            storage.mark_parameter(spec)
+        own = by_storage.get(storage) or Parameter(name, spec, value, layer.name)
+        found.append(
+            own._replace(name=name, spec=spec, tensor=own.tensor if own.tensor.shape == value.shape else value)
+        )
+    return found
+
+
+class _Renamed(ParamSpec):
+    """Another record's settings under a longer name. A change to either shows in both."""
+
+    __slots__ = ("name",)
+    __annotations__ = ParamSpec.__annotations__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _renamed, (dict(vars(self)), self.name)
+
+
+def _renamed(settings: dict[str, Any], name: str) -> ParamSpec:
+    view = _Renamed()
+    object.__setattr__(view, "__dict__", settings)
+    object.__setattr__(view, "name", name)
+    return view
+
+
+def named_spec(parameter: Parameter) -> ParamSpec:
+    """The parameter's spec, with the name that the parameter is listed under."""
+    spec = parameter.spec
+    return spec if spec.name == parameter.name else _renamed(vars(spec), parameter.name)

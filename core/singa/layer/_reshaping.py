@@ -1,34 +1,19 @@
-"""Layers that give their input another shape, on the same storage."""
+"""Layers that give their input another shape."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from singa import _checks
+from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute
-from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singa.graph import Array
 from singa.layer import _shapes
+from singa.layer._built_in import BuiltIn
 from singa.layer._shapes import SampleShape
-from singa.layer._standard import Gradients, StandardLayer
-from singa.tensor import Tensor
 
 
-class _Reshaping(StandardLayer):
-    def _new_shape(self, shape: Shape) -> Shape:
-        raise NotImplementedError
-
-    def _is_view(self, shape: Shape, training: bool) -> bool:
-        return self._new_shape(shape) == (shape[0], *self._out_shape)
-
-    def _forward(self, inputs: list[Tensor], training: bool, keep: bool) -> tuple[list[Tensor], Any]:
-        return [inputs[0]._reshaped(self._new_shape(inputs[0].shape))], None
-
-    def _backward(self, saved: Any, dys: list[Tensor], want_dx: bool, wanted: Sequence[bool]) -> Gradients:
-        return dys, []  # the caller restores the input's shape
-
-
-class Flatten(_Reshaping):
+class Flatten(BuiltIn):
     """The input as a matrix, cut before `axis`, which counts the batch axis. Axis 0 gives a vector."""
 
     _kind = "flatten"
@@ -44,12 +29,12 @@ class Flatten(_Reshaping):
         axis = _shapes.axis_of(self.name, self._axis, samples[0])
         return (math.prod(samples[0][axis - 1 :]) if axis else 1,)
 
-    def _new_shape(self, shape: Shape) -> Shape:
-        axis = self._axis % len(shape)
-        return (math.prod(shape[:axis]), math.prod(shape[axis:])) if axis else (math.prod(shape),)
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        axis = _shapes.axis_of(self.name, self._axis, x.shape[1:])
+        return graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])) if axis else (x.size,))
 
 
-class Reshape(_Reshaping):
+class Reshape(BuiltIn):
     """Each sample in the new `shape`, of which one axis may be -1 for whatever is left."""
 
     _kind = "reshape"
@@ -77,5 +62,5 @@ class Reshape(_Reshaping):
             raise ShapeError(f"{self.name}: samples of shape {samples[0]} cannot become {self._target}.")
         return shape
 
-    def _new_shape(self, shape: Shape) -> Shape:
-        return shape[0], *self._out_shape
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        return graph.reshape(x, (*x.shape[:1], *self._output_shape(x.shape[1:])))

@@ -1,10 +1,14 @@
 """Sample shapes: a tensor's shape without its batch axis. A first axis of None stands for any number of steps."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from singa import _checks
+from singa import _checks, graph
 from singa.engine.specs import Shape
 from singa.errors import ArgumentTypeError, ShapeError
+from singa.graph import Array
+from singa.ops.scores import common_lengths
 
 SampleShape: TypeAlias = tuple[Any, ...]
 
@@ -31,6 +35,12 @@ def require_rank(owner: str, sample: SampleShape, ranks: tuple[int, ...], form: 
         raise ShapeError(f"{owner}: expected samples of shape {form}, got {sample}.")
 
 
+def the_one_shape(owner: str, shapes: Sequence[SampleShape]) -> SampleShape:
+    if len(set(shapes)) > 1:
+        raise ShapeError(f"{owner}: its inputs must have one shape, got {', '.join(map(str, shapes))}.")
+    return shapes[0]
+
+
 def mismatch(owner: str, shape: Shape, sample: SampleShape) -> ShapeError:
     batched = ", ".join(["N", *("T" if size is None else str(size) for size in sample)])
     hint = ""
@@ -49,3 +59,32 @@ def axis_of(owner: str, axis: int, sample: SampleShape) -> int:
     if not -rank <= axis < rank:
         raise ShapeError(f"{owner}: axis {axis} is out of range for a batch of samples of shape {sample}.")
     return axis % rank
+
+
+def without_batch_axis(y: Array) -> Array:
+    return graph.reshape(y, y.shape[1:]) if y.ndim > 1 and y.shape[0] == 1 else y
+
+
+def keeps_steps(output: Any, source: Any) -> bool:
+    """Whether `output` should get the lengths of `source`: it has none, and still has that one's batch and steps."""
+    return output.lengths is None and len(output.shape) >= 3 and output.shape[:2] == source.shape[:2]
+
+
+def carrying_lengths(output: Any, source: Array) -> Any:
+    is_due = isinstance(output, Array) and keeps_steps(output, source)
+    return graph.with_lengths(output, source.lengths) if is_due else output
+
+
+def check_padding(owner: str, kind: str, padded: Sequence[Array], takes_steps: bool) -> None:
+    """Sequences that meet must have the same lengths. A layer that mixes steps warns if there is any padding."""
+    if takes_steps:
+        common_lengths(owner, padded)
+        return
+    for x in padded:
+        message = f"{owner}: {kind} ignores lengths, and takes the padding for data."
+        graph.host(_warn_of_padding, [x.lengths], steps=x.shape[1], message=message)
+
+
+def _warn_of_padding(lengths: Any, steps: int, message: str) -> None:
+    if lengths.min() < steps:
+        warnings.warn(message, stacklevel=1)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from singa.engine.device import Array, Device
+from singa import graph
 from singa.engine.specs import Shape
 from singa.errors import ShapeError
-from singa.tensor import _arrays
+from singa.graph import Array
 
 
 def check(what: str, shapes: Sequence[Shape], width: int) -> None:
@@ -22,21 +21,18 @@ def check(what: str, shapes: Sequence[Shape], width: int) -> None:
             )
 
 
-def lengths(batches: Sequence[int]) -> NDArray[np.int32]:
-    result: NDArray[np.int32] = (np.arange(batches[0])[:, None] < batches).sum(axis=1, dtype=np.int32)
-    return result
+def pad(steps: Sequence[Array]) -> Array:
+    first, batches = steps[0], [step.shape[0] for step in steps]
+    (batch, width), parts = first.shape, list[Array]()
+    for step, rows in zip(steps, batches, strict=True):
+        parts += [step, graph.full((batch - rows, width), 0.0, first.dtype, first.device)]
+    padded = graph.permute(graph.reshape(graph.concat(parts, 0), (len(steps), batch, width)), (1, 0, 2))
+    return graph.with_lengths(padded, graph.constant((np.arange(batch)[:, None] < batches).sum(1, dtype=np.int32)))
 
 
-def pad(steps: Sequence[Array], device: Device) -> Array:
-    """Padding is left unset: recurrent kernels never read it."""
-    batch, width = steps[0].shape
-    by_step = device.empty((len(steps) * batch, width), steps[0].dtype)
-    for index, step in enumerate(steps):
-        _arrays.copy(by_step, step, device, 0, step.shape[0], index * batch)
-    return _arrays.transpose(by_step.reshape((len(steps), batch, width)), (1, 0, 2), device)
-
-
-def unpad(padded: Array, batches: Sequence[int], device: Device) -> list[Array]:
+def unpad(padded: Array, batches: Sequence[int]) -> list[Array]:
     batch, steps, width = padded.shape
-    by_step = _arrays.reshape(_arrays.transpose(padded, (1, 0, 2), device), (steps * batch, width), device)
-    return [_arrays.piece(by_step, 0, index * batch, rows, device) for index, rows in enumerate(batches)]
+    by_step = graph.reshape(graph.permute(padded, (1, 0, 2)), (steps * batch, width))
+    sizes = [(size, is_real) for rows in batches for size, is_real in ((rows, True), (batch - rows, False)) if size]
+    pieces = graph.split(by_step, 0, [size for size, _ in sizes])
+    return [piece for piece, (_, is_real) in zip(pieces, sizes, strict=True) if is_real]

@@ -1,7 +1,7 @@
 """What convolution and pooling share: a window that slides over images, or over signals seen as images of one row."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from singa import _checks
 from singa.engine.specs import Shape
@@ -13,6 +13,7 @@ from singa.layer._shapes import SampleShape
 
 class WindowLayer(KernelLayer):
     _one_dimensional = False
+    _keywords: ClassVar = {"in_shape": "in_shapes"}
 
     def _take_window(self, kernel: Any, stride: Any, border_mode: str, pad: Any, dilation: Any = 1) -> None:
         self.kernel, self.stride, self.border_mode, self.pad = kernel, stride, border_mode, pad
@@ -81,7 +82,7 @@ class WindowLayer(KernelLayer):
             return shape[0], 1, shape[1], shape[2] if len(shape) == 3 else 1
         return shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]
 
-    def _batched(self, given: Sequence[Any], has_lengths: bool) -> tuple[list[Shape], bool]:
+    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         if self._one_dimensional and len(self._in_shapes[0]) == 1 and given[0][1:-1] in ((1,), (1, 1)):
             given = [(given[0][0], given[0][-1])]  # SINGA programs pass signals as (N, 1, 1, L)
         return super()._batched(given, has_lengths)

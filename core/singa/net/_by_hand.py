@@ -1,89 +1,107 @@
-"""`FeedForwardNet.forward` and `backward`: passes that the caller takes one at a time, naming layers."""
+"""`FeedForwardNet.forward` in training, and `backward`: the layers by hand, one after the other."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from singa import _checks
-from singa.errors import ArgumentError, StateError
-from singa.layer import is_training
-from singa.net import _passes, _verbose
-from singa.net._graph import Graph, Node, Port
+from singa import graph
+from singa.errors import ArgumentError, ArgumentTypeError
+from singa.layer import internal
+from singa.net import _passes
+from singa.net._wiring import Node, Port, Wiring
+from singa.proto.model_pb2 import kEval
 from singa.tensor import Tensor
-
-if TYPE_CHECKING:
-    from singa.net._net import FeedForwardNet
+from singa.tensor._sparse import add_gradients
+from singa.tensor._tensor import as_tensor, empty_tensor
 
 Visited = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
 """One layer's parameter names, values and gradients, and the input gradients that were asked for so far."""
 
 
-def forward(net: "FeedForwardNet", flag: bool | int, x: Any, output: Sequence[str], freeze: str | None) -> Any:
-    graph, training = net._graph, is_training(flag)
-    named = _named(graph, output)
-    first_training = 0 if freeze is None else graph.node(freeze, "freeze").index
-    net._output()
-    wanted = {node: node.ports if node in named else node.unconsumed for node in graph.nodes}
-    results = tuple(port for ports in wanted.values() for port in ports)
-    trainable = net._trainable() if training else None
-    plan, inputs = net._prepare(x, results, trainable, first_training, training, flag in (False, True))
-    if training:
-        net._last_pass = None  # users' layers are about to forget that pass
-    undo = net._undo(plan)
-    try:
-        values, tape = _passes.forward(plan, inputs, _verbose.forward_printer(graph))
-    except BaseException:
-        undo()
-        raise
-    if training:
-        net._last_pass = plan, tape
-    by_port = dict(zip(results, values, strict=True))
-    found = {
-        node.layer.name: by_port[ports[0]] if len(ports) == 1 else [by_port[port] for port in ports]
-        for node, ports in wanted.items()
-        if ports
-    }
-    return found if len(found) > 1 else found.popitem()[1]
+class Step(NamedTuple):
+    """One layer's training forward."""
+
+    node: Node
+    backward: internal.Backward
+    output_shapes: Sequence[Any]
 
 
-def backward(net: "FeedForwardNet", dy: Any, output: Sequence[str], freeze: str | None) -> Iterator[Visited]:
-    """The arguments are checked now, and the layers run as the result is read."""
-    if net._last_pass is None:
-        raise StateError("backward needs an earlier forward in training mode.")
-    graph, (plan, tape) = net._graph, net._last_pass
-    named = _named(graph, output)
-    if freeze is not None:
-        stop = graph.node(freeze, "freeze").index
-        tape = [record for record in tape if record.step.nodes[0].index >= stop]
-        plan = plan._replace(uses=Counter(slot for record in tape for slot in record.step.slots))
-    return _visits(graph, _passes.backward(plan, list(tape), _arriving(graph, dy)), named)
+def forward(
+    wiring: Wiring, flag: bool | int, x: Mapping[str, Any], results: Sequence[Port], first_training: int
+) -> tuple[list[Any], list[Step]]:
+    values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs}
+    steps, evaluating = [], False if flag is True else kEval
+    with graph.Changes():
+        for node in wiring.nodes:
+            inputs = [values[port] for port in node.sources]
+            own_flag = flag if node.index >= first_training else evaluating
+            y, backward = internal.forward_by_hand(node.layer, own_flag, inputs[0] if len(inputs) == 1 else inputs)
+            outputs = node.outputs(y)
+            values.update(zip(node.ports, outputs, strict=True))
+            if backward:
+                steps.append(Step(node, backward, [getattr(item, "shape", None) for item in outputs]))
+            if _passes.is_verbose():
+                _passes.print_flow(wiring, node, outputs, forward=True)
+    return [values[port] for port in results], steps
 
 
-def _named(graph: Graph, output: Any) -> set[Node]:
-    names = [output] if isinstance(output, str) else [] if output is None else _checks.items("output", output)
-    return {graph.node(name, "output") for name in names}
-
-
-def _arriving(graph: Graph, dy: Any) -> dict[Port, list[Any]]:
-    arriving: dict[Port, list[Any]] = {}
-    for name, gradient in (dy if isinstance(dy, Mapping) else {graph.nodes[-1].layer.name: dy}).items():
-        node = graph.node(name, "dy")
+def arriving(wiring: Wiring, dy: Any) -> dict[Port, list[Any]]:
+    """The gradients that `backward` was given, by the outputs that they belong to."""
+    found: dict[Port, list[Any]] = {}
+    for name, gradient in (dy if isinstance(dy, Mapping) else {wiring.nodes[-1].layer.name: dy}).items():
+        node = wiring.node(name, "dy")
         given = gradient if node.many_outputs and isinstance(gradient, list | tuple) else [gradient]
         ports = node.ports if len(given) == len(node.ports) else node.unconsumed
         if len(given) != len(ports):
             raise ArgumentError(f"dy: {name} has {len(node.ports)} outputs, got {len(given)} gradients.")
-        arriving.update((port, [item]) for port, item in zip(ports, given, strict=True))
-    if not arriving or any(gradients[0] is None for gradients in arriving.values()):
+        found.update((port, [item]) for port, item in zip(ports, given, strict=True))
+    if not found or any(gradients[0] is None for gradients in found.values()):
         raise ArgumentError(f"backward needs the gradient of an output, got {dy!r}.")
-    return arriving
+    return found
 
 
-def _visits(graph: Graph, visits: Iterator[_passes.Visit], named: set[Node]) -> Iterator[Visited]:
+def backward(wiring: Wiring, steps: Sequence[Step], dys: dict[Port, list[Any]], named: set[Node]) -> Iterator[Visited]:
+    """A shared parameter's gradient is empty until its last use, which brings the sum."""
+    uses = Counter(name for step in steps for name in step.node.parameter_names)
+    partial: dict[str, list[Tensor]] = {}
     asked: dict[str, Any] = {}
-    for step, gradients, dxs in visits:
-        (node,) = step.nodes
+    for step in reversed(steps):
+        node, names = step.node, step.node.parameter_names
+        dxs, found = _through(step, dys)
         if node in named and dxs:
             asked[node.layer.name] = dxs[0] if len(dxs) == 1 else list(dxs)
-        if _verbose.is_on():
-            _verbose.print_backward(graph, node, dxs)
-        yield [graph.slots[slot].spec.name for slot in node.slots], node.layer.param_values(), gradients, asked
+        if _passes.is_verbose():
+            _passes.print_flow(wiring, node, dxs, forward=False)
+        for name, gradient in zip(names, found, strict=False):
+            partial.setdefault(name, []).extend([] if gradient.is_empty() else [gradient])
+        uses.subtract(names)
+        parts = [[] if uses[name] else partial.pop(name, []) for name in names]
+        gradients = [add_gradients(terms) if terms else empty_tensor() for terms in parts]
+        yield list(names), node.layer.param_values(), gradients, asked
+
+
+def _through(step: Step, dys: dict[Port, list[Any]]) -> tuple[Sequence[Any], list[Tensor]]:
+    """Take the gradients of a layer's outputs from `dys`, and add those of its inputs. Returns what the layer gave."""
+    node, count = step.node, len(step.node.sources)
+    totals = [_total(dys.pop(port, None)) for port in node.ports]
+    if all(dy is None for dy in totals):
+        return (), []
+    totals = [Tensor(shape) if dy is None else dy for dy, shape in zip(totals, step.output_shapes, strict=True)]
+    dx, gradients = step.backward(totals if node.many_outputs else totals[0])
+    if dx is None and not node.is_input:
+        raise ArgumentTypeError(
+            f"{node.layer.name}: backward gave None for dx. To stop the gradient there, give Tensor()."
+        )
+    if count == 1 and isinstance(dx, list) and len(dx) == 1 and internal.is_built_in(node.layer):
+        (dx,) = dx
+    dxs = internal.counted(node.layer, "input gradients", dx, count) if count > 1 else [dx]
+    for port, gradient in zip(node.sources, dxs, strict=True):
+        if gradient is not None and not (isinstance(gradient, Tensor) and gradient.is_empty()):
+            dys.setdefault(port, []).append(gradient)
+    return dxs, gradients
+
+
+def _total(gradients: list[Any] | None) -> Any:
+    if gradients is None or len(gradients) == 1:
+        return gradients and gradients[0]
+    return add_gradients([as_tensor("A gradient", gradient) for gradient in gradients])

@@ -1,5 +1,6 @@
 """The FeedForwardNet class."""
 
+import functools
 import itertools
 import os
 import warnings
@@ -7,23 +8,26 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from singa._scores import Mean
+import numpy as np
+
+from singa import _checks, graph
 from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, StateError
-from singa.layer import Layer, _shapes
-from singa.layer._standard import without_batch_axis
+from singa.layer import Layer, _shapes, internal, is_training
+from singa.layer.internal import History, LayerGroup
 from singa.loss import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy
 from singa.metric import Metric
-from singa.net import _by_hand, _passes, _plan, _summary, _verbose
-from singa.net._graph import Graph, Port, sources_first
-from singa.net._plan import Plan, Request
-from singa.proto.model_pb2 import ParamSpec
+from singa.net import _by_hand, _passes
+from singa.net._wiring import Node, Port, Wiring, sources_first
+from singa.ops.scores import Mean
+from singa.proto.model_pb2 import ParamSpec, kEval
 from singa.tensor import Tensor
 from singa.tensor._tensor import as_tensor, empty_tensor
+from singa.tensor.internal import reshaped
 
 L = TypeVar("L", bound=Layer)
+Function = Callable[[graph.Array, graph.Array], Any]
 
-_MOST_PLANS = 64
 _TRANSPARENT_KINDS = "dummy", "dropout", "flatten", "reshape", "split"
 
 _serial_numbers = itertools.count()
@@ -40,8 +44,10 @@ class Trained(NamedTuple):
     """Puts the running statistics and the random streams back as they were before the pass."""
 
 
-class FeedForwardNet:
+class FeedForwardNet(LayerGroup):
     """A graph of layers, with a loss and a metric on the output of the last one added.
+
+    Either may be a function of the scores and the targets, written with `singa.ops`.
 
     Wherever it takes `x`, that is a tensor for the input layer, or a dict from input layers' names to theirs.
     """
@@ -51,7 +57,7 @@ class FeedForwardNet:
         net = _nets[next(_serial_numbers)] = super().__new__(cls)
         return net
 
-    def __init__(self, loss: Loss | None = None, metric: Metric | None = None) -> None:
+    def __init__(self, loss: Loss | Function | None = None, metric: Metric | Function | None = None) -> None:
         self.loss, self.metric = loss, metric
         self._require_types()
         self.layers: list[Layer] = []
@@ -59,9 +65,8 @@ class FeedForwardNet:
         self.dst_of_layer: dict[str, list[Layer]] = {}
         self.out_sample_shape_of_layer: dict[str, list[Any]] = {}
         self.ordered_layers: list[Layer] | None = None
-        self._graph = Graph()
-        self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._last_pass: tuple[Plan, list[_passes.Record]] | None = None  # the last training `forward`
+        self._wiring = Wiring()
+        self._replays, self._history = graph.Replays(plain=True), History()
         self._batch = 1
 
     # Building
@@ -73,42 +78,58 @@ class FeedForwardNet:
         layer may feed any number of others. Those fed by a Split or a Slice take its outputs in the order of their
         addition.
         """
-        node = self._graph.add(lyr, src)
-        sources = [] if node.is_input else [self._graph.nodes[port.node].layer for port in node.sources]
+        node = self._wiring.add(lyr, src)
+        sources = [] if node.is_input else [self._wiring.nodes[port.node].layer for port in node.sources]
         self.layers.append(lyr)
         self.src_of_layer[lyr.name], self.dst_of_layer[lyr.name] = sources, []
         for source in sources:
             self.dst_of_layer[source.name].append(lyr)
         self.out_sample_shape_of_layer[lyr.name] = list(node.output_shapes)
-        self.ordered_layers, self._plans, self._last_pass = None, {}, None
+        self.ordered_layers, self._replays, self._history = None, graph.Replays(plain=True), History()
         return lyr
 
     def param_values(self) -> list[Tensor]:
         """Handles on all parameters, in layer order. A shared one stands once."""
-        return self._graph.values()
+        return [parameter.tensor.copy() for parameter in self._wiring.parameters()]
 
     def param_specs(self) -> list[ParamSpec]:
         """The record of each parameter, in the order of `param_values`."""
-        return [slot.spec for slot in self._graph.slots]
+        return list(map(internal.named_spec, self._wiring.parameters()))
 
     def param_names(self) -> list[str]:
         """The name of each parameter, in the order of `param_values`."""
-        return [slot.spec.name for slot in self._graph.slots]
+        return [parameter.name for parameter in self._wiring.parameters()]
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        """`param_values` by name, as `ops.grad` and an optimizer's `update` take them."""
+        return {parameter.name: parameter.tensor.copy() for parameter in self._wiring.parameters()}
+
+    def freeze(self) -> None:
+        """Freeze every layer. See `Layer.freeze`."""
+        for node in self._wiring.nodes:
+            node.layer.freeze()
+
+    def unfreeze(self) -> None:
+        """Train every layer again. See `Layer.unfreeze`."""
+        for node in self._wiring.nodes:
+            node.layer.unfreeze()
 
     def to_device(self, dev: Device) -> None:
         """Move every layer. See `Layer.to_device`."""
-        for node in self._graph.nodes:
+        for node in self._wiring.nodes:
             node.layer.to_device(dev)
 
     def as_type(self, dtype: Any) -> None:
         """Convert every layer to `tensor.float32` or `tensor.float64`."""
-        for node in self._graph.nodes:
+        for node in self._wiring.nodes:
             node.layer.as_type(dtype)
 
     def summary(self) -> str:
         """A table of the layers: their shapes, and which kernel runs each in training, and why."""
-        request = Request((self._output(),), self._batch, self._trainable())
-        return _summary.summary(self._graph, _plan.plan(self._graph, request))
+        self._wiring.output()
+        _passes.rehearse(self._wiring, self._batch)
+        layers = [(node.layer, node.output_shapes) for node in self._wiring.nodes]
+        return internal.summary(layers, self._wiring.parameters())
 
     def topo_sort(self, layers: Sequence[Layer], src_of_layer: Mapping[str, Sequence[Layer]]) -> list[Layer]:
         """`layers` with each after its sources. A list that is in such an order comes back as it is."""
@@ -123,7 +144,7 @@ class FeedForwardNet:
         """
         from singa.net import _weights
 
-        _weights.save(self._named_values(), f, use_pickle)
+        _weights.save(self.named_parameters(), f, use_pickle)
 
     def load(
         self, f: str | os.PathLike[str], buffer_size: int = 10, use_pickle: bool = False, *, strict: bool = True
@@ -135,7 +156,7 @@ class FeedForwardNet:
         """
         from singa.net import _weights
 
-        return _weights.load(self._named_values(), f, use_pickle, strict)
+        return _weights.load(self.named_parameters(), f, use_pickle, strict)
 
     # Whole passes
 
@@ -158,25 +179,32 @@ class FeedForwardNet:
         """The output in evaluation mode, through the loss's link: softmax, sigmoid or none. With no loss, softmax."""
         self._require_types()
         batch = self._as_batch(x)
-        scores = as_tensor("The net's output", self._infer([self._output()], batch)[0])
+        scores = as_tensor("The net's output", self._infer([self._wiring.output()], batch)[0])
         loss = self._linking_loss()
+        if self.loss is None and loss and scores.size() == scores.shape[0]:
+            message = "With no loss, predict applies a softmax, which is always 1 for a single output."
+            warnings.warn(f"{message} Use forward(False, x), or give the net its loss.", stacklevel=2)
         result = loss.link(scores) if loss else scores
-        return result if batch is x else without_batch_axis(result)
+        is_single = batch is not x and result.ndim() > 1 and result.shape[0] == 1
+        return reshaped(result, result.shape[1:]) if is_single else result
 
-    def _linking_loss(self) -> Loss | None:
-        """The loss whose link `predict` applies, or None if the last layers have done that already."""
-        loss = self.loss or SoftmaxCrossEntropy()
-        node = self._graph.nodes[-1]
-        while getattr(node.layer, "_kind", None) in _TRANSPARENT_KINDS and not node.is_input:
-            node = self._graph.nodes[node.sources[0].node]
-        applied = {"softmax": SoftmaxCrossEntropy, "sigmoid": SigmoidCrossEntropy}.get(getattr(node.layer, "_kind", ""))
-        return None if applied and isinstance(loss, applied) else loss
+    @graph.traced
+    def __call__(self, *inputs: Any, training: bool | None = None) -> Any:
+        """The last layer's output, as `ops.Array`, for a dict by name or an array for each input layer in order.
 
-    def _warn_of_a_double_link(self) -> None:
-        if self._linking_loss() is None:
-            link = "softmax" if isinstance(self.loss, SoftmaxCrossEntropy) else "sigmoid"
-            message = f"The net ends in a {link}, and its loss applies another. For training, leave that layer out."
-            warnings.warn(message, stacklevel=1)
+        No link is applied. `training` is as for a call of a layer.
+        """
+        names = [node.layer.name for node in self._wiring.inputs]
+        is_dict = len(inputs) == 1 and isinstance(inputs[0], Mapping)
+        if not is_dict and len(inputs) > len(names):
+            raise ArgumentError(f"The net has {len(names)} input layers, got {len(inputs)} inputs.")
+        ports = self._wiring.nodes[self._wiring.output().node].ports
+        x = self._inputs(inputs[0] if is_dict else dict(zip(names, inputs, strict=False)), ports)
+        x = graph.map_arrays(lambda item: graph.as_array("x", item), x)
+        flag = bool(graph.current().training) if training is None else is_training(training)
+        graph.assume(self.layers.__len__)
+        outputs = _passes.forward(self._wiring, x, ports, flag)
+        return outputs if self._wiring.nodes[-1].many_outputs else outputs[0]
 
     # Passes by hand
 
@@ -186,7 +214,24 @@ class FeedForwardNet:
         That is a dict by layer name, or the bare value if there is only one. Layers before `freeze` run in evaluation
         mode. In training mode nothing is fused, so that `backward` can give any layer's gradient; `train` is faster.
         """
-        return _by_hand.forward(self, flag, x, output, freeze)
+        wiring, named = self._wiring, self._named(output)
+        first_training = 0 if freeze is None else wiring.node(freeze, "freeze").index
+        wiring.output()
+        wanted = {node: node.ports if node in named else node.unconsumed for node in wiring.nodes}
+        results = [port for ports in wanted.values() for port in ports]
+        if is_training(flag):
+            given, earlier, self._history = self._inputs(x, results), self._history, History()
+            values, steps = _by_hand.forward(wiring, flag, given, results, first_training)
+            self._history = earlier.after_training(steps, False)
+        else:
+            values, self._history = self._infer(results, x, flag), self._history.after_evaluation()
+        by_port = dict(zip(results, values, strict=True))
+        found = {
+            node.layer.name: by_port[ports[0]] if len(ports) == 1 else [by_port[port] for port in ports]
+            for node, ports in wanted.items()
+            if ports
+        }
+        return found if len(found) > 1 else found.popitem()[1]
 
     def backward(self, dy: Any, output: Sequence[str] = (), freeze: str | None = None) -> Iterator[_by_hand.Visited]:
         """Go back through the last training `forward`, yielding ``(names, values, gradients, dx)`` for each layer.
@@ -194,12 +239,13 @@ class FeedForwardNet:
         `dy` is the last layer's gradient, or a dict by layer name. `dx` is one growing dict of the input gradients of
         the layers named in `output`. It stops after the layer `freeze`.
         """
-        return _by_hand.backward(self, dy, output, freeze)
+        steps, named = self._history.latest(""), self._named(output)
+        stop = 0 if freeze is None else self._wiring.node(freeze, "freeze").index
+        dys = _by_hand.arriving(self._wiring, dy)
+        self._history = self._history.after_backward()
+        return _by_hand.backward(self._wiring, [step for step in steps if step.node.index >= stop], dys, named)
 
-    # For the training loop
-
-    def _named_values(self) -> dict[str, Tensor]:
-        return dict(zip(self.param_names(), self.param_values(), strict=True))
+    # On the graph. `internal` describes these.
 
     def _train(
         self,
@@ -209,134 +255,99 @@ class FeedForwardNet:
         global_count: Callable[[float], float] | None = None,
         on_gradient: Callable[[int, Tensor], None] | None = None,
     ) -> Trained:
-        """`train`, in more detail. If it fails, the net is as it was.
-
-        `global_count` turns this batch's count of losses into the one to divide by. `on_gradient` is called with each
-        parameter's place and its non-empty gradient as soon as that is final.
-        """
         self._require_types()
         if self.loss is None:
             raise StateError("train needs a loss. Give the net one: FeedForwardNet(loss.SoftmaxCrossEntropy()).")
-        output = self._output()
-        plan, inputs = self._prepare(self._as_batch(x), (output,), self._trainable(), early_gradients=bool(on_gradient))
-        undo = self._undo(plan)
-        try:
-            (scores,), tape = _passes.forward(plan, inputs, _verbose.forward_printer(self._graph))
-            measured = self.loss._measure(scores, y, True)
-            count = global_count(measured.count) if global_count else measured.count
-            found: dict[int, Tensor] = {}
-            for visit in _passes.backward(plan, tape, {output: [measured.gradient(1 / count if count else 0.0)]}):
-                for slot, gradient in zip(visit.step.slots[::-1], visit.gradients[::-1], strict=True):
-                    found[slot] = gradient
-                    if on_gradient and not gradient.is_empty():
-                        on_gradient(slot, gradient)
-                if _verbose.is_on():
-                    _verbose.print_backward(self._graph, visit.step.nodes[0], visit.dxs)
-            gradients = [found[slot] if slot in found else empty_tensor() for slot in range(len(self._graph.slots))]
-            return Trained(gradients, measured.mean(), self._metric(scores, y), undo)
-        except BaseException:
-            undo()
-            raise
+        given = self._inputs(self._as_batch(x), [self._wiring.output()])
+        with graph.Changes() as changes:
+            found, cost, metric = self._run(FeedForwardNet._record_training, given, y, global_count, on_gradient)
+        return Trained([empty_tensor() if each is None else each for each in found], cost, metric, changes.undo)
+
+    def _record_training(self, *arguments: Any) -> Any:
+        if isinstance(self.loss, Loss) and self._linking_loss() is None:
+            link = "softmax" if isinstance(self.loss, SoftmaxCrossEntropy) else "sigmoid"
+            message = f"The net ends in a {link}, and its loss applies another. For training, leave that layer out."
+            warnings.warn(message, stacklevel=1)
+        return _passes.train(self, *arguments)
 
     def _evaluate(self, x: Any, y: Any) -> tuple[Mean | None, Mean | None]:
         self._require_types()
         if self.loss is None and self.metric is None:
             raise StateError("evaluate needs a loss or a metric, and the net has neither.")
-        (scores,) = self._infer([self._output()], self._as_batch(x))
-        return None if self.loss is None else self.loss._measure(scores, y, False).mean(), self._metric(scores, y)
+        return self._run(_passes.evaluate, self._inputs(self._as_batch(x), [self._wiring.output()]), y)  # type: ignore[no-any-return]
 
-    def _infer(self, results: Sequence[Port], x: Any) -> list[Any]:
-        """The values at `results` in evaluation mode. Only the layers and the inputs that lead to them are needed."""
-        return _passes.forward(*self._prepare(x, tuple(results)), _verbose.forward_printer(self._graph))[0]
+    def _infer(self, results: Sequence[Port], x: Any, flag: bool | int = kEval) -> list[Any]:
+        return self._run(FeedForwardNet._record_inference, self._inputs(x, results), tuple(results), flag)  # type: ignore[no-any-return]
 
-    # Shared by the passes
+    def _record_inference(self, x: Any, results: Sequence[Port], flag: bool | int) -> list[Any]:
+        return _passes.forward(self._wiring, x, results, flag)
 
-    def _metric(self, scores: Any, y: Any) -> Mean | None:
-        if self.metric is None:
-            return None
-        return self.metric._measure(scores, y, getattr(self.loss, "ignore_index", None))
+    def _run(self, record: Callable[..., Any], *arguments: Any) -> Any:
+        """``record(self, *arguments)``, with Tensors for results. It is replayed unless a user's code is in it."""
+        has_functions = not isinstance(self.loss, Loss | None) or not isinstance(self.metric, Metric | None)
+        replay = not (has_functions or _passes.is_verbose())
+        return self._replays(self._record, record, *arguments, replay=replay)
 
-    def _output(self) -> Port:
-        if not self._graph.nodes:
-            raise StateError("The net has no layers.")
-        last = self._graph.nodes[-1]
-        return Port(last.index, len(last.output_shapes) - 1)
+    def _record(self, record: Callable[..., Any], *arguments: Any) -> Any:
+        if not all(internal.is_built_in(node.layer) for node in self._wiring.nodes):
+            graph.require_eager("the net has a layer of the user's")
+        graph.assume(functools.partial(_measures, weakref.ref(self)))
+        self.ordered_layers = list(self.layers)
+        return record(self, *arguments)
+
+    # Arguments
+
+    def _named(self, output: Any) -> set[Node]:
+        names = [output] if isinstance(output, str) else [] if output is None else _checks.items("output", output)
+        return {self._wiring.node(name, "output") for name in names}
+
+    def _inputs(self, x: Any, results: Sequence[Port]) -> dict[str, Any]:
+        """`x` by the names of the input layers. It must serve all that `results` depend on."""
+        wiring, found = self._wiring, {}
+        for name, value in x.items() if isinstance(x, Mapping) else [(wiring.nodes[0].layer.name, x)]:
+            node = wiring.node(name, "x") if isinstance(x, Mapping) else wiring.nodes[0]
+            if not node.is_input:
+                raise ArgumentError(f"x: {name} is fed by other layers, so it takes no input of the net.")
+            found[name] = value = internal.as_input(node.layer, value)
+            self._batch = (getattr(value, "shape", None) or (1,))[0] or 1
+        if len(found) < len(wiring.inputs):
+            needed = [node.layer.name for node in wiring.ancestors(results) if node.is_input]
+            if missing := [name for name in needed if name not in found]:
+                raise ArgumentError(
+                    f"x has nothing for {', '.join(missing)}. Pass a dict from input layers' names to tensors."
+                )
+        return found
 
     def _as_batch(self, x: Any) -> Any:
         """A single sample gets its batch axis here, so that the loss cannot take it for a batch of something else."""
-        self._output()
-        named = x if isinstance(x, Mapping) else {self._graph.nodes[0].layer.name: x}
+        self._wiring.output()
+        named = x if isinstance(x, Mapping) else {self._wiring.nodes[0].layer.name: x}
         for name, value in named.items():
-            samples = getattr(self._graph.node(name, "x").layer, "_in_shapes", None)
+            samples = internal.sample_shapes(self._wiring.node(name, "x").layer)
             shape = getattr(value, "shape", None)
             if not samples or not shape or not _shapes.fits(shape, samples[0]):
                 return x
-        batch = {name: v._reshaped((1, *v.shape)) if isinstance(v, Tensor) else v[None] for name, v in named.items()}
+        batch = {
+            name: reshaped(v, (1, *v.shape)) if isinstance(v, Tensor) else np.asarray(v)[None]
+            for name, v in named.items()
+        }
         return batch if isinstance(x, Mapping) else batch.popitem()[1]
 
-    def _trainable(self) -> tuple[bool, ...]:
-        return tuple([not slot.spec.is_static for slot in self._graph.slots])
-
-    def _prepare(
-        self,
-        x: Any,
-        results: tuple[Port, ...],
-        trainable: tuple[bool, ...] | None = None,
-        first_training: int = 0,
-        by_hand: bool = False,
-        bool_flags: bool = False,
-        early_gradients: bool = False,
-    ) -> tuple[Plan, dict[Port, Any]]:
-        """The plan for a pass, and the values that it starts from."""
-        if isinstance(x, Mapping):
-            given = {self._graph.node(name, "x"): value for name, value in x.items()}
-        else:
-            given = {self._graph.nodes[0]: x}
-        for node in given:
-            if not node.is_input:
-                raise ArgumentError(f"x: {node.layer.name} is fed by other layers, so it takes no input of the net.")
-        shape = getattr(next(iter(given.values()), None), "shape", None)
-        batch = shape[0] if isinstance(shape, tuple) and shape and shape[0] else 1
-        request = Request(
-            results, batch, trainable, first_training, by_hand or _verbose.is_on(), bool_flags, early_gradients
-        )
-        key = request, Layer._revision
-        known = plan = self._plans.get(key)
-        if plan is None:
-            if len(self._plans) >= _MOST_PLANS:
-                self._plans = {}
-            plan = self._plans[key] = _plan.plan(self._graph, request)
-            self.ordered_layers = list(self.layers)
-            if trainable is not None and not by_hand:
-                self._warn_of_a_double_link()
-        if known is None or batch != self._batch:
-            self._batch = batch
-            for step in plan.steps:
-                step.note_shapes()
-        if missing := [node.layer.name for node in plan.inputs if node not in given]:
-            raise ArgumentError(
-                f"x has nothing for {', '.join(missing)}. Pass a dict from input layers' names to tensors."
-            )
-        return plan, {node.sources[0]: value for node, value in given.items()}
-
-    def _undo(self, plan: Plan) -> Callable[[], None]:
-        """Note all that a training forward changes, and return the way back to it."""
-        streams = [(layer._stream, layer._stream.calls) for layer in plan.training_layers]
-        statistics = [(value, value.clone()) for value in plan.running_state]
-
-        def undo() -> None:
-            for stream, calls in streams:
-                stream.calls = calls
-            for value, earlier in statistics:
-                value.copy_data(earlier)
-
-        return undo
+    def _linking_loss(self) -> Loss | None:
+        if not isinstance(loss := self.loss or SoftmaxCrossEntropy(), Loss):
+            return None
+        node = self._wiring.nodes[-1]
+        while internal.kind_of(node.layer) in _TRANSPARENT_KINDS and not node.is_input:
+            node = self._wiring.nodes[node.sources[0].node]
+        applied = {"softmax": SoftmaxCrossEntropy, "sigmoid": SigmoidCrossEntropy}.get(internal.kind_of(node.layer))
+        return None if applied and isinstance(loss, applied) else loss
 
     def _require_types(self) -> None:
         for what, value, kind in ("loss", self.loss, Loss), ("metric", self.metric, Metric):
-            if value is not None and not isinstance(value, kind):
+            is_function = callable(value) and not isinstance(value, type | Loss | Metric | Layer)
+            if not (value is None or isinstance(value, kind) or is_function):
                 raise ArgumentTypeError(
-                    f"The net's {what} must be an instance of {what}.{kind.__name__}, got {value!r}."
+                    f"The net's {what} must be an instance of {what}.{kind.__name__} or a function, got {value!r}."
                 )
 
     def __repr__(self) -> str:
@@ -344,7 +355,12 @@ class FeedForwardNet:
         return f"<{type(self).__name__}: {len(self.layers)} layers, {count:,} parameters>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": {}, "_last_pass": None}
+        return vars(self) | {"_history": History()}
+
+
+def _measures(net: Callable[[], Any]) -> tuple[Any, Any]:
+    """A replay holds its net weakly, so that dropping the net frees it at once."""
+    return net().loss, net().metric
 
 
 def net_of(*layers: Layer) -> FeedForwardNet | None:

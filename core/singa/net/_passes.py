@@ -1,87 +1,139 @@
-"""Running a plan forwards and backwards."""
+"""A net's passes, as recorded on the graph. `net` has the public forms, and replays these where it can."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from singa.net._graph import Port
-from singa.net._plan import Plan
-from singa.net._steps import Step
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from singa import graph, loss, metric
+from singa.errors import ShapeError
+from singa.graph import Array
+from singa.layer import Layer, internal
+from singa.net._wiring import Node, Port, Wiring
+from singa.ops.losses import reciprocal
+from singa.proto.model_pb2 import kEval, kTrain
 from singa.tensor import Tensor
-from singa.tensor._sparse import add_gradients
-from singa.tensor._tensor import as_tensor, empty_tensor
+from singa.tensor.internal import storage_of
 
-Observer = Callable[[Step, Sequence[Any]], None]
+if TYPE_CHECKING:
+    from singa.net._net import FeedForwardNet
 
-
-class Record(NamedTuple):
-    """One step of a forward pass, for the backward pass."""
-
-    step: Step
-    saved: Any
-    output_shapes: Sequence[Any]
+Observer = Callable[[Layer, list[Any]], None]
+"""Sees each layer's outputs."""
 
 
-class Visit(NamedTuple):
-    """One step's share of a backward pass."""
-
-    step: Step
-    gradients: list[Tensor]
-    """One for each of its slots. A shared one's is empty until its last use, which brings the sum."""
-    dxs: Sequence[Any]
-    """One for each of its sources; none if no gradient reached it."""
-
-
-def forward(plan: Plan, values: dict[Port, Any], observe: Observer | None = None) -> tuple[list[Any], list[Record]]:
-    """The plan's results, and the tape. `values` holds the net's inputs, and is used up."""
-    tape: list[Record] = []
-    for step in plan.steps:
-        _run(step, values, tape, observe)
-    return [values[port] for port in plan.results], tape
-
-
-def _run(step: Step, values: dict[Port, Any], tape: list[Record], observe: Observer | None) -> None:
-    inputs = [values[port] for port in step.sources]
-    if parts := step.parts_for(inputs):
-        for part in parts:
-            _run(part, values, tape, observe)
-    else:
-        outputs, saved = step.forward(inputs)
-        values.update(zip(step.outputs, outputs, strict=True))
-        if step.keep:
-            tape.append(Record(step, saved, [y.shape for y in outputs] if len(outputs) > 1 else ()))
+def forward(
+    wiring: Wiring, x: Mapping[str, Any], results: Sequence[Port], flag: bool | int, observe: Observer | None = None
+) -> list[Any]:
+    """The values at `results`. Layers that none of them needs do not run."""
+    values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs if node.layer.name in x}
+    nodes = wiring.ancestors(results)
+    last_reader = {port: node for node in nodes for port in node.sources if port not in results}
+    for node in nodes:
+        inputs = [values[port] for port in node.sources]
+        for port in set(node.sources):
+            if last_reader.get(port) is node:  # a value that is still held cannot be fused away, or freed
+                del values[port]
+        if is_verbose():
+            inputs = [graph.map_arrays(functools.partial(_printing_gradient, wiring, node), item) for item in inputs]
+        outputs = node.outputs(internal.record(node.layer, flag, inputs[0] if len(inputs) == 1 else inputs))
+        if is_verbose():
+            print_flow(wiring, node, outputs, forward=True)
         if observe:
-            observe(step, outputs)
-    for port in step.releases:
-        del values[port]
+            observe(node.layer, outputs)
+        values.update(zip(node.ports, outputs, strict=True))
+        del inputs, outputs
+    return [values[port] for port in results]
 
 
-def backward(plan: Plan, tape: list[Record], arriving: dict[Port, list[Any]]) -> Iterator[Visit]:
-    """Visit the steps of `tape`, last to first. It is used up on the way, which frees the activations."""
-    uses = dict(plan.uses)
-    partial: dict[int, list[Tensor]] = {}
-    while tape:
-        step, saved, shapes = tape.pop()
-        dys = [_total(arriving.pop(port, None)) for port in step.outputs]
-        dxs: Sequence[Any] = ()
-        if all(dy is None for dy in dys):
-            gradients = [empty_tensor() for _ in step.slots]
-        else:
-            dys = [Tensor(shapes[index]) if dy is None else dy for index, dy in enumerate(dys)]
-            dxs, gradients = step.backward(saved, dys)
-            for port, dx, wanted in zip(step.sources, dxs, step.want_sources, strict=True):
-                if wanted and dx is not None and not (isinstance(dx, Tensor) and dx.is_empty()):
-                    arriving.setdefault(port, []).append(dx)
-        del saved, dys
-        for position in reversed(range(len(step.slots))):
-            if plan.uses[slot := step.slots[position]] > 1:
-                uses[slot] -= 1
-                parts = partial.setdefault(slot, [])
-                parts += [] if gradients[position].is_empty() else [gradients[position]]
-                gradients[position] = add_gradients(parts) if parts and not uses[slot] else empty_tensor()
-        yield Visit(step, gradients, dxs)
+def train(
+    net: FeedForwardNet,
+    x: Mapping[str, Any],
+    y: Any,
+    global_count: Callable[[float], float] | None,
+    on_gradient: Callable[[int, Tensor], None] | None,
+) -> tuple[list[Array | None], Array, Array | None]:
+    """The parameters' gradients, and the `Mean` of the loss and of the metric. See `internal.train`."""
+    assert net.loss is not None
+    parameters = net._wiring.parameters()
+    trained = {
+        storage_of(each.tensor): slot for slot, each in reversed(list(enumerate(parameters))) if not each.spec.is_static
+    }
+    slots = sorted(trained.values())
+    with graph.Tape(trained.__contains__) as tape:
+        (scores,) = forward(net._wiring, x, [net._wiring.output()], kTrain)
+        losses = loss.losses_of(net.loss, graph.as_array("The net's output", scores), y, True)
+    count = graph.python(global_count, [losses.count]) if global_count else losses.count
+    seed = losses.terms, losses.gradient(graph.host(reciprocal, [count]))
+
+    def deliver(position: int, gradient: Array) -> None:
+        if on_gradient:
+            graph.python(functools.partial(on_gradient, slots[position]), [gradient])
+
+    found = dict(zip(slots, tape.gradients([seed], [parameters[slot].tensor for slot in slots], deliver), strict=True))
+    return [found.get(slot) for slot in range(len(parameters))], losses.measured(), _metric(net, scores, y)
 
 
-def _total(gradients: list[Any] | None) -> Any:
-    if gradients is None or len(gradients) == 1:
-        return gradients and gradients[0]
-    return add_gradients([as_tensor("A gradient", gradient) for gradient in gradients])
+def evaluate(net: FeedForwardNet, x: Mapping[str, Any], y: Any) -> tuple[Array | None, Array | None]:
+    (scores,) = forward(net._wiring, x, [net._wiring.output()], kEval)
+    scores = graph.as_array("The net's output", scores)
+    cost = None if net.loss is None else loss.losses_of(net.loss, scores, y, False).measured()
+    return cost, _metric(net, scores, y)
+
+
+def _metric(net: FeedForwardNet, scores: Array, y: Any) -> Array | None:
+    return None if net.metric is None else metric.measured(net.metric, scores, y, net.loss)
+
+
+def rehearse(wiring: Wiring, batch: int) -> None:
+    """Record a training pass and run nothing, so that each layer learns whether it would be fused."""
+    trace, values = graph.Trace(graph.Recording()), dict[Port, Any]()
+
+    def stand_ins(node: Node, samples: Sequence[Any]) -> list[Array]:
+        shapes = [(batch, *(size or 1 for size in sample)) for sample in samples]
+        return [internal.placeholder_for(node.layer, shape) for shape in shapes]
+
+    with graph.using(trace), graph.Tape() as tape:
+        for node in wiring.nodes:
+            inputs = (
+                stand_ins(node, internal.sample_shapes(node.layer))
+                if node.is_input
+                else [values[port] for port in node.sources]
+            )
+            outputs = [tape.watch(y) for y in stand_ins(node, node.output_shapes)]
+            if internal.is_built_in(node.layer):
+                with contextlib.suppress(ShapeError):  # samples that are single steps of a sequence
+                    outputs = node.outputs(internal.record(node.layer, kTrain, inputs))
+            else:
+                graph.python(print, inputs)  # it never runs, but reads the inputs as the layer would
+            values.update(zip(node.ports, outputs, strict=True))
+        kept = [values[port] for node in wiring.nodes for port in node.unconsumed]
+        del values, inputs, outputs
+        trace.settle(fuse=True)
+    del kept
+
+
+# What `net.verbose` prints
+
+
+def is_verbose() -> bool:
+    return bool(sys.modules["singa.net"].verbose)
+
+
+def print_flow(wiring: Wiring, node: Node, values: Any, *, forward: bool) -> None:
+    origins = node.consumers if not forward else [] if node.is_input else [port.node for port in node.sources]
+    names = "+".join(wiring.nodes[index].layer.name for index in origins)
+    for value in graph.arrays_in(values):
+        tensor = graph.to_plain(graph.stop_gradient(value)) if isinstance(value, Array) else value
+        print(f"{names}-->{node.layer.name}: {tensor.l1():f}")
+
+
+def _printing_gradient(wiring: Wiring, node: Node, x: Array) -> Array:
+    def backward(dys: list[Any], wanted: list[bool]) -> list[Any]:
+        print_flow(wiring, node, dys, forward=False)
+        return dys
+
+    return graph.with_gradient([x], [x], backward)[0] if graph.is_differentiated(x) else x

@@ -7,15 +7,14 @@ from singa import _checks, formats, layer, loss
 from singa._overrides import is_customised
 from singa.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from singa.formats._files import PathLike, named, storable_text
-from singa.layer._standard import StandardLayer
 from singa.net import FeedForwardNet
-from singa.net._graph import Node, Port
-from singa.net._plan import ancestors
+from singa.net._wiring import Node, Port
+from singa.net.internal import linking_loss, wiring_of
 from singa.onnx._builder import Builder, Value
 from singa.onnx._layers import WRITERS, softmax
 
 _PASSING = layer.Dummy, layer.Split
-_COMPUTING_METHODS = "forward", "spec", "_forward", "_run"
+_COMPUTING_METHODS = "forward", "spec", "_call"
 
 
 def export(
@@ -46,9 +45,9 @@ def to_model(
         raise ArgumentTypeError(f"Only a FeedForwardNet can be exported, got {net!r}.")
     notes = {} if metadata is None else named("metadata", metadata)
     notes = {key: storable_text(f"metadata: {key}", text) for key, text in notes.items()}
-    last, nodes = net._output(), net._graph.nodes
+    last, nodes = wiring_of(net).output(), wiring_of(net).nodes
     if _checks.boolean("predict", predict):
-        nodes, results = ancestors(net._graph, (last,)), [last]
+        nodes, results = wiring_of(net).ancestors((last,)), [last]
     else:
         results = [port for node in nodes for port in node.unconsumed]
     writers = [_writer(node.layer) for node in nodes]
@@ -110,12 +109,12 @@ def _inputs(graph: Builder, nodes: Sequence[Node], lengths: bool) -> dict[Port, 
 
 
 def _output_name(net: FeedForwardNet, port: Port) -> str:
-    node = net._graph.nodes[port.node]
+    node = wiring_of(net).nodes[port.node]
     return f"{node.layer.name}/{port.output}" if node.many_outputs else node.layer.name
 
 
 def _linked(graph: Builder, net: FeedForwardNet, scores: Value) -> str:
-    linking = net._linking_loss() or loss.Loss()
+    linking = linking_loss(net) or loss.Loss()
     link = type(linking).link
     if link is loss.SoftmaxCrossEntropy.link:
         is_one_row = len(scores.shape) > 3 or scores.shape[2:] == (1,)  # an image, or what global pooling left
@@ -145,7 +144,7 @@ def _write(graph: Builder, lyr: Any, writer: Any, inputs: list[Value]) -> list[V
     return [_described(lyr, inputs, name, shape) for name, shape in zip(names, shapes, strict=True)]
 
 
-def _described(lyr: StandardLayer, inputs: list[Value], name: str, sample: tuple[int | None, ...]) -> Value:
+def _described(lyr: Any, inputs: list[Value], name: str, sample: tuple[int | None, ...]) -> Value:
     """An output, with the batch axis and the lengths that it inherits."""
     given = inputs[0].shape
     axis = getattr(lyr, "_axis", 1) % len(given)

@@ -14,6 +14,7 @@ from singa import layer
 from singa.engine import specs
 from singa.layer import _caffe_only
 from singa.layer._window import WindowLayer
+from singa.layer.internal import filter_shape
 from singa.onnx._builder import Builder, Value
 from singa.onnx._recurrent import recurrent
 
@@ -24,7 +25,7 @@ def _parameters(graph: Builder, lyr: layer.Layer, first_shape: tuple[int, ...] |
 
 
 def _spec(lyr: layer.KernelLayer, x: Value) -> Any:
-    return lyr._full_spec(tuple(size if isinstance(size, int) else 1 for size in x.shape), False, False)
+    return lyr.spec(lyr._kernel_shape(tuple(size if isinstance(size, int) else 1 for size in x.shape)), False)
 
 
 def _channels_first(graph: Builder, lyr: layer.KernelLayer, x: Value, apply: Callable[[str], str]) -> str:
@@ -43,7 +44,7 @@ def _channels_first(graph: Builder, lyr: layer.KernelLayer, x: Value, apply: Cal
 
 def _convolution(graph: Builder, lyr: layer.Conv2D, x: Value) -> str:
     spec, axes = _spec(lyr, x), slice(lyr._one_dimensional, None)
-    weights = _parameters(graph, lyr, lyr._filter_shape())
+    weights = _parameters(graph, lyr, filter_shape(lyr))
     window = {"kernel_shape": spec.kernel[axes], "strides": spec.stride[axes], "pads": spec.pad[axes] * 2}
     options = {"dilations": spec.dilation[axes], "group": spec.groups}
     return _channels_first(graph, lyr, x, lambda x: graph.op("Conv", x, *weights, **window, **options))

@@ -15,7 +15,7 @@ _CELLS = {"lstm": ("LSTM", [0, 3, 1, 2]), "gru": ("GRU", [1, 0, 2]), "tanh": ("R
 
 
 def recurrent(graph: Builder, lyr: layer.RNN, x: Value) -> str:
-    stacks = lyr._specs((1, 1, lyr._in_shapes[0][-1]), False)
+    stacks = lyr._specs((1, 1, lyr._in_shapes[0][-1]))
     lengths = [] if x.lengths is None else [graph.cast(x.lengths, "int32")]
     y = graph.op("Transpose", x.name, perm=[1, 0, 2])  # ONNX Runtime wants the steps first
     for index, arrays in enumerate(_weights(stacks, np.asarray(lyr.param_values()[0]))):

@@ -142,6 +142,7 @@ from singa.ops._padding import pad
 from singa.ops._products import matmul, matrix_transpose, tensordot, vecdot
 from singa.ops._searching import argmax, argmin, argsort, count_nonzero, nonzero, searchsorted, sort
 from singa.ops._statistics import all, any, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, std, sum, var
+from singa.ops.losses import cross_entropy
 
 __array_api_version__ = "2024.12"
 newaxis = None
@@ -184,6 +185,7 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cross_entropy",
     "cumulative_prod",
     "cumulative_sum",
     "custom_gradient",

@@ -237,11 +237,7 @@ def _one_number(result: Any) -> Array:
 def _gradient_or_zeros(source: Array | Tensor, gradient: Array | None) -> Array | Tensor:
     if _is_static(source):
         return empty_tensor()
-    if gradient is None:
-        return graph.zeros_like(asarray(source))
-    if isinstance(source, Tensor) and source.is_transpose():
-        return graph.permute(graph.reshape(gradient, source.shape[::-1]), (1, 0))
-    return graph.with_lengths(graph.reshape(gradient, source.shape), None)
+    return graph.zeros_like(asarray(source)) if gradient is None else gradient
 
 
 def _checked_gradients(name: str, returned: Any, inputs: Sequence[Array]) -> list[Array | None]:

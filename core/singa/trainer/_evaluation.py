@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from singa._scores import Mean
 from singa.callback._base import metric_names
 from singa.distributed._world import Topic, world
 from singa.engine import random
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.event import TestResult
-from singa.net import FeedForwardNet
+from singa.net import FeedForwardNet, internal
+from singa.net.internal import wiring_of
+from singa.ops.scores import Mean
 from singa.reader import Pass, Reader
 from singa.reader._source import batches, require_reader
 from singa.trainer._feeding import Feeder, Feeding
@@ -58,7 +59,7 @@ def measure(
 ) -> TestResult:
     """It asks `give_up` before each batch."""
     require_reader("reader", reader)
-    feeder, job = Feeder(net, [net._output()], feeding, labelled=True), world()
+    feeder, job = Feeder(net, [wiring_of(net).output()], feeding, labelled=True), world()
     if job.size > 1:  # the shares of a shuffled reader fit together only if all ranks shuffle alike
         seed, generators = job.broadcast(Topic.TESTING, (seed, GlobalGenerators.capture()))
         if job.rank:
@@ -73,7 +74,7 @@ def measure(
             fed = feeder.feed(batch, where, current)
             if fed.weight:
                 with feeder.explaining(fed.x, where):
-                    totals.add(*net._evaluate(fed.x, fed.y))
+                    totals.add(*internal.evaluate(net, fed.x, fed.y))
     if not count:
         raise ArgumentError("The test reader gave no batches. It must return a fresh iterable at each call.")
     quitters, *sums = job.sums(Topic.TESTING, given_up, *totals.cost, *totals.metric)

@@ -14,10 +14,10 @@ from singa._blame import prefixed
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.layer import Layer
-from singa.layer._standard import StandardLayer
-from singa.net import FeedForwardNet
-from singa.net._graph import Port
-from singa.net._plan import ancestors
+from singa.layer.internal import kind_of, sample_shapes, takes_steps
+from singa.net import FeedForwardNet, internal
+from singa.net._wiring import Port
+from singa.net.internal import wiring_of
 from singa.reader import Pass, Share
 from singa.tensor import Tensor
 from singa.tensor._tensor import wrap
@@ -46,8 +46,10 @@ class Feeder:
 
     def __init__(self, net: FeedForwardNet, results: Sequence[Port], feeding: Feeding, *, labelled: bool) -> None:
         self._net, self._results = net, results
-        self._inputs = {node.layer.name: node.layer for node in ancestors(net._graph, tuple(results)) if node.is_input}
-        known = [node.layer.name for node in net._graph.inputs]
+        self._inputs = {
+            node.layer.name: node.layer for node in wiring_of(net).ancestors(tuple(results)) if node.is_input
+        }
+        known = [node.layer.name for node in wiring_of(net).inputs]
         if labelled and LABEL in known:
             raise ArgumentError(f"An input layer is called {LABEL!r}, which is the name of the loss's column.")
         needed = [*self._inputs, LABEL] if labelled else list(self._inputs)
@@ -111,12 +113,12 @@ class Feeder:
     def _culprit(self, x: Mapping[str, Column]) -> str | None:
         """Try each input on its own layer, then the net without its label."""
         trials: list[tuple[str | None, Sequence[Port]]] = [
-            (name, self._net._graph.node(name, "x").ports) for name in self._inputs
+            (name, wiring_of(self._net).node(name, "x").ports) for name in self._inputs
         ]
         trials.append((next(iter(x)) if len(x) == 1 else None, self._results))
         for name, results in trials:
             try:
-                self._net._infer(results, x)
+                internal.infer(self._net, results, x)
             except (ArgumentError, ArgumentTypeError):
                 return name
         return LABEL if LABEL in self._columns else None
@@ -220,19 +222,19 @@ def _numbers(item: Any, number: int) -> NDArray[Any]:
 
 def _takes_sequences(layer: Layer, axes: int) -> bool:
     """Whether the first of a sample's `axes` counts steps, and not features."""
-    if not isinstance(layer, StandardLayer):
+    if not sample_shapes(layer):
         return True
-    sample = layer._in_shapes[0]
+    sample = sample_shapes(layer)[0]
     if axes == len(sample):
-        return sample[0] is None or layer._kind == "embedding" or (layer._kind == "rnn" and axes == 2)
-    return axes == 2 and len(sample) == 1 and layer._takes_steps(sample)
+        return sample[0] is None or kind_of(layer) == "embedding" or (kind_of(layer) == "rnn" and axes == 2)
+    return axes == 2 and len(sample) == 1 and takes_steps(layer, sample)
 
 
 def _fitted(column: Column, layer: Layer) -> Column:
     """Give flat samples their layer's shape, keep a batch from passing for one sample, and mark sequences."""
-    if not isinstance(layer, StandardLayer) or getattr(column, "lengths", None) is not None:
+    if not sample_shapes(layer) or getattr(column, "lengths", None) is not None:
         return column
-    sample, found = layer._in_shapes[0], column.shape[1:]
+    sample, found = sample_shapes(layer)[0], column.shape[1:]
     if found != sample and len(found) <= 1 and None not in sample and math.prod(found) == math.prod(sample):
         return np.asarray(column).reshape(-1, *sample)
     if len(found) < len(sample):

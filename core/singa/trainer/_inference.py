@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.layer import Layer
-from singa.net import FeedForwardNet
-from singa.net._graph import Port
+from singa.net import FeedForwardNet, internal
 from singa.net._net import net_of
+from singa.net._wiring import Port
+from singa.net.internal import wiring_of
 from singa.parameters import Parameters
 from singa.trainer._feeding import Feeder, Feeding, cut, sample_count
 
@@ -56,7 +57,7 @@ class Inference:
         for start in range(0, sample_count(columns), size):
             x = cut(columns, slice(start, start + size))
             with feeder.explaining(x, f"The input from sample {start} on" if start else "The input"):
-                outputs = [self._net.predict(x)] if self._predicts else self._net._infer(self._results, x)
+                outputs = [self._net.predict(x)] if self._predicts else internal.infer(self._net, self._results, x)
             parts.append([tensor.to_numpy(output) for output in outputs])
         values: list[NDArray[Any]] = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
         arrays = [array if name == "value" else array.argmax(axis=-1) for name in fields for array in values]
@@ -91,14 +92,14 @@ def infer(
 
 def _resolve(output: Any) -> tuple[FeedForwardNet, list[Port]]:
     if isinstance(output, FeedForwardNet):
-        return output, [output._output()]
+        return output, [wiring_of(output).output()]
     layers = output if isinstance(output, list | tuple) else [output]
     if not layers or not all(isinstance(layer, Layer) for layer in layers):
         raise ArgumentTypeError(f"output_layer must be a net, a layer or a list of layers, got {output!r}.")
     net = net_of(*layers)
     if net is None:
         raise ArgumentError(f"output_layer: no net holds {', '.join(layer.name for layer in layers)}.")
-    return net, [port for layer in layers for port in net._graph.node(layer.name, "output_layer").ports]
+    return net, [port for layer in layers for port in wiring_of(net).node(layer.name, "output_layer").ports]
 
 
 def _as_batch(given: Any) -> Any:

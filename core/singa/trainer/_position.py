@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from singa import _checks
-from singa._scores import Mean
 from singa.engine.random import Stream
 from singa.errors import ArgumentError
+from singa.ops.scores import Mean
 from singa.trainer._evaluation import Totals
 from singa.trainer._generators import GlobalGenerators
 

@@ -21,8 +21,10 @@ from singa.distributed._world import MpiWorld, Topic, world
 from singa.engine import random
 from singa.errors import ArgumentError, ArgumentTypeError, NonFiniteError, StateError
 from singa.formats._files import PathLike, path_text
-from singa.net import FeedForwardNet
+from singa.layer.internal import streams_of
+from singa.net import FeedForwardNet, internal
 from singa.net._net import Trained
+from singa.net.internal import wiring_of
 from singa.optimizer import Optimizer
 from singa.parameters import Parameters
 from singa.proto.model_pb2 import ParamSpec
@@ -118,11 +120,11 @@ class SGD:
         run = _Run(
             require_reader("train: reader", reader),
             feeding,
-            Feeder(self.net, [self.net._output()], feeding, labelled=True),
+            Feeder(self.net, [wiring_of(self.net).output()], feeding, labelled=True),
             event_handler or (lambda event: None),
             math.inf if max_steps is None else _checks.integer("train: max_steps", max_steps, 0, 2**63),
             DeferredSignals(),
-            self.net._named_values(),
+            self.net.named_parameters(),
             operator.length_hint(reader) or None,
         )
         with self._running(run, CallbackList(callbacks)):
@@ -150,7 +152,7 @@ class SGD:
 
     def save_parameter_to_tar(self, f: IO[bytes]) -> None:
         """Write the weights for use: sparse rows pay the decay that they owe, and averaged weights stand in."""
-        values = self.net._named_values()
+        values = self.net.named_parameters()
         self.optimizer.catch_up(values)
         with self.optimizer.averaged(values):
             self.parameters._to_tar(f, values)
@@ -165,7 +167,7 @@ class SGD:
         training = {
             "position": self._position.to_json(),
             "optimizer": settings,
-            "streams": {layer.name: astuple(layer._stream) for layer in self.net.layers},
+            "streams": {path: astuple(stream) for path, stream in self._streams().items()},
             "fills": astuple(random.fill_stream()),
             "callbacks": self._restored._training["callbacks"] if self._restored else self._callbacks.state(),
         }
@@ -303,12 +305,14 @@ class SGD:
             self._position.unreported = logs
 
     def _forward_backward(self, fed: Fed) -> Trained:
-        return self._shared_step(fed.x, fed.y, fed.weight) if self._shared_step else self.net._train(fed.x, fed.y)
+        return (
+            self._shared_step(fed.x, fed.y, fed.weight) if self._shared_step else internal.train(self.net, fed.x, fed.y)
+        )
 
     def _test(
         self, reader: Reader, feeding: Feeding, give_up: Callable[[], object] = lambda: False
     ) -> event.TestResult:
-        with self.optimizer.averaged(self.net._named_values()):
+        with self.optimizer.averaged(self.net.named_parameters()):
             return measure(self.net, reader, feeding, self._position.seed, give_up)
 
     def _validate(self, reader: Reader, feeding: Feeding) -> event.TestResult:
@@ -352,7 +356,7 @@ class SGD:
         if self._world.size == 1:
             return
         weights = None if self._world.rank else {name: np.asarray(value) for name, value in run.values.items()}
-        own = weights, {layer.name: layer._stream for layer in self.net.layers}, self._position.seed
+        own = weights, self._streams(), self._position.seed
         weights, streams, self._position.seed = self._world.broadcast(Topic.STARTING_TO_TRAIN, own)
         if self._world.rank and weights is not None:
             _file.require_same_parameters("The net of rank 0", weights, run.values)
@@ -360,9 +364,12 @@ class SGD:
                 value.copy_from_numpy(weights[name])
             self._take_streams(streams, random.fill_stream())
 
+    def _streams(self) -> dict[str, random.Stream]:
+        return {path: stream for layer in self.net.layers for path, stream in streams_of(layer).items()}
+
     def _take_streams(self, streams: Mapping[str, random.Stream], fills: random.Stream) -> None:
-        for layer in self.net.layers:
-            layer._stream = streams.get(layer.name, layer._stream)
+        for path, stream in self._streams().items():
+            vars(stream).update(vars(streams.get(path, stream)))
         vars(random.fill_stream()).update(vars(fills))
 
 

@@ -8,6 +8,7 @@ from singa import _optional, formats, layer
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, MissingFileError, ShapeError
 from singa.formats._files import PathLike, path_text
+from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.net._weights import assign, listed
 from singa.tensor import Tensor
@@ -44,7 +45,7 @@ def _entries(part: layer.Layer) -> Iterator[tuple[str, Shape, Tensor]]:
         if role == "weight" and isinstance(part, layer.Dense):
             value, shape = value.T(), shape[::-1]
         elif role == "weight" and isinstance(part, layer.Conv2D):
-            shape = part._filter_shape()
+            shape = filter_shape(part)
         yield f"{part.name}.{_PYTORCH_NAMES.get(role, role)}", shape, value
 
 

@@ -1,0 +1,116 @@
+"""Layers that are defined by the operations they record, so that the graph gives their backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+
+from singa import graph
+from singa._overrides import is_customised
+from singa.graph import Parameter
+from singa.layer import _by_hand
+from singa.layer._base import Layer, is_training
+from singa.layer._by_hand import Call, History
+from singa.proto.model_pb2 import kEval
+from singa.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def with_documented_keywords(method: F) -> F:
+    """Let a method take its arguments by the names that SINGA's manual gives them for the layer's class."""
+
+    @functools.wraps(method)
+    def renaming(self: TracedLayer, *args: Any, **kwargs: Any) -> Any:
+        return method(self, *args, **{self._keywords.get(name, name): value for name, value in kwargs.items()})
+
+    return cast("F", renaming)
+
+
+class TracedLayer(Layer):
+    """Subclasses give `_compute`, for a call, and `_compute_forward`, for the checks and forms of `forward`."""
+
+    _keywords: ClassVar[dict[str, str]] = {}
+    _ignores_flag: ClassVar = False
+    _nests: ClassVar = False
+    _takes_empty_gradients: ClassVar = False
+    _history = History()
+
+    def _compute(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    def _take(self, x: Any) -> Any:
+        """The input of `forward` as an Array, or a list of them, of the layer's dtype and on its device."""
+        raise NotImplementedError
+
+    def _compute_forward(self, x: Any) -> Any:
+        """The output of `forward`, from what `_take` gave."""
+        raise NotImplementedError
+
+    @with_documented_keywords
+    def forward(self, flag: bool | int, x: Any) -> Any:
+        y, call = self._forward_by_hand(self._is_training(flag), x)
+        history = self._history
+        self._history = history.after_training(call, self._nests) if call else history.after_evaluation()
+        return y
+
+    @with_documented_keywords
+    def backward(self, flag: bool | int, dy: Any) -> tuple[Any, list[Tensor]]:
+        self._is_training(flag)
+        call: Call = self._history.latest(f"{self.name}: ")
+        result = call.backward(dy)
+        self._history = self._history.after_backward()
+        return result
+
+    def _forward_by_hand(self, training: bool, x: Any) -> tuple[Any, Call | None]:
+        def record() -> tuple[Any, Any, Call | None]:
+            inputs = self._take(x)
+            if not training:
+                return inputs, self._compute_forward(inputs), None
+            with graph.Tape() as tape:
+                inputs = graph.map_arrays(lambda item: tape.watch(item) if item.dtype.kind == "f" else item, inputs)
+                y = self._compute_forward(inputs)
+            return inputs, y, Call(self, tape, inputs, y)
+
+        inputs, y, call = self._within(training, record)
+        if isinstance(y, graph.Array):
+            return _by_hand.as_tensor(y, graph.arrays_in(inputs), graph.arrays_in(x)), call
+        return graph.map_arrays(graph.to_plain, y), call
+
+    def _apply(self, *inputs: Any, **options: Any) -> Any:
+        return super()._apply(*inputs) if self._has_own_passes() else self._compute(*inputs, **options)
+
+    def _has_own_passes(self) -> bool:
+        return is_customised(self, TracedLayer, "forward", "backward")
+
+    def _is_training(self, flag: Any) -> bool:
+        if self._ignores_flag and not (isinstance(flag, int | np.integer | np.bool_) and flag in (False, kEval)):
+            return True
+        return is_training(flag)
+
+    def _differentiable(self) -> list[Parameter]:
+        """The parameters whose gradients `backward` returns."""
+        return self._parameters()
+
+    def _move(self, device: Any, dtype: Any) -> None:
+        if device is not self._device or dtype != self._dtype:
+            self._history = History()
+        super()._move(device, dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Settings such as a dropout rate may be changed between steps, and so may the methods themselves."""
+        old = vars(self).get(name, getattr(type(self), name, value))
+        super().__setattr__(name, value)
+        if name[0] == "_" or name == "has_setup" or old is value:
+            return
+        is_setting = any(isinstance(item, Real | np.bool_ | str | Layer) or callable(item) for item in (old, value))
+        if is_setting and not ((trace := graph.active()) and trace.recording):
+            self._changed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies leave out saved activations, which belong to one process and one call."""
+        return vars(self) | {"_history": History()}

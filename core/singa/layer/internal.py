@@ -1,0 +1,213 @@
+"""What nets, checkpoints and the trainer may use of layers, beyond their public methods."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from singa import graph
+from singa.engine.random import Stream
+from singa.engine.specs import Shape
+from singa.errors import ArgumentError, ShapeError, StateError
+from singa.graph import Parameter
+from singa.layer import _opaque, _shapes, _summary
+from singa.layer._base import Layer, is_training
+from singa.layer._base import LayerGroup as LayerGroup
+from singa.layer._built_in import BuiltIn
+from singa.layer._by_hand import History as History
+from singa.layer._convolution import Conv2D
+from singa.layer._module import Module
+from singa.layer._opaque import counted as counted
+from singa.layer._parameter import named_spec as named_spec
+from singa.layer._shapes import SampleShape
+from singa.layer._traced import TracedLayer
+from singa.tensor import Tensor, _convert
+from singa.tensor.internal import share_storage
+
+__all__: list[str] = []
+
+Backward = Callable[[Any], tuple[Any, list[Tensor]]]
+"""From the gradient of one forward pass's output to ``(dx, parameter gradients)``."""
+
+_SHARED_FIELDS = "lr_mult", "decay_mult", "regularizer", "constraint", "is_static", "l1_rate", "momentum", "clamp"
+
+
+# What a layer is
+
+
+def parameters_of(layer: Layer) -> list[Parameter]:
+    return layer._parameters()
+
+
+def streams_of(layer: Layer) -> dict[str, Stream]:
+    """The random stream of the layer and of each one within it, by path. Change one in place to restore it."""
+    streams = {layer.name: layer._stream}
+    for path, inner in layer._descendants():
+        key = f"{layer.name}/{path}"
+        while key in streams:  # layers without parameters may share a name
+            key += "'"
+        streams[key] = inner._stream
+    return streams
+
+
+def kind_of(layer: Layer) -> str:
+    """The kind in a built-in layer's identifier, or ''."""
+    return layer._kind
+
+
+def is_built_in(layer: Layer) -> bool:
+    """Whether the graph knows all that the layer does, so that a net may replay it."""
+    return isinstance(layer, BuiltIn) and not layer._has_own_passes()
+
+
+def sample_shapes(layer: Layer) -> Sequence[SampleShape]:
+    """Those that a built-in layer was set up for. Any other layer has none."""
+    return layer._in_shapes if isinstance(layer, BuiltIn) else ()
+
+
+def dtype_of(layer: Layer) -> graph.DType:
+    return layer._dtype
+
+
+def arguments_of(layer: Layer) -> dict[str, Any]:
+    """Those of a built-in layer's constructor, by name, with any settings that were changed since."""
+    assert isinstance(layer, BuiltIn)
+    (args, kwargs), names = layer._arguments, list(inspect.signature(type(layer).__init__).parameters)[1:]
+    settings = {name: value for name, value in vars(layer).items() if name in names and isinstance(value, int | float)}
+    return dict(zip(names, args, strict=False)) | kwargs | settings
+
+
+def filter_shape(layer: Conv2D) -> Shape:
+    """A convolution's weight as other frameworks shape it: ``(nb_kernels, C / groups, kh, kw)``, or with no kh."""
+    return layer._filters, layer._image(layer._in_shapes[0])[0] // layer._groups, *layer._size[layer._one_dimensional :]
+
+
+def takes_steps(layer: Layer, sample: SampleShape) -> bool:
+    return isinstance(layer, BuiltIn) and layer._takes_steps(sample)
+
+
+def summary(layers: Sequence[tuple[Layer, Sequence[SampleShape]]], parameters: Sequence[Parameter]) -> str:
+    """The table of `layers`, each with its outputs' sample shapes."""
+    rows = [row for layer, shapes in layers for row in _summary.rows(layer, layer.name, shapes)]
+    return _summary.table(rows, parameters)
+
+
+def placeholder_for(layer: Layer, shape: tuple[int, ...]) -> graph.Array:
+    return graph.placeholder(shape, layer._dtype, layer._device)
+
+
+# Joining a net
+
+
+def require_constructed(layer: Layer) -> None:
+    layer._require_constructed()
+
+
+def require_setup(layer: Layer) -> None:
+    layer._require_setup()
+
+
+def set_up_for_weights(layer: Layer, in_shapes: Any, stored: Mapping[str, Shape]) -> None:
+    """`setup`, with memory only for parameters that a file has in those shapes. A damaged one may ask for any size."""
+    layer._stored_shapes = stored
+    try:
+        layer.setup(in_shapes)
+    finally:
+        del layer._stored_shapes
+
+
+def set_up(layer: Layer, shapes: list[SampleShape]) -> None:
+    """Set the layer up for sources of those sample shapes, or check that it suits them. An input layer has none."""
+    if not layer.has_setup:
+        if not shapes and layer._stated_shape is None:
+            raise StateError(f"{layer.name} takes an input of the net, so it needs an input_sample_shape.")
+        if isinstance(layer, Module):
+            layer._set_up(shapes or _shapes.parse(layer.name, layer._stated_shape))
+        else:
+            layer.setup((shapes[0] if len(shapes) == 1 else shapes) if shapes else layer._stated_shape)
+    elif isinstance(layer, Module) and shapes:
+        layer._in_shapes, layer._out_shape = shapes, None
+    if not shapes or not isinstance(layer, BuiltIn) or layer._has_own_passes():
+        return
+    if len(shapes) > 1 and not layer._many_inputs:
+        raise ShapeError(f"{layer.name}: a {type(layer).__name__} layer takes one input, got {len(shapes)}.")
+    # A layer that came set up may not suit its sources. Samples (F,) may yet turn out to be steps of sequences.
+    steps = next((sample[0] for sample in layer._in_shapes if sample and sample[0]), 1)
+    batches = [(1, *(size or steps for size in shape)) for shape in shapes]
+    layer._batched([(1, *batch) if layer._kind == "rnn" and len(batch) == 2 else batch for batch in batches], False)
+
+
+def share(layer: Layer, pairs: Sequence[tuple[Parameter, Parameter]]) -> None:
+    """For each ``(own, first)``, make the layer use the earlier parameter of that name. All are checked first."""
+    positions = [_position_to_share(layer, own, first) for own, first in pairs]
+    for position, (own, first) in zip(positions, pairs, strict=True):
+        share_storage(own.tensor, first.tensor)
+        layer._own[position] = layer._own[position]._replace(spec=first.spec)
+        layer.param_specs[position] = first.spec
+    if pairs and any(own.is_state for own in layer._own):
+        warnings.warn(
+            f"{layer.name} shares parameters with {pairs[0][1].layer}, but keeps running statistics of its own, so the "
+            "two differ in evaluation. To share those too, call one layer twice in a Module.",
+            stacklevel=4,
+        )
+
+
+def _position_to_share(layer: Layer, own: Parameter, first: Parameter) -> int:
+    both, spec = f"{layer.name} and {first.layer} share the parameter {own.name!r}", own.spec
+    position = next((at for at, candidate in enumerate(layer._own) if candidate.tensor is own.tensor), None)
+    if position is None:
+        raise ArgumentError(f"{both}, which takes a parameter made by add_parameter.")
+    if spec is not first.spec and spec.name.rpartition("/")[0] == layer.conf.name != layer.name:
+        raise ArgumentError(f"{both} only because one is a renamed copy. Build it under its own name.")
+    if own.tensor.shape != first.tensor.shape:
+        raise ShapeError(f"{both}, but need shapes {own.tensor.shape} and {first.tensor.shape}.")
+    stated = [name for name in (*_SHARED_FIELDS, "sparse_update") if spec.HasField(name)]
+    for name in stated + ["filler"] * (spec.filler != own.default_filler):
+        if getattr(spec, name) != getattr(first.spec, name):
+            raise ArgumentError(
+                f"{both}, but disagree on {name}: {getattr(spec, name)!r} and {getattr(first.spec, name)!r}. "
+                "State it on the first layer."
+            )
+    return position
+
+
+# Running in a net
+
+
+def as_input(layer: Layer, x: Any) -> Any:
+    """What a net's caller gave for an input layer, with other libraries' arrays checked and in the layer's dtype."""
+    if isinstance(x, list | tuple):
+        return [as_input(layer, item) for item in x]
+    if isinstance(x, Tensor | graph.Array) or (type(x) is np.ndarray and x.dtype == layer._dtype and x.ndim):
+        return x
+    values = _convert.real_array(f"{layer.name}: the input", x)
+    may_be_ids = values.dtype.kind != "f" or layer._kind == "embedding"
+    return values if may_be_ids else _convert.cast(f"{layer.name}: the input", values, layer._dtype)
+
+
+def record(layer: Layer, flag: bool | int, x: Any) -> Any:
+    """Record what ``layer.forward(flag, x)`` computes, for Arrays."""
+    if isinstance(layer, TracedLayer) and not layer._has_own_passes():
+        return layer._within(is_training(flag), lambda: layer._compute_forward(layer._take(x)))
+    return layer._within(is_training(flag), _opaque.record, layer, flag, x)
+
+
+def forward_by_hand(layer: Layer, flag: bool | int, x: Any) -> tuple[Any, Backward | None]:
+    """``layer.forward(flag, x)``, and in training the way back through this very pass."""
+    if not isinstance(layer, TracedLayer) or layer._has_own_passes():
+        y = layer._within(None, _suspended, _opaque.forward, layer, flag, x)
+        return y, functools.partial(_opaque.backward, layer, flag) if is_training(flag) else None
+    y, call = layer._forward_by_hand(is_training(flag), x)
+    if call:  # the caller may go on with the layer's own `backward`
+        layer._history = History((call,), 1)
+    return y, call.backward if call else None
+
+
+def _suspended(function: Callable[..., Any], *args: Any) -> Any:
+    with graph.using(None):
+        return function(*args)

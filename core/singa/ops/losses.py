@@ -1,0 +1,191 @@
+"""Losses on the graph. `singa.loss` gives them SINGA's interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from singa import _checks, graph
+from singa.engine import specs
+from singa.engine.device import HOST
+from singa.engine.specs import Spec
+from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
+from singa.graph import Array
+from singa.ops._activations import log_softmax, softplus
+from singa.ops._elementwise import where
+from singa.ops._operands import asarray
+from singa.ops.scores import Scores, mean_of
+from singa.tensor import _convert
+
+__all__: list[str] = []
+
+
+class Losses(NamedTuple):
+    """One batch's losses. Their mean is their sum divided by `count`."""
+
+    terms: Array
+    count: Array  # type: ignore[assignment]
+    """A Python number."""
+    from_kernel: bool = False
+    """`terms` are a loss kernel's, whose backward pass scales the gradient at no cost."""
+
+    def gradient(self, scale: Array) -> Array:
+        """The gradient of `terms` for ``scale · sum(terms)``, where `scale` is a Python number."""
+        return scale if self.from_kernel else self._spread(self._as_array(scale))
+
+    def measured(self) -> Array:
+        """The `Mean`, summed in double precision."""
+        return graph.host(mean_of, [self.terms, self.count])
+
+    def mean(self, kernel_factor: float = 1.0) -> Array:
+        """The mean, as an array. `kernel_factor` mends a kernel whose gradient is not that of its own result."""
+        scale = graph.host(reciprocal, [self.count])
+        mean: Array = self.terms.sum() * self._as_array(scale)
+        if not self.from_kernel:
+            return mean
+        scale = graph.host(np.multiply, [scale, graph.host_object(kernel_factor)])
+
+        def backward(dys: list[Array], wanted: list[bool]) -> list[Array]:
+            return [scale if isinstance(dys[0], graph.One) else self._spread(dys[0] * self._as_array(scale))]
+
+        return graph.with_gradient([mean], [self.terms], backward)[0]
+
+    def _as_array(self, number: Array) -> Array:
+        on_host = graph.host(np.asarray, [number], (), np.float64)
+        return graph.move(on_host, self.terms.device, self.terms.dtype)
+
+    def _spread(self, number: Array) -> Array:
+        return graph.elementwise("positive", [number], self.terms.shape, self.terms.dtype, self.terms.device)
+
+
+def reciprocal(count: float) -> float:
+    return 1 / count if count else 0.0
+
+
+def by_kernel(scores: Scores, spec: Spec, target: Array, *more: Array | None) -> Losses:
+    # The kernels give no gradient for the target, and none of a gradient. Their formulas do.
+    if len(graph.current().watches) > 1 or graph.is_differentiated(target):
+        matrix = graph.reshape(scores.x, (scores.rows, scores.columns))
+        rows = _FORMULAS[spec.kind](spec, matrix, target, *more)
+        return Losses(rows if scores.keep is None else where(scores.keep != 0, rows, 0.0), scores.count())
+    return Losses(scores.by_row(spec, target, scores.keep, *more, is_loss=True), scores.count(), True)
+
+
+@graph.traced
+def cross_entropy(
+    scores: Any,
+    labels: Any,
+    /,
+    *,
+    ignore_index: int | None = None,
+    class_weights: Sequence[float] | None = None,
+    label_smoothing: float = 0.0,
+) -> Array:
+    """The mean of ``-Σ t·log softmax(scores)``, with the classes on the last axis.
+
+    `labels` holds class indices, or rows that are scaled to sum to 1. Padded steps, and indices equal to
+    `ignore_index`, do not count. The keywords are those of `loss.SoftmaxCrossEntropy`.
+
+    >>> round(float(cross_entropy([[0.0, 0.0]], [1])), 4)
+    0.6931
+    """
+    what, x, y = "cross_entropy", asarray(scores), asarray(labels)
+    if not x.ndim or y.shape not in (x.shape, x.shape[:-1], (*x.shape[:-1], 1)):
+        raise ShapeError(f"{what}: for scores {x.shape}, labels must be {x.shape[:-1]} or the same, got {y.shape}.")
+    if x.ndim > 3:
+        y = graph.reshape(y, (x.size // x.shape[-1], *y.shape[x.ndim - 1 :]))
+        x = graph.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+    settings = checked_settings(what, ignore_index, class_weights, label_smoothing)
+    return softmax_cross_entropy(Scores(what, x, y), *settings).mean()
+
+
+def checked_settings(
+    what: str, ignore_index: Any, class_weights: Any, label_smoothing: Any
+) -> tuple[int | None, list[float] | None, float]:
+    if ignore_index is not None:
+        ignore_index = _checks.integer(f"{what}: ignore_index", ignore_index, -_checks.LARGEST_SIZE)
+    if class_weights is not None:
+        weights = _convert.array_like(f"{what}: class_weights", class_weights)
+        if weights.ndim != 1:
+            raise ShapeError(f"{what}: class_weights must be a vector, got shape {weights.shape}.")
+        class_weights = [_checks.real(f"{what}: each class weight", weight, 0) for weight in weights.tolist()]
+    return ignore_index, class_weights, _checks.real(f"{what}: label_smoothing", label_smoothing, 0, 1)
+
+
+def softmax_cross_entropy(
+    scores: Scores, ignore_index: int | None, class_weights: Sequence[float] | None, smoothing: float
+) -> Losses:
+    weights = None if class_weights is None else np.array(class_weights, scores.dtype)
+    if weights is not None and len(weights) != scores.columns:
+        raise ShapeError(f"{scores.owner}: there are {scores.columns} classes and {len(weights)} class weights.")
+    indexed = scores.has_labels
+    target = scores.labels(ignore_index) if indexed else _distributions(scores)
+    spec = specs.SoftmaxCrossEntropy(scores.rows, scores.columns, not indexed, smoothing, dtype=scores.dtype)
+    losses = by_kernel(scores, spec, target, None if weights is None else graph.constant(weights, scores.device))
+    if weights is None or not indexed:
+        return losses
+    return losses._replace(count=graph.host(_weight_of_labels, [target, scores.keep], weights=weights))
+
+
+def _weight_of_labels(labels: NDArray[np.int32], keep: NDArray[np.int32] | None, weights: NDArray[Any]) -> float:
+    return _convert.total(weights[labels if keep is None else labels[keep > 0]])
+
+
+def _distributions(scores: Scores) -> Array:
+    scores.require_matrix_target(or_labels=True)
+    shape, dtype = (scores.rows, scores.columns), scores.x.dtype
+    given = graph.reshape(graph.move(scores.target, HOST, dtype), shape)
+    checked = graph.host(_normalized, [given, scores.keep], shape, dtype, owner=scores.owner)
+    if graph.is_differentiated(given):
+        checked = given / given.sum(axis=1, keepdims=True)
+    return graph.move(checked, scores.device, dtype)
+
+
+def _normalized(rows: NDArray[Any], keep: NDArray[np.int32] | None, owner: str) -> NDArray[Any]:
+    if keep is not None:
+        rows = np.where(keep[:, None], rows, 1)
+    sums = rows.sum(axis=1, keepdims=True)
+    valid = (rows >= 0).all(axis=1) & (sums[:, 0] > 0) & np.isfinite(sums[:, 0])
+    if not valid.all():
+        raise ArgumentError(
+            f"{owner}: row {np.argmin(valid)} of y is no distribution: "
+            "it needs finite values of at least 0, and one above 0."
+        )
+    return rows / sums  # type: ignore[no-any-return]
+
+
+def _softmax_formula(spec: Any, x: Array, target: Array, weights: Array | None) -> Array:
+    if not spec.distributions:
+        target = asarray(target[:, None] == np.arange(spec.columns), dtype=x.dtype, device=x.device)
+    shares = (1 - spec.smoothing) * target + spec.smoothing / spec.columns
+    shares = shares if weights is None else shares * weights
+    terms: Array = shares * where(shares == 0, 0.0, log_softmax(x))
+    return -terms.sum(axis=1)
+
+
+_FORMULAS: dict[str, Any] = {
+    "softmaxcrossentropy": _softmax_formula,
+    "sigmoidcrossentropy": lambda spec, x, target: (softplus(x) - x * target).mean(axis=1),
+    "squarederror": lambda spec, x, target: ((x - target) ** 2).sum(axis=1) / 2,
+}
+
+
+def of_function(function: Callable[..., Any], x: Array, y: Any) -> Losses:
+    """From a user's ``function(scores, targets)``, which gives the mean, or values for each sample or step."""
+    y = graph.as_array("y", y)
+    y = graph.move(y, x.device, x.dtype) if y.dtype.kind == x.dtype.kind == "f" else y
+    values = function(x, y)
+    if not isinstance(values, Array) and graph.is_differentiated(x):
+        raise ArgumentTypeError(
+            f"The loss must return an array made with singa.ops, got {_checks.kind_of(values)}, "
+            "through which no gradient flows."
+        )
+    values, batch = asarray(values, dtype=x.dtype if x.dtype.kind == "f" else "float32"), x.shape[0]
+    if x.lengths is None or values.shape[:2] != x.shape[:2]:
+        return Losses(values.mean() * batch, graph.host_object(batch))
+    real = np.arange(x.shape[1]) < x.lengths[:, None]
+    by_step = graph.reshape(values, (*x.shape[:2], values.size // real.size)).mean(axis=2)
+    return Losses(where(real, by_step, 0.0), graph.host(_convert.total, [x.lengths]))
