@@ -135,7 +135,7 @@ def test_where_arrays_live(engine):
 
 
 @pytest.mark.parametrize(
-    "name", "add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and_ or_ xor lshift rshift".split()
+    "name", str.split("add sub mul truediv floordiv mod pow matmul lt le gt ge eq ne and_ or_ xor lshift rshift")
 )
 def test_operators_with_numpy_on_either_side(name):
     a, b, apply = np.array([[5, 2], [3, 4]]), np.array([2, 3]), getattr(operator, name)

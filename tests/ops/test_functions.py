@@ -34,13 +34,17 @@ DOMAINS = {
     "pow": (0.3, 2),
     **dict.fromkeys(("divide", "floor_divide", "remainder"), (0.3, 3)),
 }
-UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh exp expm1 floor isfinite isinf isnan log log1p log2 log10
-    logical_not negative positive reciprocal round sign signbit sin sinh sqrt square tan tanh trunc
-    erf sigmoid relu relu6 elu gelu silu softplus hard_swish zeros_like ones_like""".split()
-BINARY = """add subtract multiply divide floor_divide remainder pow maximum minimum atan2 hypot copysign nextafter
-    logaddexp equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor""".split()
-BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift".split()
-REDUCTIONS = "sum prod mean max min var std any all count_nonzero".split()
+UNARY = str.split("""
+    abs acos acosh asin asinh atan atanh ceil cos cosh exp expm1 floor isfinite isinf isnan log log1p log2 log10
+    logical_not negative positive reciprocal round sign signbit sin sinh sqrt square tan tanh trunc erf sigmoid relu
+    relu6 elu gelu silu softplus hard_swish zeros_like ones_like
+""")
+BINARY = str.split("""
+    add subtract multiply divide floor_divide remainder pow maximum minimum atan2 hypot copysign nextafter logaddexp
+    equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
+""")
+BITWISE = str.split("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift")
+REDUCTIONS = str.split("sum prod mean max min var std any all count_nonzero")
 CASES = {}
 """By name: from a generator to the arguments of `check`."""
 
@@ -369,7 +373,7 @@ def test_second_derivative(name):
         check_curvature(rng, *CASES[name](rng))
 
 
-ON_OPENCL = "sum max softmax matmul permute_dims broadcast_to concat unstack flip take where argmax".split()
+ON_OPENCL = str.split("sum max softmax matmul permute_dims broadcast_to concat unstack flip take where argmax")
 """Between them they use every primitive. With SINGA_TEST_ALL=1 all cases run, at a few compiles each."""
 
 
@@ -397,10 +401,12 @@ def test_elementwise_functions_on_opencl(start, engine):
     check(rng, f, *inputs, oracle=ORACLE)
 
 
-REARRANGING = """broadcast_arrays broadcast_to concat expand_dims flip matrix_transpose meshgrid moveaxis pad permute_dims
-    repeat reshape roll squeeze stack take take_along_axis tile tril triu unstack where sort max min any all sum prod
+REARRANGING = str.split("""
+    broadcast_arrays broadcast_to concat expand_dims flip matrix_transpose meshgrid moveaxis pad permute_dims repeat
+    reshape roll squeeze stack take take_along_axis tile tril triu unstack where sort max min any all sum prod
     cumulative_sum cumulative_prod diff count_nonzero argmax nonzero maximum minimum add multiply equal less
-    logical_and logical_or logical_xor logical_not isnan isinf isfinite zeros_like ones_like mean""".split()
+    logical_and logical_or logical_xor logical_not isnan isinf isfinite zeros_like ones_like mean
+""")
 
 
 @pytest.mark.parametrize(
@@ -409,7 +415,7 @@ REARRANGING = """broadcast_arrays broadcast_to concat expand_dims flip matrix_tr
         *((name, dtype) for name in REARRANGING for dtype in ("bool", "int32", "uint8")),
         *(
             (name, "int16")
-            for name in "abs sign negative square subtract clip matmul tensordot vecdot var floor".split()
+            for name in str.split("abs sign negative square subtract clip matmul tensordot vecdot var floor")
         ),
     ],
 )
@@ -427,7 +433,7 @@ def test_integers_and_booleans(name, dtype):
 @pytest.mark.parametrize("sizes", [(0,), (0, 3), (2, 0), (2, 0, 3)], ids=str)
 def test_empty_arrays(sizes, engine):
     rng, x = generator("empty"), np.zeros(sizes)
-    along = "sum prod any all cumulative_sum cumulative_prod flip sort argsort diff softmax log_softmax".split()
+    along = str.split("sum prod any all cumulative_sum cumulative_prod flip sort argsort diff softmax log_softmax")
     for f in (
         *(call(name, axis=axis) for name in along for axis in (0, -1)),
         *map(call, ("exp", "gelu", "isnan", "mean")),
@@ -535,8 +541,9 @@ def test_searchsorted_with_a_sorter():
 
 
 def test_no_function_is_left_out():
-    elsewhere = """__array_namespace_info__ arange asarray astype can_cast compile cross_entropy custom_gradient empty
-        empty_like eye finfo from_dlpack full grad iinfo isdtype linspace ones result_type stop_gradient value_and_grad
-        zeros""".split()
+    elsewhere = str.split("""
+    __array_namespace_info__ arange asarray astype can_cast compile cross_entropy custom_gradient empty empty_like
+    eye finfo from_dlpack full grad iinfo isdtype linspace ones result_type stop_gradient value_and_grad zeros
+""")
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
     assert functions - set(CASES) - set(elsewhere) == set()
