@@ -8,8 +8,6 @@ import numpy as np
 
 from singa import graph
 from singa.engine import dispatch, registry, specs
-from singa.engine.device import Device
-from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
 from singa.graph import Array, DType, Visit
 
@@ -17,18 +15,19 @@ from singa.graph import Array, DType, Visit
 def run(spec: str, fields: tuple[Any, ...], inputs: Sequence[Array], shape: Shape, **options: Any) -> Array:
     """The kernel of ``specs.<spec>(*fields)``, in the last input's dtype and on its device."""
     device, dtype = inputs[-1].device, graph.stored_dtype(inputs[-1])
-    call = _call(spec, fields, dtype, dispatch.current_engine(device), device, shape, **options)
+    call = shared_call(graph.KernelCall, spec, fields, dtype, dispatch.current_engine(device), device, shape, **options)
     return graph.kernel(call, *inputs)[0]
 
 
-@functools.lru_cache(maxsize=4096)  # fusion is cached by the calls' identity
-def _call(
-    spec: str, fields: tuple[Any, ...], dtype: DType, engine: Engine, device: Device, shape: Shape, **options: Any
+@functools.lru_cache(maxsize=4096)
+def shared_call(
+    call_class: type[graph.KernelCall], spec: str, fields: tuple[Any, ...], dtype: DType, *args: Any, **options: Any
 ) -> graph.KernelCall:
-    return graph.KernelCall(getattr(specs, spec)(*fields, dtype=dtype.name), engine, device, shape, **options)
+    """The same object for the same arguments, since fusion is cached by the calls' identity."""
+    return call_class(getattr(specs, spec)(*fields, dtype=dtype.name), *args, **options)
 
 
-registry.forget_on_change.append(_call.cache_clear)
+registry.forget_on_change.append(shared_call.cache_clear)
 
 
 def on_host(function: Callable[..., Any], inputs: Sequence[Array], shape: Shape, dtype: DType, **options: Any) -> Array:

@@ -16,6 +16,7 @@ from singa.graph import Array
 from singa.ops._axes import broadcast_shape, checked_shape
 from singa.ops._dtypes import checked_dtype, float32
 from singa.ops._elementwise import less
+from singa.ops._kernels import shared_call
 from singa.ops._operands import chosen_device, floats
 
 __all__ = ["bernoulli", "normal", "uniform"]
@@ -48,8 +49,8 @@ def _drawn(what: str, distribution: str, shape: Any, a: float, b: float, dtype: 
     draw = graph.draw(stream, math.prod(shape[1:]) if shape else 0)
     if 0 in shape:
         return graph.full(shape, 0.0, dtype, device)
-    spec = specs.Random(math.prod(shape), distribution, dtype=dtype.name)
-    call = _Fill(spec, dispatch.current_engine(device), device, shape, has_backward=False)
+    fields, engine = (math.prod(shape), distribution), dispatch.current_engine(device)
+    call = shared_call(_Fill, "Random", fields, dtype, engine, device, shape, has_backward=False)
     return graph.kernel(call, draw, graph.host_object(a), graph.host_object(b))[0]
 
 
