@@ -1,5 +1,6 @@
 """Checks of axes and shapes. Each takes the name of the function that asks."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -23,6 +24,8 @@ def checked_shape(what: str, shape: Any) -> Shape:
     sizes = integers(f"{what}: the shape", shape)
     if len(sizes) > MOST_AXES or (sizes and min(sizes) < 0):
         raise ShapeError(f"{what}: a shape has at most {MOST_AXES} sizes, none of them negative; got {sizes}.")
+    if math.prod(filter(None, sizes)) >= 2**60:  # its size in bytes would overflow before any device could refuse it
+        raise ShapeError(f"{what}: the shape {sizes} is too large.")
     return sizes
 
 

@@ -25,7 +25,8 @@ def _filled(what: str, shape: Any, value: Any, dtype: Any, device: Any) -> Array
         return graph.full(shape, float(value), dtype, device)
     if dtype == BOOL:
         return graph.with_dtype(graph.full(shape, float(value != 0), float32, device), BOOL)
-    return broadcast(number(what, value, dtype), shape)
+    _checks.real(f"{what}: a fill_value of {dtype}", value + 0)
+    return broadcast(number(what, int(value), dtype), shape)
 
 
 def _filled_like(what: str, x: Any, value: Any, dtype: Any, device: Any) -> Array:

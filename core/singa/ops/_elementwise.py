@@ -8,7 +8,7 @@ import numpy as np
 
 from singa import graph
 from singa.engine.device import Device
-from singa.errors import ArgumentTypeError
+from singa.errors import ArgumentError, ArgumentTypeError
 from singa.graph import BOOL, Array, DType
 from singa.ops._axes import broadcast_shape
 from singa.ops._dtypes import float32, int64
@@ -221,6 +221,8 @@ def square(x: Any, /) -> Array:
 def pow(x1: Any, x2: Any, /) -> Array:
     """``x1 ** x2``."""
     (base, exponent), dtype, device = promote("pow", (x1, x2))
+    if dtype.kind in "iu" and not isinstance(exponent, Array) and exponent < 0:
+        raise ArgumentError(f"pow: integers have no negative powers. Write the exponent as {float(exponent)}.")
     if dtype.kind == "f" and isinstance(base, Array) and not isinstance(exponent, Array) and exponent in (1, 2, 3):
         return math.prod([base] * int(exponent - 1), start=base)  # products cost far less
     return _record("pow", "pow", (base, exponent), dtype, device)

@@ -25,6 +25,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     [3, 2, 1, 2, 3, 2]
     """
     y, mode = operand("pad", x), _checks.choice("pad: mode", mode, _MODES)
+    if np.ndim(constant_values):
+        raise ShapeError(f"pad: constant_values must be one number, got shape {np.shape(constant_values)}.")
     for axis, widths in enumerate(_widths(pad_width, y)):
         if not any(widths):
             continue
