@@ -1,12 +1,13 @@
 """The reference engine against PyTorch, in float64, for every spec of the conformance table."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
 import pytest
 
-from singa.engine import RowSparse, specs
+from singa.engine import RowSparse, random, specs
 from singa.testing import conformance
 from singa.testing._oracle import Solution, densified, draw_problem, is_floating
 from singa.testing._source import Source
@@ -129,7 +130,38 @@ def strided_copy(spec, target, source, target_start, source_start):
     ].detach()
 
 
+def attention(spec, q, k, v, mask, query_lengths, key_lengths, draw):
+    """Each sample alone, without its padding."""
+    mask = (torch.zeros(()).double() if mask is None else mask.detach()).expand(spec.score_shape)
+    samples = []
+    for n in range(spec.batch):
+        t = spec.queries if query_lengths is None else int(query_lengths[n])
+        s = spec.keys if key_lengths is None else int(key_lengths[n])
+        added = mask[n, :, :t, :s]
+        if spec.causal:
+            added = added.masked_fill(~torch.ones(t, s, dtype=torch.bool).tril(s - t), -math.inf)
+        attend = functools.partial(F.scaled_dot_product_attention, attn_mask=added, scale=spec.scale, enable_gqa=True)
+        if spec.rate:  # attending to the identity gives the weights
+            kept = random.words(draw, mask.numel()).reshape(mask.shape)[n, :, :t, :s] / 2**32 >= spec.rate
+            weights = attend(q[n, :, :t], k[n, :, :s], torch.eye(s).double().expand(spec.key_heads, s, s))
+            values = v[n, :, :s].repeat_interleave(spec.heads // spec.key_heads, 0)
+            y = weights * torch.tensor(kept) / (1 - spec.rate) @ values
+        else:
+            y = attend(q[n, :, :t], k[n, :, :s], v[n, :, :s])
+        samples.append(F.pad(y, (0, 0, 0, spec.queries - t)))
+    return torch.stack(samples)
+
+
+def layernorm(spec, x, scale, bias):
+    if spec.rms:
+        return F.rms_norm(x, x.shape[1:], scale, spec.epsilon) + (0 if bias is None else bias)
+    return F.layer_norm(x, x.shape[1:], scale, bias, spec.epsilon)
+
+
 PYTORCH = {
+    "attention": attention,
+    "layernorm": layernorm,
+    "gelu": lambda spec, x: F.gelu(x, approximate="tanh" if spec.tanh else "none"),
     "map": map_,
     "reduceaxes": reduce_axes,
     "batchedmatmul": lambda spec, a, b: (a.mT if spec.transpose_a else a) @ (b.mT if spec.transpose_b else b),
@@ -163,7 +195,7 @@ PYTORCH = {
 # Where PyTorch defines ties, masks and large values as we do.
 SHARED_VALUES = {"normal", "bare", "mixed", "huge", "zeros"}
 FURTHER_VALUES = {"pooling": "ties", "relu": "ties", "prelu": "ties", "softmax": "masked", "dense": "nan"}
-FURTHER_VALUES |= {"map": "special", "reduceaxes": "nan"}
+FURTHER_VALUES |= {"map": "special", "reduceaxes": "nan", "attention": "masked", "layernorm": "shifted"}
 
 
 def to_torch(value):

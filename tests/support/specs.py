@@ -75,6 +75,17 @@ def recurrents(draw):
 
 
 @st.composite
+def attentions(draw):
+    batch, key_heads, group = (draw(st.integers(1, 3)) for _ in range(3))
+    steps = st.integers(1, 35) | st.sampled_from([1, 64, 97, 260])
+    scores = batch, key_heads * group, draw(steps), draw(steps)
+    width = draw(st.integers(1, 35) | st.sampled_from([64, 100]))
+    mask_shape = tuple(size if draw(flags) else 1 for size in scores) if draw(flags) else None
+    options = draw(flags), mask_shape, draw(st.sampled_from([0.0, 0.3]))
+    return specs.Attention(*scores[:2], key_heads, *scores[2:], width, width**-0.5, *options)
+
+
+@st.composite
 def elementwises(draw):
     op = draw(st.sampled_from(specs.Elementwise.UNARY + specs.Elementwise.BINARY))
     operands = ["full", "single", "row", "column", *["number"] * (op != "axpby")]
@@ -146,6 +157,9 @@ DIFFERENTIABLE = {
     "l2norm": st.builds(specs.L2Norm, matrices, st.just(0.01)),
     "embedding": st.builds(specs.Embedding, widths, widths, widths),
     "rnn": recurrents(),
+    "attention": attentions(),
+    "layernorm": st.builds(specs.LayerNorm, matrices, st.just(0.01), flags),
+    "gelu": st.builds(specs.GELU, shapes, flags),
     "softmaxcrossentropy": st.builds(specs.SoftmaxCrossEntropy, widths, widths, flags, st.sampled_from([0.0, 0.1])),
     "sigmoidcrossentropy": st.builds(specs.SigmoidCrossEntropy, widths, widths),
     "squarederror": st.builds(specs.SquaredError, widths, widths),

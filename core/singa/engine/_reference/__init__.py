@@ -6,6 +6,7 @@ from singa.engine.plugin import Engine, hookimpl
 
 _KERNELS = {
     "accuracy": "losses:Accuracy",
+    "attention": "transformer:Attention",
     "batchedmatmul": "arrays:BatchedMatmul",
     "batchnorm": "normalization:BatchNorm",
     "convolution": "windows:Convolution",
@@ -14,7 +15,9 @@ _KERNELS = {
     "dropout": "layers:Dropout",
     "elementwise": "primitives:Elementwise",
     "embedding": "layers:Embedding",
+    "gelu": "transformer:GELU",
     "l2norm": "normalization:L2Norm",
+    "layernorm": "transformer:LayerNorm",
     "lrn": "normalization:LRN",
     "map": "arrays:Map",
     "matmul": "primitives:Matmul",

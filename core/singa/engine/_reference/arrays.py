@@ -1,15 +1,14 @@
 """The primitives behind `singa.ops`."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from singa.engine import specs
-from singa.engine._reference.common import Reference, Result, double, sigmoid, total
+from singa.engine._reference.common import Reference, Result, double, erf, sigmoid, total
 from singa.engine.device import Array
 
-_NOT_IN_NUMPY: dict[str, Callable[[Array], Array]] = {"erf": np.vectorize(math.erf, "d"), "sigmoid": sigmoid}
+_NOT_IN_NUMPY: dict[str, Callable[[Array], Array]] = {"erf": erf, "sigmoid": sigmoid}
 # The others are computed in double, since NumPy's float32 versions can be a few units in the last place off.
 _EXACT = "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "nextafter", "where"
 

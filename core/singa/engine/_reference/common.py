@@ -1,5 +1,6 @@
 """What the reference kernels share."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,10 @@ def total(array: Array, axis: int | tuple[int, ...] | None, keepdims: bool = Fal
 
 def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
+
+
+def erf(x: Array) -> Array:
+    return np.vectorize(math.erf, "d")(x)
 
 
 def log_softmax(x: Array) -> Array:

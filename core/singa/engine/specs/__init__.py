@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     )
     from singa.engine.specs._losses import Accuracy, SigmoidCrossEntropy, SoftmaxCrossEntropy, SquaredError, TopK
     from singa.engine.specs._primitives import Copy, Elementwise, Matmul, Random, Reduce, Scatter, Transpose
+    from singa.engine.specs._transformer import GELU, Attention, LayerNorm
     from singa.engine.specs._update import Step, Update
 
 __all__ = [
+    "GELU",
     "LRN",
     "Accuracy",
     "Activation",
+    "Attention",
     "BatchNorm",
     "BatchedMatmul",
     "Convolution",
@@ -40,6 +43,7 @@ __all__ = [
     "Fused",
     "Instruction",
     "L2Norm",
+    "LayerNorm",
     "Map",
     "Matmul",
     "Merge",
@@ -69,9 +73,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """The classes wait for first use, since making them takes as long as all the rest of importing the layers."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from singa.engine.specs import _arrays, _layers, _losses, _primitives, _update
+        from singa.engine.specs import _arrays, _layers, _losses, _primitives, _transformer, _update
 
-        for family in _arrays, _layers, _losses, _primitives, _update:
+        for family in _arrays, _layers, _losses, _primitives, _transformer, _update:
             globals().update({key: value for key, value in vars(family).items() if key in __all__})
         return globals()[name]
 
