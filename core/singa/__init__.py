@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 
 from singa import _launch
 
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
 __version__ = "0.1.0"
-__all__ = ["__version__", "seed"]
+__all__ = ["__version__", "precision", "seed"]
 
 _launch.share_cores()
 
@@ -20,6 +23,23 @@ def seed(value: int) -> None:
     from singa.engine import random
 
     random.seed(value)
+
+
+def precision(name: str) -> "AbstractContextManager[None]":
+    """Permit kernels to round the operands of products: ``"float32"`` (not at all), ``"tf32"`` or ``"bfloat16"``.
+
+    It holds from now on, or for a ``with`` block. Sums, weights and checkpoints stay float32. A kernel that would gain
+    nothing ignores it, and ``summary()`` shows which kernels take it. It starts as ``$SINGA_PRECISION``. A thread that
+    has not set it follows the main thread.
+
+    >>> from singa import ops
+    >>> with precision("bfloat16"):
+    ...     float(ops.sum(ops.ones((4, 8)) @ ops.ones((8, 2))))
+    64.0
+    """
+    from singa.engine.precision import Setting
+
+    return Setting(name)
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute

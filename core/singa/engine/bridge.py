@@ -17,7 +17,7 @@ class HostBridge(Kernel[Spec]):
 
     def __init__(self, host_kernel: Kernel[Any], device: Device) -> None:
         super().__init__(host_kernel.spec, device)
-        self.host_kernel = host_kernel
+        self.host_kernel, self.precision = host_kernel, host_kernel.precision
 
     def forward(self, *args: Any) -> tuple[Any, Any]:
         host_args = _map(self._download, args)

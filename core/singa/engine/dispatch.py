@@ -12,7 +12,7 @@ from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
 from singa.engine.kernel import Kernel
 from singa.engine.plugin import Engine
-from singa.engine.specs import Fused, Spec
+from singa.engine.specs import PRECISIONS, Fused, Spec
 from singa.errors import EngineError, FallbackError, FallbackWarning
 
 __all__: list[str] = []
@@ -30,6 +30,11 @@ class Resolved:
     def passed_over(self) -> tuple[str, ...]:
         """The refusals, and then what the kernel itself leaves to another engine."""
         return self.refusals + self.kernel.fallbacks()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """For ``summary()``: the precision, if the kernel rounds, and then what was passed over."""
+        return (self.kernel.precision,) * (self.kernel.precision in PRECISIONS[1:]) + self.passed_over
 
     @property
     def identifier(self) -> str:

@@ -31,6 +31,9 @@ class Kernel(Generic[S]):
     * Arguments are read-only, except those that ``spec.writes`` lists. An output shares no memory with them.
     """
 
+    precision = "float32"
+    """What it rounds the operands of its products to. Set it in the constructor, to ``spec.precision`` at most."""
+
     def __init__(self, spec: S, device: Device) -> None:
         self.spec = spec
         self.device = device

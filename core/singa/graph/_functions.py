@@ -175,8 +175,12 @@ def decomposition_of(kind: str, *, composite: bool = False) -> Callable[[Decompo
     return register
 
 
-def kernel(call: KernelCall, *inputs: Array | None) -> list[Array]:
-    """The results of a kernel, and then the new values of the arguments that it writes."""
+def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None) -> list[Array]:
+    """The results of a kernel, and then the new values of the arguments that it writes.
+
+    A product runs with `precision`, by default the current one.
+    """
+    call = call.permitting(precision)
     if call.has_backward and call.name in _decompositions:
         formula, composite = _decompositions[call.name]
         leaves_device = composite and call.device is not HOST and call.resolved.engine.device_kind != call.device.kind

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from singa.engine import dispatch
+from singa.engine import dispatch, precision
 from singa.engine.device import Device
 from singa.engine.dispatch import Resolved
 from singa.engine.kernel import RowSparse
 from singa.engine.plugin import Engine
-from singa.engine.specs import Shape, Spec
+from singa.engine.specs import Product, Shape, Spec
 from singa.errors import EngineError
 from singa.graph._value import Data, Primitive, Run, Value
 from singa.tensor import _arrays
@@ -47,6 +47,7 @@ class KernelCall(Primitive):
     def __post_init__(self) -> None:
         self.name, self.writes, self.dtype = self.spec.kind, self.spec.writes, np.dtype(self.spec.dtype)
         self.shapes = [self.shape, *(shape for shape in self.more_shapes if shape is not None)]
+        self._by_precision: dict[str, KernelCall] = {}
 
     @functools.cached_property
     def resolved(self) -> Resolved:
@@ -56,6 +57,14 @@ class KernelCall(Primitive):
     def for_training(self) -> KernelCall:
         """The same call, with a kernel that saves what its backward pass needs."""
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, training=True))
+
+    def permitting(self, name: str | None) -> KernelCall:
+        """The same call with the precision `name`, or else the current one. Equal requests give the same object."""
+        if not isinstance(self.spec, Product) or (name := name or precision.current()) == self.spec.precision:
+            return self
+        if name not in self._by_precision:
+            self._by_precision[name] = dataclasses.replace(self, spec=precision.permitting(self.spec, name))
+        return self._by_precision[name]
 
     def bind(self) -> Run:
         if self.resolved.passed_over:

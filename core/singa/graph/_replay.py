@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from singa.engine import selection
+from singa.engine import precision, selection
 from singa.engine.device import HOST
 from singa.graph import _changes, _program, _sources, _trace, _tree
 from singa.graph._array import BOOL, Array, as_tensor, read, value_of
@@ -106,7 +106,7 @@ class Replays:
         arrays: list[Any] = []
         outline = _tree.outline(args, arrays)
         arguments = [_sources.argument("An input", x, copy=not self._plain) for x in arrays]
-        key = outline, selection.current(), *[given.signature() for given in arguments]
+        key = outline, selection.current(), precision.current(), *[given.signature() for given in arguments]
         found = self._replays.get(key)
         if key not in self._replays or (found and not found.is_current()):
             found = self._traced(key, function, args, arguments)

@@ -319,7 +319,7 @@ class Layer:
         return dispatch.engine_for(self._engine_name, self._device.kind)
 
     def _placement(self) -> tuple[str, tuple[str, ...]]:
-        """The identifier, and why the engines before that one were passed over."""
+        """The identifier, and notes: its precision, and why the engines before that one were passed over."""
         return f"{self._engine.name}_{self._kind or type(self).__name__.lower()}", ()
 
     def _move(self, device: Device, dtype: Any) -> None:

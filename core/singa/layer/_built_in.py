@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 from singa import graph, ops
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
-from singa.engine import dispatch, specs
+from singa.engine import dispatch, precision, specs
 from singa.engine.specs import Shape, Spec
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array, KernelCall, Parameter
@@ -203,8 +203,8 @@ class BuiltIn(TracedLayer):
         spec = self._typical_spec() if self.has_setup or not self._needs_setup else None
         if spec is None:
             return super()._placement()
-        resolved = dispatch.look_up(self._typed(spec, training=True), self._engine, self._device)
-        return resolved.identifier, resolved.passed_over
+        resolved = dispatch.look_up(precision.permitting(self._typed(spec, training=True)), self._engine, self._device)
+        return resolved.identifier, resolved.notes
 
     def _changed(self) -> None:
         self._kernel_calls = {}

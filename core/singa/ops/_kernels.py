@@ -12,11 +12,18 @@ from singa.engine.specs import Shape
 from singa.graph import Array, DType, Visit
 
 
-def run(spec: str, fields: tuple[Any, ...], inputs: Sequence[Array], shape: Shape, **options: Any) -> Array:
+def run(
+    spec: str,
+    fields: tuple[Any, ...],
+    inputs: Sequence[Array],
+    shape: Shape,
+    precision: str | None = None,
+    **options: Any,
+) -> Array:
     """The kernel of ``specs.<spec>(*fields)``, in the last input's dtype and on its device."""
     device, dtype = inputs[-1].device, graph.stored_dtype(inputs[-1])
     call = shared_call(graph.KernelCall, spec, fields, dtype, dispatch.current_engine(device), device, shape, **options)
-    return graph.kernel(call, *inputs)[0]
+    return graph.kernel(call, *inputs, precision=precision)[0]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,7 +76,9 @@ def sum_to(x: Array, shape: Shape) -> Array:
     return graph.reshape(reduce("sum", x, [axis for axis, size in enumerate(aligned) if size == 1]), shape)
 
 
-def product(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def product(
+    a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False, precision: str | None = None
+) -> Array:
     """Of two floating-point matrices, or of two stacks of them with the same leading axes."""
     batch, (m, k) = a.shape[:-2], a.shape[:-3:-1] if transpose_a else a.shape[-2:]
     n = b.shape[-2 if transpose_b else -1]
@@ -77,7 +86,7 @@ def product(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     if not k or 0 in shape:
         return graph.full(shape, 0.0, a.dtype, a.device)
     spec, fields = ("BatchedMatmul", (batch, *fields)) if batch else ("Matmul", fields)  # type: ignore[assignment]
-    return run(spec, fields, [a, b], shape, has_backward=False)
+    return run(spec, fields, [a, b], shape, precision, has_backward=False)
 
 
 def gather(ids: Array, table: Array, *, has_backward: bool = True) -> Array:
@@ -103,9 +112,10 @@ def _reduce_rule(visit: Visit) -> list[Array]:
 def _product_rule(visit: Visit) -> list[Array | None]:
     (a, b), (dy,), spec = visit.inputs, visit.dys, visit.primitive.spec
     ta, tb = spec.transpose_a, spec.transpose_b
+    times = functools.partial(product, precision=spec.precision)  # the forward pass's block may have ended
     return [
-        (product(b, dy, tb, True) if ta else product(dy, b, False, not tb)) if visit.wanted[0] else None,
-        (product(dy, a, True, ta) if tb else product(a, dy, not ta, False)) if visit.wanted[1] else None,
+        (times(b, dy, tb, True) if ta else times(dy, b, False, not tb)) if visit.wanted[0] else None,
+        (times(dy, a, True, ta) if tb else times(a, dy, not ta, False)) if visit.wanted[1] else None,
     ]
 
 

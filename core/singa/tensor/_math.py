@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from singa import _checks
-from singa.engine import dispatch, specs
+from singa.engine import dispatch, precision, specs
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ShapeError
 from singa.tensor import _arrays
@@ -192,7 +192,7 @@ def mult(A: TensorLike, B: TensorLike, C: Tensor | None = None, alpha: float = 1
     a = (left.T() if left.is_transpose() else left)._floats()
     b = (right.T() if right.is_transpose() else right._reshaped((k, n)))._on(left.device, a.dtype)
     spec = specs.Matmul(m, n, k, left.is_transpose(), right.is_transpose(), dtype=_arrays.NAMES[a.dtype])
-    result = wrap(dispatch.run(spec, left.device, a, b), left.device)._reshaped(shape)
+    result = wrap(dispatch.run(precision.permitting(spec), left.device, a, b), left.device)._reshaped(shape)
     if C is not None and beta:
         result = result._binary("axpby", C, alpha, beta)
     elif alpha != 1:

@@ -6,7 +6,9 @@ import numpy as np
 
 from singa.engine import Array
 
-RELATIVE_L2 = {"float32": 2e-5, "float64": 1e-12}
+RELATIVE_L2 = {"float64": 1e-12, "float32": 2e-5, "tf32": 2e-3, "bfloat16": 1e-2}
+DISTURBANCE = {"float64": 2.0**-52, "float32": 2.0**-23, "tf32": 2.0**-11, "bfloat16": 2.0**-8}
+"""By what share the inputs are changed to find the sensitivity of a result."""
 _ELEMENT_FACTOR = 10  # one element may be this many times further off than the array as a whole
 _ROUNDINGS = 4
 
@@ -23,14 +25,16 @@ def mismatch(
     sensitivity: Callable[[], Array],
     excused: Array = False,
     any_non_finite: bool = False,
+    rounded_to: str | None = None,
 ) -> str | None:
     """How `actual` differs from the float64 array `expected`, or None if it is right.
 
     Where terms cancel no kernel can keep a relative bound. So a miss is judged again, allowing for a few times the
     `sensitivity`: how far each element moves when the inputs change in the last place. Elements that are `excused` may
     be anything if they should be finite. With `any_non_finite`, NaN and the infinities stand for each other.
+    `rounded_to` is the precision of a kernel that rounds its operands.
     """
-    tolerance, unit = RELATIVE_L2[actual.dtype.name], float(np.finfo(actual.dtype).eps)
+    tolerance, unit = RELATIVE_L2[rounded_to or actual.dtype.name], float(np.finfo(actual.dtype).eps)
 
     def within_bounds(error: Array, right: Array) -> bool:
         size = rms(right)

@@ -8,16 +8,22 @@ import numpy as np
 
 from singa.engine import Array, Kernel, RowSparse, plugin, registry
 from singa.engine.device import HOST
-from singa.engine.specs import Fused, Spec
+from singa.engine.specs import PRECISIONS, Fused, Product, Spec
 from singa.testing._source import Source
 from singa.testing._table import TABLE, Arguments
 
 # Within this distance of a kink, rounding may send an engine down the other branch.
-_KINK_MARGIN = 1e-3
+_KINK_MARGIN = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
 
 
 def members(spec: Spec) -> tuple[Spec, ...]:
     return spec.members if isinstance(spec, Fused) else (spec,)
+
+
+def precision_of(spec: Spec) -> str:
+    """The coarsest that a member permits."""
+    permitted = (member.precision for member in members(spec) if isinstance(member, Product))
+    return max(permitted, key=PRECISIONS.index, default="float32")
 
 
 def is_floating(value: Any) -> bool:
@@ -88,7 +94,7 @@ class Solution:
             output, saved = kernel.forward(*_cast((x, *self.arguments[start : start + member.arity - 1]), dtype))
             self.output = _cast(output, "float64")
             if trace_kinks and index and (near_kink := TABLE[member.kind][0].near_kink):
-                self.output[near_kink(member, x, self.output, _KINK_MARGIN)] = np.nan
+                self.output[near_kink(member, x, self.output, _KINK_MARGIN[precision_of(problem.spec)])] = np.nan
             self._tape.append((kernel, saved))
             start += member.arity - 1
         self.gradients = () if problem.dy is None else self._backward(problem.dy)

@@ -9,9 +9,9 @@ import numpy as np
 
 from singa.engine import Array, DeviceArray, Kernel, RowSparse, specs
 from singa.engine.device import HOST
-from singa.testing._compare import mismatch
+from singa.testing._compare import DISTURBANCE, mismatch
 from singa.testing._memory import Placed
-from singa.testing._oracle import Problem, Solution, densified, members, on_arrays
+from singa.testing._oracle import Problem, Solution, densified, members, on_arrays, precision_of
 from singa.testing._table import TABLE
 
 Results: TypeAlias = dict[str, Any]
@@ -22,6 +22,15 @@ _DISTURBED_RUNS = 3
 
 class Fault(Exception):
     """A kernel broke the contract."""
+
+
+def rounding_of(kernel: Kernel[Any]) -> str | None:
+    """The precision that `kernel` says that it took, or None if it does not round."""
+    if kernel.precision not in specs.PRECISIONS[1:]:
+        return None
+    if specs.PRECISIONS.index(kernel.precision) > specs.PRECISIONS.index(permitted := precision_of(kernel.spec)):
+        raise Fault(f"the kernel rounds to {kernel.precision}, but the spec permits only {permitted}")
+    return kernel.precision
 
 
 def _outputs(output: Any) -> Results:
@@ -43,8 +52,8 @@ def _written(problem: Problem, arguments: Sequence[Any]) -> Results:
 class Judge:
     """Knows the right results of a problem."""
 
-    def __init__(self, problem: Problem, exact_inputs: bool) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, exact_inputs: bool, rounded_to: str | None = None) -> None:
+        self.problem, self.rounded_to = problem, rounded_to
         self._exact_inputs = exact_inputs  # disturbing them would break their ties
         solution = Solution(problem)
         self.differentiable = tuple(gradient is not None for gradient in solution.gradients)
@@ -63,6 +72,7 @@ class Judge:
                     sensitivity=functools.partial(self._sensitivity, name),
                     excused=self._excused(name, expected),
                     any_non_finite=any_non_finite,
+                    rounded_to=self.rounded_to,
                 )
             ):
                 raise Fault(f"{name}{context}: {difference}")
@@ -90,7 +100,7 @@ class Judge:
 
     @functools.cached_property
     def _disturbed(self) -> list[Results]:
-        rng, rounding = np.random.default_rng(0), float(np.finfo(self.problem.spec.dtype).eps)
+        rng, rounding = np.random.default_rng(0), DISTURBANCE[self.rounded_to or self.problem.spec.dtype]
 
         def disturb(array: Array) -> Array:
             return np.asarray(array * (1 + rounding * rng.uniform(-1, 1, array.shape)))
@@ -246,7 +256,8 @@ def _rewrite_parameters(call: Call, rival: Call) -> None:
         rival.placed[name].write(goal.arguments[name])
         current = goal.arguments | {name: rival.placed[name].values for name in names}
         rival.problem = goal if name == names[-1] else dataclasses.replace(goal, arguments=current, dy=None)
-        judge, context = Judge(rival.problem, exact_inputs=False), f", after {name} was written (a stale cache?)"
+        judge = Judge(rival.problem, exact_inputs=False, rounded_to=rounding_of(rival.kernel))
+        context = f", after {name} was written (a stale cache?)"
         rival.finish()
         rival.forward()
         judge.compare(rival.outputs(judge), context)

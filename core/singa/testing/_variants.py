@@ -1,11 +1,11 @@
-"""From the table's specs to cases: modes, values, layouts and fused runs."""
+"""From the table's specs to cases: modes, values, layouts, precisions and fused runs."""
 
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from singa.engine.specs import BatchNorm, Dense, Embedding, Fused, Shape, Spec
+from singa.engine.specs import PRECISIONS, BatchNorm, Dense, Embedding, Fused, Product, Shape, Spec
 from singa.testing._source import LAYOUTS
 from singa.testing._table import TABLE
 
@@ -42,6 +42,10 @@ def variants(kind: str) -> Iterator[Variant]:
                 yield Variant(specs[number % 2 if rest else 0], tiny, layout="channels-last")
             for layout in _STRIDED if tiny and not number else [next(layout_turns)]:
                 yield Variant(specs[number % len(specs)], tiny, layout=layout)
+            if isinstance(run[0], Product):
+                for name in PRECISIONS[1:] if number % 4 == 0 else PRECISIONS[-1:]:
+                    coarse = (dataclasses.replace(run[0], precision=name), *run[1:])
+                    yield Variant(_assemble(coarse, modes[number % 3 == 2 and len(modes) > 1]), tiny)
         if tiny:
             yield from (Variant(_assemble(run, modes[0], "float64"), True) for run in runs[::4])
 

@@ -22,9 +22,9 @@ from singa.errors import ArgumentError, ArgumentTypeError, SingaError
 from singa.tensor import _convert
 from singa.testing import _source
 from singa.testing._memory import poisoned
-from singa.testing._oracle import draw_problem, members
+from singa.testing._oracle import draw_problem, members, precision_of
 from singa.testing._table import TABLE
-from singa.testing._trial import Fault, Judge, examine
+from singa.testing._trial import Fault, Judge, examine, rounding_of
 from singa.testing._variants import variants
 
 __all__ = ["LAYOUTS", "VALUES", "Case", "ConformanceError", "Outcome", "cases"]
@@ -84,6 +84,7 @@ class Case:
     def check(self, engine: str, *, device: Device | None = None) -> Outcome:
         """Run `engine`'s own kernel, on its default device or on `device`. Raise `ConformanceError` if it is wrong.
 
+        A kernel is held to the precision that it says it took, and so to float32's if it ignores ``spec.precision``.
         The device's allocator is replaced meanwhile, so run one check at a time in a process.
         """
         found = registry.installed().usable(engine)
@@ -94,12 +95,14 @@ class Case:
             return Outcome("declined", reason)
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self).encode())])
         source = _source.Source(rng, self.spec.dtype, self.values, repeated=self.layout == "broadcast")
-        judge = Judge(draw_problem(self.spec, source), exact_inputs=self.values in ("ties", "special"))
+        problem = draw_problem(self.spec, source)
         thorough = (self.values, self.layout) == ("normal", "row-major")
         other = draw_problem(self.spec, source) if thorough else None
         try:
             with poisoned(device):
-                examine(dispatch.kernel_class(found, self.kind)(self.spec, device), judge, self.layout, other)
+                kernel = dispatch.kernel_class(found, self.kind)(self.spec, device)
+                judge = Judge(problem, self.values in ("ties", "special"), rounding_of(kernel))
+                examine(kernel, judge, self.layout, other)
         except Fault as fault:
             raise ConformanceError(f"{found.name} fails {self}: {fault}.\n{self!r}") from None
         except Exception as error:
@@ -108,7 +111,14 @@ class Case:
 
     def __str__(self) -> str:
         spec = self.spec
-        notes = [spec.dtype, "training" * spec.training, self.values, self.layout, f"seed{self.seed}"]
+        notes = [
+            spec.dtype,
+            precision_of(spec),
+            "training" * spec.training,
+            self.values,
+            self.layout,
+            f"seed{self.seed}",
+        ]
         usual = ("float32", "", "normal", "row-major", "seed0")
         return "-".join(["+".join(map(_label, members(spec))), *(note for note in notes if note not in usual)])
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from singa.engine.specs._base import Fused, Shape, Spec
+from singa.engine.specs._base import PRECISIONS, Fused, Product, Shape, Spec
 
 if TYPE_CHECKING:
     from singa.engine.specs._arrays import BatchedMatmul, Instruction, Map, ReduceAxes, StridedCopy
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "GELU",
     "LRN",
+    "PRECISIONS",
     "Accuracy",
     "Activation",
     "Attention",
@@ -49,6 +50,7 @@ __all__ = [
     "Merge",
     "PReLU",
     "Pooling",
+    "Product",
     "Random",
     "Recurrent",
     "Reduce",

@@ -6,7 +6,7 @@ Each `forward` returns ``(result, None)``. Shapes have any rank from 0 to 32.
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from singa.engine.specs._base import Shape, Spec
+from singa.engine.specs._base import Product, Shape, Spec
 
 
 class Instruction(NamedTuple):
@@ -75,7 +75,7 @@ class ReduceAxes(Spec):
 
 
 @dataclass(frozen=True)
-class BatchedMatmul(Spec):
+class BatchedMatmul(Product):
     """``forward(a, b) -> y`` of shape ``(*batch, m, n)``: a matrix product for each index of `batch`.
 
     `a` is ``(*batch, m, k)`` and `b` is ``(*batch, k, n)``. One that is transposed has its last two axes swapped.

@@ -5,6 +5,9 @@ from typing import TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 
+PRECISIONS = ("float32", "tf32", "bfloat16")
+"""From the finest to the coarsest. They have float32's range, and 24, 11 and 8 significant bits."""
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -30,6 +33,15 @@ class Spec:
     def writes(self) -> tuple[int, ...]:
         """The positions of the arguments that `forward` changes in place."""
         return ()
+
+
+@dataclass(frozen=True)
+class Product(Spec):
+    """An operation whose time goes into matrix products, and which therefore follows `singa.precision`."""
+
+    precision: str = field(default="float32", kw_only=True)
+    """The coarsest of `PRECISIONS` to which the operands of products may be rounded, in both passes. Sums and results
+    stay float32. A kernel is free to ignore this; one that rounds says so in `Kernel.precision`."""
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from singa.engine.specs._base import Shape, Spec
+from singa.engine.specs._base import Product, Shape, Spec
 
 
 @dataclass(frozen=True)
-class Convolution(Spec):
+class Convolution(Product):
     """``forward(x, weight, bias) -> y``: cross-correlation with symmetric zero padding.
 
     `x` has `shape`, ``(N, C, H, W)``. `weight` is ``(filters, C / groups · kh · kw)``, with columns ordered (channel,
@@ -165,7 +165,7 @@ class L2Norm(Spec):
 
 
 @dataclass(frozen=True)
-class Dense(Spec):
+class Dense(Product):
     """``forward(x, weight, bias) -> y = x · weight + bias``.
 
     `x` is ``(rows, inputs)``. `weight` is ``(inputs, outputs)``, or its transpose if `transposed`. `bias` may be None.
@@ -212,7 +212,7 @@ class Embedding(Spec):
 
 
 @dataclass(frozen=True)
-class Recurrent(Spec):
+class Recurrent(Product):
     """One stack of a recurrent layer, of kind 'rnn'. The core chains stacks, and applies dropout between them.
 
     ``forward(x, weights, hx, cx, lengths) -> (y, hy, cy)`` and ``backward(saved, (dy, dhy, dcy), wanted)``.

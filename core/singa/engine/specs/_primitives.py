@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from singa.engine.specs._base import Shape, Spec
+from singa.engine.specs._base import Product, Shape, Spec
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Reduce(Spec):
 
 
 @dataclass(frozen=True)
-class Matmul(Spec):
+class Matmul(Product):
     """``forward(a, b) -> y`` of shape ``(m, n)``. `a` is ``(m, k)`` and `b` is ``(k, n)``, unless transposed."""
 
     m: int

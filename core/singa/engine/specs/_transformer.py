@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from singa.engine.specs._base import Shape, Spec
+from singa.engine.specs._base import Product, Shape, Spec
 
 
 @dataclass(frozen=True)
-class Attention(Spec):
+class Attention(Product):
     """``forward(q, k, v, mask, query_lengths, key_lengths, draw) -> y = dropout(softmax(scale · q·kᵀ + mask)) · v``.
 
     `q` and `y` have `query_shape`, and `k` and `v` have `key_shape`. `key_heads` divides `heads`, and head h reads key
