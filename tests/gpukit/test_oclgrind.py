@@ -28,7 +28,7 @@ def simulate(job, folder):
     return result, log.read_text()
 
 
-@pytest.mark.parametrize("job", ["cpu", "gpu", "tiles"])
+@pytest.mark.parametrize("job", ["cpu", "gpu", "tiles", "small"])
 def test_log_is_empty(job, tmp_path):
     result, log = simulate(job, tmp_path)
     assert log == ""

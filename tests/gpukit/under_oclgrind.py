@@ -1,4 +1,4 @@
-"""What test_oclgrind.py runs on the simulator: ``python under_oclgrind.py cpu | gpu | tiles | race | overrun``.
+"""What test_oclgrind.py runs on the simulator: ``python under_oclgrind.py cpu | gpu | tiles | small | race | overrun``.
 
 The simulator is slow, so the shapes are the smallest that are ragged and span several work-groups and tiles.
 """
@@ -120,6 +120,10 @@ def plant(file, old, new):
 def main(job):
     if job == "tiles":
         each_tile(gpukit.GPU)
+    elif job == "small":
+        everything_but_tiles(Watched(gpukit.GPU_64))
+        each_tile(gpukit.GPU_64)
+        each_tile(gpukit.GPU_128)
     elif job == "cpu":
         everything_but_tiles(Watched(gpukit.CPU))
         each_tile(gpukit.CPU)

@@ -69,8 +69,21 @@ def test_tuning_follows_the_class_of_device(monkeypatch):
     monkeypatch.setenv("SINGA_OPENCL_TUNING", "gpu")
     assert hardware.tuning_for(cpu).name == "gpu"
     monkeypatch.setenv("SINGA_OPENCL_TUNING", "fast")
-    with pytest.raises(errors.EngineError, match="'cpu' or 'gpu', got 'fast'"):
+    with pytest.raises(errors.EngineError, match="gpu, gpu128, gpu64, cpu, got 'fast'"):
         hardware.tuning_for(cpu)
+
+
+@pytest.mark.parametrize(("limit", "name"), [(1024, "gpu"), (192, "gpu128"), (64, "gpu64"), (32, "cpu")])
+def test_a_gpu_gets_the_largest_work_groups_that_it_runs(monkeypatch, limit, name):
+    monkeypatch.delenv("SINGA_OPENCL_TUNING", raising=False)
+    assert hardware.tuning_for(fake(cl.device_type.GPU, max_work_group_size=limit)).name == name
+
+
+def test_a_kernel_with_a_lower_limit_than_its_device_names_the_tuning_to_use(monkeypatch):
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *_: 128)
+    program = gpukit._program.tuned_program("pointwise", gpukit.GPU)
+    with pytest.raises(errors.EngineError, match=r"kernel fill in work-groups of 128 .* SINGA_OPENCL_TUNING=gpu128"):
+        opencl.open_device("gpu").build(program)
 
 
 @pytest.mark.parametrize(

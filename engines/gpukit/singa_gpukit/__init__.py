@@ -6,6 +6,18 @@ An engine subclasses `GpuDevice` and registers `KERNELS` as its table.
 from singa_gpukit._device import GpuDevice, Launcher, Matrix
 from singa_gpukit._program import Parameter, Program
 from singa_gpukit._table import KERNELS
-from singa_gpukit._tuning import CPU, GPU, Tuning
+from singa_gpukit._tuning import CPU, GPU, GPU_64, GPU_128, Tuning
 
-__all__ = ["CPU", "GPU", "KERNELS", "GpuDevice", "Launcher", "Matrix", "Parameter", "Program", "Tuning"]
+__all__ = [
+    "CPU",
+    "GPU",
+    "GPU_64",
+    "GPU_128",
+    "KERNELS",
+    "GpuDevice",
+    "Launcher",
+    "Matrix",
+    "Parameter",
+    "Program",
+    "Tuning",
+]

@@ -1,6 +1,6 @@
 """The sizes that suit a class of device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -45,6 +45,12 @@ GPU = Tuning(
     units=64,
 )
 """Many work-items that share tiles through local memory."""
+
+GPU_128 = replace(GPU, name="gpu128", group=128, span=512, tiles=(Tile(64, 64, 16, 4, 8), Tile(32, 64, 16, 4, 4)))
+"""For a GPU that cannot run work-groups of 256, as many mobile ones cannot."""
+
+GPU_64 = replace(GPU, name="gpu64", group=64, span=256, tiles=(Tile(32, 64, 16, 4, 8), Tile(32, 32, 16, 4, 4)))
+"""For a GPU that cannot run work-groups of 128 either."""
 
 CPU = Tuning("cpu", group=1, span=8192, vector=8, tiles=(Tile(64, 64, 32, 4, 16),), units=4)
 """One work-item in a group, so that each loop over a group's elements is a plain loop for the compiler to vectorise."""

@@ -113,6 +113,7 @@ class OpenCLDevice(GpuDevice):
         }
 
     def _launcher(self, kernel: cl.Kernel, scalars: list[Any]) -> Launcher:
+        _hardware.check_kernel(kernel, self._hardware, self.tuning)
         kernel.set_scalar_arg_dtypes(scalars)
         pointers = [index for index, scalar in enumerate(scalars) if scalar is None]
         queue, group = self._queue, self.tuning.group

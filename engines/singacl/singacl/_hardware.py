@@ -7,7 +7,7 @@ import shutil
 
 from singa import distributed
 from singa.errors import EngineError
-from singa_gpukit import CPU, GPU, Tuning
+from singa_gpukit import CPU, GPU, GPU_64, GPU_128, Tuning
 from singacl import _fork
 
 try:
@@ -21,7 +21,7 @@ _NO_DEVICE = (
     "no OpenCL device was found ({}). Install your GPU's OpenCL driver, "
     "or to run on the CPU: pip install 'pyopencl[pocl]'"
 )
-_TUNINGS = {tuning.name: tuning for tuning in (CPU, GPU)}
+_TUNINGS = {tuning.name: tuning for tuning in (GPU, GPU_128, GPU_64, CPU)}  # the largest work-groups first
 
 
 @functools.cache
@@ -82,12 +82,30 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU) and not _is_gpu(device)
 
 
+def _largest_tuning(group: int) -> str:
+    return next(name for name, tuning in _TUNINGS.items() if tuning.group <= group)
+
+
 def tuning_for(device: cl.Device) -> Tuning:
-    """The tuning of the device's class, unless ``SINGA_OPENCL_TUNING`` names the other."""
-    name = os.environ.get("SINGA_OPENCL_TUNING") or ("cpu" if is_cpu(device) else "gpu")
+    """The tuning that suits the device's class and work-groups, unless ``SINGA_OPENCL_TUNING`` names another."""
+    name = os.environ.get("SINGA_OPENCL_TUNING") or _largest_tuning(1 if is_cpu(device) else device.max_work_group_size)
     if name not in _TUNINGS:
-        raise EngineError(f"SINGA_OPENCL_TUNING must be 'cpu' or 'gpu', got {name!r}.")
+        raise EngineError(f"SINGA_OPENCL_TUNING must be one of {', '.join(_TUNINGS)}, got {name!r}.")
     return dataclasses.replace(_TUNINGS[name], units=device.max_compute_units)
+
+
+def check_kernel(kernel: cl.Kernel, device: cl.Device, tuning: Tuning) -> None:
+    """A kernel that needs many registers may have a lower limit than its device, which shows only once it is built."""
+    limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    _check_group(f"{device.name.strip()} runs the kernel {kernel.function_name} in", limit, tuning)
+
+
+def _check_group(subject: str, limit: int, tuning: Tuning) -> None:
+    if limit < tuning.group:
+        raise EngineError(
+            f"{subject} work-groups of {limit} at most, and the tuning {tuning.name!r} needs {tuning.group}. "
+            f"Set SINGA_OPENCL_TUNING={_largest_tuning(limit)}."
+        )
 
 
 def check_usable(device: cl.Device, tuning: Tuning) -> None:
@@ -95,10 +113,6 @@ def check_usable(device: cl.Device, tuning: Tuning) -> None:
     name = device.name.strip()
     if not device.compiler_available:
         raise EngineError(f"the driver of {name} has no OpenCL C compiler. Choose another device with PYOPENCL_CTX.")
-    if device.max_work_group_size < tuning.group:
-        raise EngineError(
-            f"{name} runs work-groups of {device.max_work_group_size}, and the kernels need {tuning.group}. "
-            "Choose another device with PYOPENCL_CTX, or set SINGA_OPENCL_TUNING=cpu."
-        )
+    _check_group(f"{name} runs", device.max_work_group_size, tuning)
     if "PoCL 3." in device.platform.version and is_cpu(device) and not shutil.which("ld"):
         raise EngineError("PoCL needs the linker `ld` to build kernels, and none is on PATH. Install binutils.")
