@@ -29,6 +29,21 @@ class Activation(NativeKernel[specs.Activation]):
         return (restored(dx, channels_last),)
 
 
+class GELU(NativeKernel[specs.GELU]):
+    def forward(self, x: Floats) -> tuple[Floats, Any]:
+        channels_last = is_channels_last(x)
+        x = dense(x, channels_last)
+        y = empty(x.shape)
+        check(lib.gelu_forward(self.spec.tanh, x.size, floats(x), floats(y), floats(None)))
+        return restored(y, channels_last), (x, channels_last)
+
+    def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> tuple[Floats]:
+        x, channels_last = saved
+        dx = empty(x.shape)
+        check(lib.gelu_backward(self.spec.tanh, x.size, floats(x), floats(dense(dy, channels_last)), floats(dx)))
+        return (restored(dx, channels_last),)
+
+
 def add_up(terms: tuple[Floats, ...], relu: specs.Activation | None = None) -> tuple[Floats, bool]:
     """Return the sum of two or more arrays in dense form, and whether that is channels-last."""
     channels_last = any(map(is_channels_last, terms))
@@ -92,13 +107,29 @@ class Dropout(NativeKernel[specs.Dropout]):
         super().__init__(spec, device)
         self._mask = (spec.threshold, 1 / (1 - spec.rate)) if spec.rate < 1 else (0, 0)
 
-    def forward(self, x: Floats, draw: Draw) -> tuple[Floats, Draw]:
+    def forward(self, x: Floats, draw: Draw, addend: Floats | None = None) -> tuple[Floats, Draw]:
         channels_last = is_channels_last(x)
         sizes = (x.shape[0], x.shape[2] * x.shape[3], x.shape[1]) if channels_last else (x.size, 1, 1)
-        x = dense(x, channels_last)
+        x, addend = dense(x, channels_last), None if addend is None else dense(addend, channels_last)
         y = empty(x.shape)
-        check(lib.dropout(draw, *self._mask, *sizes, floats(x), floats(y)))
+        check(lib.dropout(draw, *self._mask, *sizes, floats(x), floats(addend), floats(y)))
         return restored(y, channels_last), draw
 
     def backward(self, draw: Draw, dy: Floats, wanted: Wanted) -> Gradients:
         return (self.forward(dy, draw)[0],)
+
+
+class DropoutMerge(FusedKernel):
+    def __init__(self, spec: specs.Fused, device: Device) -> None:
+        super().__init__(spec, device)
+        self._dropout = Dropout(self.member(specs.Dropout), device)
+
+    @classmethod
+    def declines(cls, spec: specs.Fused) -> str | None:
+        return "only a sum of two terms is fused" if spec.members[-1].arity > 2 else super().declines(spec)
+
+    def forward(self, x: Floats, draw: Draw, other: Floats) -> tuple[Floats, Draw]:
+        return self._dropout.forward(x, draw, other)
+
+    def backward(self, draw: Draw, dy: Floats, wanted: Wanted) -> Gradients:
+        return self._dropout.forward(dy, draw)[0] if wanted[0] else None, None, dy

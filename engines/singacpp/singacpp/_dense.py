@@ -50,19 +50,24 @@ class Matmul(NativeKernel[specs.Matmul]):
 
 
 class Dense(EpilogueKernel):
-    """``dense`` and ``dense+relu``."""
+    """``dense``, ``dense+relu`` and ``dense+gelu``."""
 
     def __init__(self, spec: specs.Spec, device: Device) -> None:
         super().__init__(spec, device)
-        dense = members(spec)[0]
+        dense, last = members(spec)[0], members(spec)[-1]
+        activation = lib.DENSE_RELU if self._relu else lib.DENSE_PLAIN
+        if isinstance(last, specs.GELU):
+            activation = lib.DENSE_TANH_GELU if last.tanh else lib.DENSE_GELU
+        self._keeps_slopes = isinstance(last, specs.GELU) and spec.training
         self._output_shape = dense.rows, dense.outputs
-        self._plan = ffi.new("dense_plan *", (dense.rows, dense.inputs, dense.outputs, dense.transposed, self._relu))
+        self._plan = ffi.new("dense_plan *", (dense.rows, dense.inputs, dense.outputs, dense.transposed, activation))
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None) -> tuple[Floats, Any]:
         y = empty(self._output_shape)
         operands, output = (floats(row_major(x)), floats(row_major(weight))), floats(y)
-        check(lib.dense_forward(self._plan, *operands, vector(bias), output))
-        return y, ((*operands, output if self._relu else ffi.NULL), x.shape, weight.shape, bias is not None)
+        slopes = floats(empty(self._output_shape)) if self._keeps_slopes else ffi.NULL
+        check(lib.dense_forward(self._plan, *operands, vector(bias), output, slopes))
+        return y, ((*operands, output if self._relu else slopes), x.shape, weight.shape, bias is not None)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
         arrays, x_shape, weight_shape, has_bias = saved

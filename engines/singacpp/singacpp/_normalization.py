@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from singa.engine import Device, specs
+from singacpp._dense import vector
 from singacpp._kernel import Gradients, NativeKernel, Wanted
 from singacpp._layout import Floats, empty, logical, pixels, pointer, row_major
 from singacpp._native import check, ffi, floats, lib
@@ -33,6 +34,26 @@ class L2Norm(NativeKernel[specs.L2Norm]):
         dx = empty(y.shape)
         check(lib.l2norm_backward(*y.shape, floats(y), gains, floats(row_major(dy)), floats(dx)))
         return (dx,)
+
+
+class LayerNorm(NativeKernel[specs.LayerNorm]):
+    def __init__(self, spec: specs.LayerNorm, device: Device) -> None:
+        super().__init__(spec, device)
+        self._plan = ffi.new("layernorm_plan *", (*spec.shape, spec.epsilon, spec.rms))
+
+    def forward(self, x: Floats, scale: Floats | None, bias: Floats | None) -> tuple[Floats, Any]:
+        y, statistics = empty(x.shape), pointer("row_statistics[]", empty((len(x), 3)))
+        operands = floats(row_major(x)), vector(scale)
+        check(lib.layernorm_forward(self._plan, *operands, vector(bias), floats(y), statistics))
+        return y, ((*operands, statistics), scale is not None, bias is not None)
+
+    def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
+        arrays, has_scale, has_bias = saved
+        dx = empty(dy.shape) if wanted[0] else None
+        dscale = empty(dy.shape[1:]) if has_scale and wanted[1] else None
+        dbias = empty(dy.shape[1:]) if has_bias and wanted[2] else None
+        check(lib.layernorm_backward(self._plan, *arrays, *map(floats, (row_major(dy), dx, dscale, dbias))))
+        return dx, dscale, dbias
 
 
 class LRN(NativeKernel[specs.LRN]):

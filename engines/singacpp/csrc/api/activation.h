@@ -8,6 +8,10 @@ typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_SIGMOID, ACTIVATION_
 status activation_forward(activation_mode mode, float slope, int64_t size, const float *x, float *y);
 status activation_backward(activation_mode mode, float slope, int64_t size, const float *y, const float *dy, float *dx);
 
+/* `slopes`, unless it is NULL, gets the derivatives. Either output may be x itself. */
+status gelu_forward(bool by_tanh, int64_t size, const float *x, float *y, float *slopes);
+status gelu_backward(bool by_tanh, int64_t size, const float *x, const float *dy, float *dx);
+
 /* y = the activation of the sum of `count` >= 2 arrays. The mode is none or relu. */
 status merge_forward(activation_mode mode, float slope, int64_t size, int64_t count, float *const *terms, float *y);
 

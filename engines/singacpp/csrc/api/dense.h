@@ -11,15 +11,19 @@ status matmul(int64_t rows, int64_t cols, int64_t depth, const float *a, bool tr
    dbias, unless NULL, gets the column sums of the gradient of z. */
 status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const float *y, float *dz, float *dbias);
 
-/* y = relu(x times the weights + bias). The weights are inputs x outputs, or the transpose of that. */
+typedef enum { DENSE_PLAIN, DENSE_RELU, DENSE_GELU, DENSE_TANH_GELU } dense_activation;
+
+/* y = activation(x times the weights + bias). The weights are inputs x outputs, or the transpose of that. */
 typedef struct {
     int64_t rows, inputs, outputs;
-    bool transposed, relu;
+    bool transposed;
+    dense_activation activation;
 } dense_plan;
 
-/* bias may be NULL. */
-status dense_forward(const dense_plan *plan, const float *x, const float *weights, const float *bias, float *y);
+/* bias may be NULL. `slopes`, unless it is NULL, gets a GELU's derivatives. */
+status dense_forward(const dense_plan *plan, const float *x, const float *weights, const float *bias, float *y,
+                     float *slopes);
 
-/* A gradient that is not wanted is NULL, and so is y if there is no relu. */
-status dense_backward(const dense_plan *plan, const float *x, const float *weights, const float *y, const float *dy,
+/* `kept` is y after a relu, the slopes after a GELU, and otherwise NULL. So is a gradient that is not wanted. */
+status dense_backward(const dense_plan *plan, const float *x, const float *weights, const float *kept, const float *dy,
                       float *dx, float *dweights, float *dbias);

@@ -9,6 +9,23 @@ status softmax_backward(int64_t rows, int64_t cols, const float *y, const float 
 status l2norm_forward(int64_t rows, int64_t cols, double epsilon, const float *x, float *y, double *gains);
 status l2norm_backward(int64_t rows, int64_t cols, const float *y, double *gains, const float *dy, float *dx);
 
+typedef struct {
+    int64_t rows, cols;
+    double epsilon;
+    bool rms;
+} layernorm_plan;
+
+/* A row is normalised as (x - estimate - correction) · gain. */
+typedef struct {
+    float estimate, correction, gain;
+} row_statistics;
+
+/* scale and bias may be NULL, and so is a gradient that is not wanted. */
+status layernorm_forward(const layernorm_plan *plan, const float *x, const float *scale, const float *bias, float *y,
+                         row_statistics *statistics);
+status layernorm_backward(const layernorm_plan *plan, const float *x, const float *scale, row_statistics *statistics,
+                          const float *dy, float *dx, float *dscale, float *dbias);
+
 /* y = x · (k + weight · Σ x²)^-beta, with the sum over the channels within `reach` < channels. A row is a pixel. */
 typedef struct {
     int64_t pixels, channels, reach;

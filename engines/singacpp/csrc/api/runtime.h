@@ -8,6 +8,13 @@
 /* What every kernel returns. */
 typedef enum { STATUS_OK, STATUS_NO_MEMORY } status;
 
+/* The coordinates of an array of random words: singa.engine.Draw. */
+typedef struct {
+    uint64_t seed;
+    uint32_t stream, call;
+    uint64_t offset;
+} random_draw;
+
 enum { MAX_THREADS = 1024 };
 
 /* Whether this processor and its operating system can run the module built for the named instruction set. */

@@ -45,13 +45,8 @@ INLINE dvec combine_doubles(reduction_op op, dvec a, dvec b) {
 
 INLINE float combine_lanes(reduction_op op, vec v) {
     UNROLL
-    for (int half = LANES / 2; half > 0; half /= 2) {
-        vec partner = v;
-        UNROLL
-        for (int i = 0; i < LANES; i++)
-            partner[i] = v[i ^ half];
-        v = combine(op, v, partner);
-    }
+    for (int half = LANES / 2; half > 0; half /= 2)
+        v = combine(op, v, vec_partners(v, half));
     return v[0];
 }
 

@@ -1,5 +1,6 @@
 #include "api/dense.h"
 
+#include "api/activation.h"
 #include "gemm/gemm.h"
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
@@ -15,7 +16,8 @@ enum { ROWS_AT_ONCE = 8, MAX_ROWS_PER_SUM = 4096 };
 
 typedef struct {
     int64_t rows, cols, parts;
-    const float *dy, *y;
+    const float *dy, *kept; /* as in dense_backward */
+    bool relu;
     float *dz, *dbias;
     float *sums; /* a row of column sums for each part */
 } epilogue_gradient;
@@ -25,8 +27,9 @@ INLINE vec mask_and_sum(const epilogue_gradient *e, int64_t offset, int64_t rows
     vec sum = vec_zero();
     for (int64_t i = 0; i < rows; i++, offset += e->cols) {
         vec gradient = vec_load_first(e->dy + offset, count);
-        if (e->y) {
-            gradient = vec_select(vec_load_first(e->y + offset, count) <= 0, vec_zero(), gradient);
+        if (e->kept) {
+            vec kept = vec_load_first(e->kept + offset, count);
+            gradient = e->relu ? vec_select(kept <= 0, vec_zero(), gradient) : gradient * kept;
             vec_store_first(e->dz + offset, gradient, count);
         }
         sum += gradient;
@@ -56,11 +59,12 @@ static void sum_parts(const void *context, UNUSED int64_t task, UNUSED void *scr
     }
 }
 
-status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const float *y, float *dz, float *dbias) {
+static status epilogue_backward(int64_t rows, int64_t cols, const float *dy, const float *kept, bool relu, float *dz,
+                                float *dbias) {
     int threads = threads_for(4.0 * rows * ceil_div(cols, LANES));
     int64_t parts = balanced_parts(threads, rows, ROWS_AT_ONCE, MAX_ROWS_PER_SUM);
     size_t row_bytes = sizeof(float) * round_up(cols, LANES);
-    epilogue_gradient e = {rows, cols, parts, dy, y, dz, dbias, workspace_acquire(parts * row_bytes)};
+    epilogue_gradient e = {rows, cols, parts, dy, kept, relu, dz, dbias, workspace_acquire(parts * row_bytes)};
     status result = e.sums ? parallel_for(threads, parts, mask_and_sum_part, &e, row_bytes) : STATUS_NO_MEMORY;
     if (result == STATUS_OK && dbias)
         result = run_serially(sum_parts, &e);
@@ -68,17 +72,26 @@ status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const flo
     return result;
 }
 
-status dense_forward(const dense_plan *p, const float *x, const float *weights, const float *bias, float *y) {
-    return matmul(p->rows, p->outputs, p->inputs, x, false, weights, p->transposed, bias, p->relu, y);
+status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const float *y, float *dz, float *dbias) {
+    return epilogue_backward(rows, cols, dy, y, true, dz, dbias);
 }
 
-status dense_backward(const dense_plan *p, const float *x, const float *weights, const float *y, const float *dy,
+status dense_forward(const dense_plan *p, const float *x, const float *weights, const float *bias, float *y,
+                     float *slopes) {
+    status result =
+        matmul(p->rows, p->outputs, p->inputs, x, false, weights, p->transposed, bias, p->activation == DENSE_RELU, y);
+    if (!result && p->activation >= DENSE_GELU)
+        result = gelu_forward(p->activation == DENSE_TANH_GELU, p->rows * p->outputs, y, y, slopes);
+    return result;
+}
+
+status dense_backward(const dense_plan *p, const float *x, const float *weights, const float *kept, const float *dy,
                       float *dx, float *dweights, float *dbias) {
-    float *masked = y ? workspace_acquire(sizeof(float) * p->rows * p->outputs) : NULL;
-    status result = y && !masked ? STATUS_NO_MEMORY : STATUS_OK;
-    if (!result && (y || dbias))
-        result = bias_relu_backward(p->rows, p->outputs, dy, y, masked, dbias);
-    const float *dz = y ? masked : dy;
+    float *masked = kept ? workspace_acquire(sizeof(float) * p->rows * p->outputs) : NULL;
+    status result = kept && !masked ? STATUS_NO_MEMORY : STATUS_OK;
+    if (!result && (kept || dbias))
+        result = epilogue_backward(p->rows, p->outputs, dy, kept, p->activation == DENSE_RELU, masked, dbias);
+    const float *dz = kept ? masked : dy;
     if (!result && dx)
         result = matmul(p->rows, p->inputs, p->outputs, dz, false, weights, !p->transposed, NULL, false, dx);
     if (!result && dweights)

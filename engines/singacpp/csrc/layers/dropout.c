@@ -10,14 +10,15 @@ typedef struct {
     uint32_t threshold;
     float scale;
     int64_t pixels, channels;
-    const float *x;
+    const float *x, *addend;
     float *y;
 } masking;
 
 INLINE void mask_run(const masking *m, const float *words, int64_t at, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         vec mask = vec_where((uvec)vec_load_first(words + i, count - i) >= m->threshold, vec_splat(m->scale));
-        vec_store_first(m->y + at + i, vec_load_first(m->x + at + i, count - i) * mask, count - i);
+        vec y = vec_load_first(m->x + at + i, count - i) * mask;
+        vec_store_first(m->y + at + i, m->addend ? y + vec_load_first(m->addend + at + i, count - i) : y, count - i);
     }
 }
 
@@ -60,8 +61,8 @@ static void mask_strips(const void *context, range strips, void *scratch) {
 }
 
 status dropout(random_draw draw, uint32_t threshold, float scale, int64_t images, int64_t pixels, int64_t channels,
-               const float *x, float *y) {
-    masking m = {draw, threshold, scale, pixels, channels, x, y};
+               const float *x, const float *addend, float *y) {
+    masking m = {draw, threshold, scale, pixels, channels, x, addend, y};
     if (pixels == 1 || channels == 1)
         return parallel_ranges(images * pixels * channels, PHILOX_BATCH, 2, mask_range, &m,
                                sizeof(float) * philox_buffer_floats(CHUNK));

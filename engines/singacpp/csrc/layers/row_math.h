@@ -5,15 +5,9 @@
 /* The largest value. NaN is passed over: it comes back in whatever is then computed from the row. */
 INLINE float row_max(const float *x, int64_t cols) {
     vec best = vec_splat(-INFINITY);
-    for (int64_t j = 0; j < cols; j += LANES) {
-        vec v = vec_load_padded(x + j, cols - j, -INFINITY);
-        best = vec_select(v > best, v, best);
-    }
-    float max = best[0];
-    UNROLL
-    for (int i = 1; i < LANES; i++)
-        max = best[i] > max ? best[i] : max;
-    return max;
+    for (int64_t j = 0; j < cols; j += LANES)
+        best = vec_higher(vec_load_padded(x + j, cols - j, -INFINITY), best);
+    return vec_highest(best);
 }
 
 /* Σ exp(x - max). The terms are stored too, unless `exps` is NULL. */

@@ -126,6 +126,17 @@ INLINE vec vec_at_least(vec x, vec floor) {
 #endif
 }
 
+/* The larger of the two, and `best` where x is NaN. `best` must not be NaN. */
+INLINE vec vec_higher(vec x, vec best) {
+#if defined(ISA_AVX512)
+    return _mm512_max_ps(x, best);
+#elif defined(ISA_AVX2)
+    return _mm256_max_ps(x, best);
+#else
+    return vec_select(x > best, x, best);
+#endif
+}
+
 INLINE vec vec_relu(vec x) { return vec_at_least(x, vec_zero()); }
 
 INLINE vec vec_sqrt(vec x) {
@@ -140,14 +151,31 @@ INLINE vec vec_sqrt(vec x) {
 #endif
 }
 
+/* Lane i gets lane i ^ distance, which is a constant. */
+INLINE vec vec_partners(vec v, int distance) {
+#if defined(__clang__)
+    vec partners = v;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        partners[i] = v[i ^ distance];
+    return partners;
+#else
+    return __builtin_shuffle(v, vec_lane_numbers() ^ distance);
+#endif
+}
+
 /* The sum of the lanes, added in pairs. */
 INLINE float vec_sum(vec v) {
     UNROLL
-    for (int half = LANES / 2; half > 0; half /= 2) {
-        UNROLL
-        for (int i = 0; i < LANES / 2; i++)
-            if (i < half)
-                v[i] += v[i + half];
-    }
+    for (int half = LANES / 2; half > 0; half /= 2)
+        v += vec_partners(v, half);
+    return v[0];
+}
+
+/* The largest of the lanes, none of which may be NaN. */
+INLINE float vec_highest(vec v) {
+    UNROLL
+    for (int half = LANES / 2; half > 0; half /= 2)
+        v = vec_higher(vec_partners(v, half), v);
     return v[0];
 }
