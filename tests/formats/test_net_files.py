@@ -158,3 +158,39 @@ def test_a_folder_is_not_taken_for_a_file(tmp_path, ending, use):
     with pytest.raises(ArgumentError, match="is a folder"):
         use(f"{tmp_path}{ending}")
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.module."])
+def test_the_prefix_of_a_wrapper_is_dropped(prefix, tmp_path):
+    saved, loaded = weights(small()), small()
+    formats.write_safetensors(tmp_path / "w.safetensors", {prefix + name: array for name, array in saved.items()})
+    loaded.load(tmp_path / "w.safetensors")
+    np.testing.assert_equal(weights(loaded), saved)
+
+
+def test_a_mismatch_shows_the_files_names(tmp_path):
+    small(head="classifier").save(tmp_path / "w.safetensors")
+    with pytest.raises(ArgumentError, match=r"lacks fc/weight.* it has classifier/bias, classifier/weight"):
+        small().load(tmp_path / "w.safetensors")
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("name", ["w.pt", "pytorch_model.bin"])
+def test_a_file_of_pytorchs_gets_a_conversion_that_works(name, zipped, tmp_path):
+    torch, safetensors = pytest.importorskip("torch"), pytest.importorskip("safetensors")
+    pytest.importorskip("safetensors.torch")
+    saved, loaded, path = weights(small()), small(), tmp_path / name
+    torch.save({key: torch.tensor(array) for key, array in saved.items()}, path, _use_new_zipfile_serialization=zipped)
+    for load in checkpoint.load, loaded.load:
+        with pytest.raises(FormatError, match="PyTorch") as caught:
+            load(path)
+    eval(str(caught.value).partition("safetensors: ")[2], {"torch": torch, "safetensors": safetensors})
+    loaded.load(path.with_suffix(".safetensors"))
+    np.testing.assert_equal(weights(loaded), saved)
+
+
+def test_load_notices_a_damaged_checkpoint(tmp_path):
+    checkpoint.save(path := tmp_path / "c.safetensors", small())
+    path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    with pytest.raises(FormatError, match="checksum"):
+        small().load(path)

@@ -204,3 +204,10 @@ def test_pooling_windows(tmp_path_factory, mode, kernel, stride, pad, size):
     layers = [f"pool Pooling data pooling_param {{ pool: {mode} {window} }}"]
     model, x, expected = both(tmp_path_factory.getbasetemp(), layers, {}, (1, 2, size, size + 1))
     assert_close(model.forward(False, x), expected)
+
+
+def test_a_net_that_cannot_take_rgb_says_so(tmp_path):
+    layers = ["fc InnerProduct data inner_product_param { num_output: 2 }"]
+    with pytest.warns(UserWarning, match="Feed it BGR"):
+        model, bgr, expected = both(tmp_path, layers, {"fc": [(2, 12), (2,)]}, (2, 3, 2, 2), rgb=True)
+    assert_close(model.forward(False, bgr), expected)

@@ -10,7 +10,7 @@ def assert_close(got, want, tolerance=2e-5):
     """Equal shapes, and every element within `tolerance` of the largest one's size."""
     got, want = np.asarray(got), np.asarray(want.detach() if hasattr(want, "detach") else want)
     assert got.shape == want.shape
-    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * max(1.0, np.abs(want).max(initial=0)))
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))
 
 
 def normal(*shape, seed=0):

@@ -42,7 +42,7 @@ def test_the_newest_whole_checkpoint_is_named(tmp_path):
     _, second, third = sorted(tmp_path.glob("step-*"))
     second.write_bytes(second.read_bytes()[:-9])
     third.write_bytes(third.read_bytes()[:-40] + bytes(40))
-    with pytest.raises(errors.FormatError, match=r"00003.safetensors is a damaged.*whole one is .*00001.safetensors"):
+    with pytest.raises(errors.FormatError, match=r"00003.safetensors is damaged.*whole one is .*00001.safetensors"):
         checkpoint.load(tmp_path)
 
 

@@ -131,3 +131,12 @@ def test_only_a_hub_name_goes_to_the_hub(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=unreachable))
     with pytest.raises(MissingFileError, match=r"the hub gave no model\.safetensors for it: no route$"):
         load_pretrained(None, "timm/resnet18.a1_in1k")
+
+
+def test_names_from_a_wrapped_model(state, tmp_path):
+    formats.write_safetensors(path := tmp_path / "w.safetensors", {f"module.{name}": state[name] for name in state})
+    model = zoo.resnet18(classes=7, input_shape=SMALL, weights=path)
+    np.testing.assert_array_equal(model.param_values()[-1], state["fc.bias"])
+    formats.write_safetensors(path, {"backbone.conv1.weight": state["conv1.weight"]})
+    with pytest.raises(ArgumentError, match=r"It has backbone\.conv1\.weight"):
+        load_pretrained(model, path)

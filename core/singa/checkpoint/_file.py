@@ -8,7 +8,6 @@ import contextlib
 import copy
 import json
 import warnings
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,13 +28,13 @@ from singa.errors import (
     UnsupportedError,
 )
 from singa.formats._files import PathLike, path_text
+from singa.formats._safetensors import CHECKSUM, checksum
 from singa.net import FeedForwardNet
 from singa.net.internal import wiring_of
 from singa.tensor import Tensor
 
 VERSION = 1
 _ENTRY = "singa.checkpoint"
-_CHECKSUM = "singa.crc32"
 _OPTIMIZER = "__optimizer__/"
 _AVERAGE = "average/"
 
@@ -122,8 +121,6 @@ def _read(file: Path) -> Checkpoint:
         record = json.loads(entries[_ENTRY])
         if _checks.integer("version", record["version"]) > VERSION:
             raise FormatError(f"{file} is a checkpoint of version {record['version']}. Upgrade singa-core to read it.")
-        if _CHECKSUM in entries and entries[_CHECKSUM] != _checksum(entries[_ENTRY], arrays):
-            raise ValueError("its contents do not match their checksum")
         weights = {name: array for name, array in arrays.items() if not name.startswith(_OPTIMIZER)}
         step = _checks.integer("step", record["step"], 0, 2**64)
         found = Checkpoint(file, step, dict(record["metadata"].items()), weights)
@@ -132,18 +129,10 @@ def _read(file: Path) -> Checkpoint:
         }
         found._net, found._training = dict(record["net"].items()), record["training"]
         if spoiled := next((name for name, array in weights.items() if np.isnan(array).any()), None):
-            if found._training and _CHECKSUM not in entries:  # a run never writes NaN weights
+            if found._training and CHECKSUM not in entries:  # a run never writes NaN weights
                 raise ValueError(f"its parameter {spoiled} holds NaN")
             warnings.warn(f"The parameter {spoiled} in {file} holds NaN.", stacklevel=3)
     return found
-
-
-def _checksum(record: str, arrays: Mapping[str, NDArray[Any]]) -> str:
-    crc = zlib.crc32(record.encode())
-    for name in sorted(arrays):
-        array = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C")
-        crc = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc))
-    return f"{crc:08x}"
 
 
 def save(path: PathLike, net: FeedForwardNet, metadata: Mapping[str, Any] | None = None) -> None:
@@ -172,8 +161,8 @@ def write(
         "net": _description.describe(net),
         "training": training,
     }
-    text = _to_json("A callback's state", record, allow_nan=True)
-    formats.write_safetensors(path, arrays, {_ENTRY: text, _CHECKSUM: _checksum(text, arrays)})
+    entries = {_ENTRY: _to_json("A callback's state", record, allow_nan=True)}
+    formats.write_safetensors(path, arrays, entries | {CHECKSUM: checksum(arrays, entries)})
 
 
 def checked_metadata(metadata: Any) -> dict[str, Any]:

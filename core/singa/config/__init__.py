@@ -23,6 +23,8 @@ from singa.config._optimization import (
     SGDConfig,
     StepwiseLrConfig,
     WarmupConfig,
+    get_lr_config,
+    get_optimizer_config,
 )
 
 __all__ = [
@@ -49,5 +51,7 @@ __all__ = [
     "SGDConfig",
     "StepwiseLrConfig",
     "WarmupConfig",
+    "get_lr_config",
+    "get_optimizer_config",
     "override_params_dict",
 ]

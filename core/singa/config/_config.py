@@ -14,7 +14,7 @@ from singa import _checks
 from singa._blame import prefixed
 from singa.config import _text, _values
 from singa.errors import ArgumentError, ArgumentTypeError, SettingError
-from singa.formats._files import PathLike
+from singa.formats.internal import PathLike
 
 Settings: TypeAlias = "Mapping[str, Any] | Config"
 C = TypeVar("C", bound="Config")

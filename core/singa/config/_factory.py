@@ -75,4 +75,7 @@ class OptimizerFactory:
 
 
 def _arguments(config: Config) -> dict[str, Any]:
-    return {key: value for key, value in config.as_dict().items() if key != "name" and value is not None}
+    """None leaves an argument to its default, unless the setting has a default of its own that None turns off."""
+    defaults = type(config)().as_dict()
+    given = {key: value for key, value in config.as_dict().items() if key != "name"}
+    return {key: value for key, value in given.items() if value is not None or defaults.get(key) is not None}

@@ -1,6 +1,8 @@
 """The settings of the optimizer, its rate and its warm-up. `name` fields are labels, and have no effect."""
 
+from collections.abc import Mapping
 from dataclasses import field
+from typing import Any
 
 from singa.config._config import Config, OneOfConfig
 
@@ -94,7 +96,9 @@ class StepwiseLrConfig(Config):
     _needed = "boundaries", "values"
 
 
-class _Decay(Config):
+class DecayConfig(Config):
+    """What the schedules that fall over `decay_steps` share."""
+
     name: str | None = None
     initial_learning_rate: float | None = None
     decay_steps: int | None = None
@@ -103,7 +107,7 @@ class _Decay(Config):
     _needed = "initial_learning_rate", "decay_steps", "decay_rate"
 
 
-class ExponentialLrConfig(_Decay):
+class ExponentialLrConfig(DecayConfig):
     """`singa.schedule.Exponential`."""
 
     name: str | None = "ExponentialDecay"
@@ -111,7 +115,7 @@ class ExponentialLrConfig(_Decay):
     staircase: bool | None = None
 
 
-class PolynomialLrConfig(_Decay):
+class PolynomialLrConfig(DecayConfig):
     """`singa.schedule.Polynomial`."""
 
     name: str | None = "PolynomialDecay"
@@ -120,7 +124,7 @@ class PolynomialLrConfig(_Decay):
     cycle: bool = False
 
 
-class CosineLrConfig(_Decay):
+class CosineLrConfig(DecayConfig):
     """`singa.schedule.Cosine`."""
 
     name: str | None = "CosineDecay"
@@ -134,7 +138,7 @@ class NoamLrConfig(Config):
     warmup_steps: int = 4000
     initial_factor: float = 1.0
     end_factor: float | None = None
-    start_decay_at: int = 0
+    start_decay_at: int | None = 0
     decay_steps: int | None = None
 
     _needed = ("dmodel",)
@@ -223,3 +227,17 @@ class OptimizationConfig(Config):
     learning_rate: LrConfig = field(default_factory=LrConfig)
     warmup: WarmupConfig = field(default_factory=WarmupConfig)
     ema: EMAConfig | None = None
+
+
+def get_optimizer_config(config: OptimizationConfig | Mapping[str, Any]) -> Any:
+    """The settings of the chosen optimizer, such as an `AdamConfig`, or None."""
+    return _as_config(config).optimizer.get()
+
+
+def get_lr_config(config: OptimizationConfig | Mapping[str, Any]) -> Any:
+    """The settings of the chosen schedule, such as a `CosineLrConfig`, or None."""
+    return _as_config(config).learning_rate.get()
+
+
+def _as_config(config: OptimizationConfig | Mapping[str, Any]) -> OptimizationConfig:
+    return config if isinstance(config, OptimizationConfig) else OptimizationConfig(config)

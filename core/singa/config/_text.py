@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from singa.errors import FormatError
-from singa.formats._files import PathLike, open_to_read
+from singa.formats.internal import PathLike, open_to_read
 
 MOST_BYTES = 2**20
 MOST_DEPTH = 32

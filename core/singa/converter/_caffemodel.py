@@ -112,9 +112,12 @@ def _reading_colours(net: FeedForwardNet) -> set[str]:
         others = [lyr.name for lyr in ends if not isinstance(lyr, layer.Conv2D) or lyr.conf.convolution_conf.group > 1]
         if not others:
             names |= reached
-        elif any(isinstance(lyr, layer.Conv2D) for lyr in ends):
-            message = f"{start.layer.name} keeps Caffe's order of colours, since {listed(others)} cannot change it."
-            warnings.warn(message, stacklevel=4)
+        else:
+            warnings.warn(
+                f"{start.layer.name} keeps Caffe's order of colours, since {listed(others)} cannot change it. "
+                "Feed it BGR, and pass rgb=False.",
+                stacklevel=4,
+            )
     return names
 
 

@@ -11,7 +11,7 @@ from singa.converter._text import read_text
 from singa.converter._wiring import Blob, Step
 from singa.errors import ArgumentTypeError, StateError, UnsupportedError
 from singa.formats import _protobuf
-from singa.formats._files import PathLike, path_text, read_bytes
+from singa.formats.internal import PathLike, path_text, read_bytes
 from singa.net import FeedForwardNet
 
 _PHASES = "train", "test"

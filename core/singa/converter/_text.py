@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from singa.errors import FormatError
-from singa.formats._files import open_to_read
+from singa.formats.internal import open_to_read
 
 _LARGEST_FILE = 16 << 20
 _DEEPEST_NESTING = 32

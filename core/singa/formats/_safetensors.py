@@ -1,6 +1,7 @@
 """Named arrays and text metadata in the safetensors format."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError
+from singa.formats import _pytorch
 from singa.formats._files import PathLike, atomic_write, named, open_to_read, read_bytes, storable_text
+
+CHECKSUM = "singa.crc32"
+"""The metadata entry that `read_safetensors` holds a file to, if the file has it."""
 
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
@@ -58,13 +63,27 @@ def read_safetensors(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str,
     import safetensors
 
     content = read_bytes(path)
+    if _pytorch.is_pytorch_file(path):
+        raise _pytorch.not_converted(path)
     length = _header_length(path, content[:_LENGTH_BYTES], len(content))
     try:
         entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise _damaged(path, error) from None
     metadata = _metadata(path, content[_LENGTH_BYTES : _LENGTH_BYTES + length])
-    return {name: _array(path, name, entries[name]) for name in sorted(entries)}, metadata
+    arrays = {name: _array(path, name, entries[name]) for name in sorted(entries)}
+    if CHECKSUM in metadata and metadata[CHECKSUM] != checksum(arrays, metadata):
+        raise FormatError(f"{path} is damaged: its contents do not match their checksum.")
+    return arrays, metadata
+
+
+def checksum(arrays: Mapping[str, NDArray[Any]], metadata: Mapping[str, str]) -> str:
+    """The CRC-32 of the arrays, with their names, types and shapes, and of the rest of the metadata."""
+    crc = zlib.crc32(json.dumps(sorted(entry for entry in metadata.items() if entry[0] != CHECKSUM)).encode())
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C")
+        crc = zlib.crc32(array.data, zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc))
+    return f"{crc:08x}"
 
 
 def read_safetensors_metadata(path: PathLike) -> dict[str, str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from singa import _checks, formats, tensor
 from singa.errors import ArgumentError, ShapeError
-from singa.formats import _pickle, _snapshot
+from singa.formats import _pickle, _pytorch, _snapshot
 from singa.formats._files import PathLike, file_path
 from singa.tensor import Tensor
 
@@ -31,7 +31,7 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     """Fill `parameters` from a file, and return the names of those that were skipped."""
     path = file_path("load: f", f)
     _checks.boolean("load: strict", strict)
-    stored = _read(path, _checks.boolean("load: use_pickle", use_pickle))
+    stored = _pytorch.unwrapped(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
     found, missing, misfits = {}, [], {}
     for name, value in parameters.items():
         array = stored.get(name, stored.get(_before_1101(name)))
@@ -46,6 +46,9 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     if parameters and not found:
         held = listed(sorted(stored, key=lambda name: name.startswith("__")))  # a checkpoint's weights before its state
         raise error(f"{path} has nothing for this net: {causes}. It holds {held or 'no arrays'}.")
+    known = {*parameters, *map(_before_1101, parameters)}
+    if missing and (unused := [name for name in stored if name not in known and not name.startswith("__")]):
+        causes += f"; it has {listed(unused)}, which the net has not"
     if causes and strict:
         raise error(f"{path} does not fit the net: {causes}. Pass strict=False to load the rest.")
     if causes:
@@ -75,6 +78,8 @@ def listed(items: Iterable[str]) -> str:
 
 
 def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
+    if _pytorch.is_pytorch_file(path) or (not use_pickle and _only_named_like_pytorch(path)):
+        raise _pytorch.not_converted(path)
     if path.endswith(".safetensors"):
         return formats.read_safetensors(path)[0]
     if use_pickle or path.endswith(".pickle"):
@@ -83,6 +88,11 @@ def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
     if path.endswith(".model") and os.path.isfile(path) and not os.path.exists(f"{path}.bin"):
         return _snapshot.read_snapshot(path)
     return _snapshot.read_snapshot(_snapshot.find_snapshot(path.removesuffix(".bin")))
+
+
+def _only_named_like_pytorch(path: str) -> bool:
+    """Whether `path` is a file with one of PyTorch's endings, and not the start of the names of a snapshot."""
+    return path.endswith(_pytorch.ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
 
 
 def _before_1101(name: str) -> str:

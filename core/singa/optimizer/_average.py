@@ -1,6 +1,7 @@
 """The exponential moving average of the weights."""
 
 import math
+import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from singa.tensor._tensor import wrap
 
 # Stands for log(0) in `Slot.clock`: its exponential vanishes beside 1, even in double.
 _FORGET_ALL = -40.0
+_MOST_OF_ZERO = 0.01  # the share of its start that an average may have without a warning
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class MovingAverage:
         _checks.integer("MovingAverage: start_step", self.start_step, 0, 2**63 - 1)
         _checks.boolean("MovingAverage: dynamic_decay", self.dynamic_decay)
         _checks.boolean("MovingAverage: trainable_weights_only", self.trainable_weights_only)
+        if self._decay(1) > _MOST_OF_ZERO and not self.dynamic_decay:
+            steps = math.log(_MOST_OF_ZERO) / math.log(self.average_decay) if self.average_decay < 1 else math.inf
+            warnings.warn(
+                f"MovingAverage: without dynamic_decay, an average that starts from zero is more than 1% short of the "
+                f"weights for {steps:.0f} steps. To start it from the weights, set start_step to 2 or more.",
+                stacklevel=3,
+            )
 
     def _decay(self, updates: int) -> float:
         k = updates - self.start_step

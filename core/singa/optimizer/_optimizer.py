@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypedDict
 
@@ -14,6 +14,7 @@ from singa.errors import ArgumentError, ArgumentTypeError, FormatError, StateErr
 from singa.optimizer import _average, _gradient, _penalties, _state
 from singa.optimizer._average import MovingAverage
 from singa.optimizer._gradient import Gradient
+from singa.optimizer._names import Names
 from singa.optimizer._own import UNREGISTERED, Own
 from singa.optimizer._penalties import FUSED_CONSTRAINTS, FUSED_REGULARIZERS, Constraint, L2Regularizer, Regularizer
 from singa.optimizer._slot import Slot, Slots
@@ -51,6 +52,7 @@ class Optimizer:
     _variant: Mapping[str, Any] = {}  # the fields of `specs.Update` that the rule fixes
     _needs_step = False
     _first_clipnorm: float | None = None  # AdamW's, which comes before all other clipping
+    _unchecked_names: Sequence[Names] = ()  # the rule's patterns, until an update has shown the parameters' names
 
     def __init__(
         self,
@@ -124,6 +126,8 @@ class Optimizer:
             stray = next(name for name in grads if name not in values)
             hint = _checks.suggestion(stray, [str(name) for name in values])
             raise ArgumentError(self._about(f"there is a gradient for {stray!r}, but no such value.{hint}"))
+        if self._unchecked_names:
+            self._check_names(values)
         done = self.iterations
         rate = self._rate(self.lr, done)
         gradients = {name: g for name, value in values.items() if (g := self._read(name, grads.get(name), value))}
@@ -341,6 +345,8 @@ class Optimizer:
 
     def _count(self, key: Hashable, epoch: int, step: int, done: int) -> None:
         if done == self.iterations:
+            if self._unchecked_names and self._applied:
+                self._check_names(self._applied)
             self.iterations, self._round, self._applied = done + 1, (epoch, step), set()
         self._applied.add(key)
 
@@ -352,6 +358,11 @@ class Optimizer:
         for given in dicts:
             if not isinstance(given, Mapping):
                 raise ArgumentTypeError(self._about(f"expected a dict by parameter name, got {type(given).__name__}."))
+
+    def _check_names(self, updated: Iterable[Hashable]) -> None:
+        for names in self._unchecked_names:
+            names.warn_of_idle_patterns(dict.fromkeys([*updated, *self._own]))
+        self._unchecked_names = ()
 
     def _optional(self, name: str, value: float | None, high: float = math.inf) -> float | None:
         return None if value is None else _checks.real(self._about(name), value, 0, high)

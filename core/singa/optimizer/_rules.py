@@ -1,12 +1,12 @@
 """The update rules. Each only fills in the numbers of `specs.Update`, which holds the arithmetic."""
 
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Unpack
 
 from singa import _checks
 from singa.engine.specs import Step
-from singa.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from singa.errors import UnsupportedError
+from singa.optimizer._names import Names
 from singa.optimizer._optimizer import Optimizer, Options, Rate
 from singa.optimizer._own import Own
 from singa.optimizer._penalties import Constraint, Regularizer
@@ -176,8 +176,9 @@ class AdamW(Adam):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(beta_1, beta_2, epsilon, lr, weight_decay, amsgrad=amsgrad, **options)
-        self._included = _Names(self._about("include_in_weight_decay"), include_in_weight_decay)
-        self._excluded = _Names(self._about("exclude_from_weight_decay"), exclude_from_weight_decay)
+        self._included = Names(self._about("include_in_weight_decay"), include_in_weight_decay)
+        self._excluded = Names(self._about("exclude_from_weight_decay"), exclude_from_weight_decay)
+        self._unchecked_names = [self._included, self._excluded]
         self._first_clipnorm = self._optional("gradient_clip_norm", gradient_clip_norm)
 
     def _with_decay(self, step: Step, name: Hashable, own: Own, l2: float, lazy: bool) -> Step:
@@ -208,24 +209,10 @@ class LAMB(AdamW):
             beta_1, beta_2, epsilon, lr, weight_decay, exclude_from_weight_decay=exclude_from_weight_decay, **options
         )
         unadapted = exclude_from_layer_adaptation or exclude_from_weight_decay
-        self._unadapted = _Names(self._about("exclude_from_layer_adaptation"), unadapted)
+        self._unadapted = Names(self._about("exclude_from_layer_adaptation"), unadapted)
+        if exclude_from_layer_adaptation:
+            self._unchecked_names = [*self._unchecked_names, self._unadapted]
         self._variant = {"rule": "lamb", "trust_ratio": True}
 
     def _variant_of(self, name: Hashable) -> Mapping[str, Any]:
         return {"rule": "lamb"} if self._unadapted[name] else self._variant
-
-
-class _Names(dict[Hashable, bool]):
-    """Whether any of some patterns is found in a name, worked out once for each."""
-
-    def __init__(self, what: str, patterns: Sequence[str] | None) -> None:
-        if patterns is not None and not isinstance(patterns, list | tuple):
-            raise ArgumentTypeError(f"{what} must be a list of patterns, got {patterns!r}.")
-        try:
-            self._patterns = [re.compile(_checks.text(f"{what}: a pattern", pattern)) for pattern in patterns or ()]
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ArgumentError(f"{what}: {patterns!r} has a bad regular expression ({error}).") from error
-
-    def __missing__(self, name: Hashable) -> bool:
-        self[name] = isinstance(name, str) and any(pattern.search(name) for pattern in self._patterns)
-        return self[name]

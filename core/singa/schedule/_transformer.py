@@ -2,6 +2,7 @@
 
 import bisect
 import copy
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ from typing import Any, ClassVar, Self
 from singa import _checks
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.schedule._schedule import Schedule, get_registered_initial_step, whole
+
+_log = logging.getLogger("singa.schedule")
 
 
 class _FromArgs(Schedule):
@@ -24,6 +27,7 @@ class _FromArgs(Schedule):
         vars(self).update(self._defaults | given)
         self._settle()
         self.initial_step = get_registered_initial_step()
+        _log.info("%r starts at global step %d.", self, self.initial_step)
 
     def __call__(self, step: int) -> float:
         return self._rate(step + self.initial_step + 1)
@@ -60,7 +64,7 @@ class NoamSchedule(_FromArgs):
     """``factor / √dmodel · min(1, n / warmup_steps) / √max(n, warmup_steps)``.
 
     The factor is `initial_factor`. With `end_factor` and `decay_steps`, it moves there in a straight line from
-    `start_decay_at` on.
+    `start_decay_at` on, unless that is None.
 
     >>> NoamSchedule({"dmodel": 64, "warmup_steps": 16})(15)
     0.03125
@@ -83,8 +87,8 @@ class NoamSchedule(_FromArgs):
 
     def _settle(self) -> None:
         if None in (self.end_factor, self.start_decay_at, self.decay_steps):
-            if self.end_factor not in (None, self.initial_factor):
-                raise ArgumentError(f"{self._about('end_factor')} needs decay_steps and start_decay_at.")
+            if self.start_decay_at is not None and self.end_factor not in (None, self.initial_factor):
+                raise ArgumentError(f"{self._about('end_factor')} needs decay_steps.")
             self.end_factor, self.start_decay_at, self.decay_steps = self.initial_factor, 0, 1
         for name, low in ("dmodel", 1), ("warmup_steps", 0), ("start_decay_at", 0), ("decay_steps", 1):
             self._check(name, whole, low)
@@ -142,6 +146,7 @@ class PiecewiseSchedule(_FromArgs):
         return self.schedule_lrs[segment] * ramp
 
 
+_IN_FILES = {"lr_schedule.class": "class", "lr_schedule.params": "params"}
 _BY_NAME: dict[str, type[_FromArgs]] = {
     "noam": NoamSchedule,
     "inverse_sqrt": InverseSquareRootSchedule,
@@ -153,7 +158,13 @@ def build_lr_schedule(config: Mapping[str, Any] | str | None) -> Schedule | None
     """The schedule for ``{"class": name, "params": {...}}``, or None if the name is None or 'none'.
 
     The name is 'noam', 'inverse_sqrt' or 'piecewise', or the class's, in any case and with or without underscores.
+    The keys may also be ``lr_schedule.class`` and ``lr_schedule.params``, among the other settings of a NeurST file.
     """
+    if isinstance(config, Mapping) and config.keys() & _IN_FILES:
+        if config.keys() & _IN_FILES.values():
+            raise ArgumentError("build_lr_schedule: give the keys all with `lr_schedule.`, or all without.")
+        own = {key: value for key, value in config.items() if str(key).startswith("lr_schedule.")}
+        config = {_IN_FILES[key]: value for key, value in _dict("build_lr_schedule", own, list(_IN_FILES)).items()}
     given = _dict("build_lr_schedule", {"class": config} if isinstance(config, str) else config, ["class", "params"])
     if "class" not in given and given.get("params"):
         raise ArgumentError(f"build_lr_schedule: params need a class, one of {', '.join(_BY_NAME)}.")

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from singa import _optional, formats, layer
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, MissingFileError, ShapeError
-from singa.formats._files import PathLike, path_text
+from singa.formats import _pytorch
+from singa.formats.internal import PathLike, path_text
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.net._weights import assign, listed
@@ -15,13 +16,13 @@ from singa.tensor import Tensor
 
 _FILE_NAME = "model.safetensors"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_ENDINGS = ".safetensors", ".bin", ".pt", ".pth"
+_FILE_ENDINGS = ".safetensors", ".bin", *_pytorch.ENDINGS
 _PYTORCH_NAMES = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
 
 
 def load_pretrained(net: FeedForwardNet, weights: PathLike) -> None:
     """The file must have the net's body exactly. The last layer is loaded only if the file has one of its size."""
-    stored = formats.read_safetensors(_locate(weights))[0]
+    stored = _pytorch.unwrapped(formats.read_safetensors(_locate(weights))[0], ())
     stored = {name: array for name, array in stored.items() if not name.endswith(".num_batches_tracked")}
     *body, head = net.layers
     wanted = [entry for part in body for entry in _entries(part)]
@@ -29,7 +30,11 @@ def load_pretrained(net: FeedForwardNet, weights: PathLike) -> None:
     if all(name in stored and stored[name].shape == shape for name, shape, _ in head_entries):
         wanted += head_entries
     if missing := [name for name, _, _ in wanted if name not in stored]:
-        raise ArgumentError(f"{weights} is for another net, or lacks PyTorch's names: there is no {listed(missing)}.")
+        unused = sorted(stored.keys() - {name for name, _, _ in wanted + head_entries})
+        raise ArgumentError(
+            f"{weights} is for another net, or lacks PyTorch's names: there is no {listed(missing)}. "
+            f"It has {listed(unused or stored) or 'no arrays'}."
+        )
     for name, shape, _ in wanted:
         if stored[name].shape != shape:
             raise ShapeError(f"{weights} is for another net: its {name} is {stored[name].shape}, not {shape}.")

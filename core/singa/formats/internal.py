@@ -1,0 +1,11 @@
+"""What the rest of the core may use of this package, beyond its public functions."""
+
+from singa.formats._files import PathLike as PathLike
+from singa.formats._files import file_path as file_path
+from singa.formats._files import open_to_read as open_to_read
+from singa.formats._files import path_text as path_text
+from singa.formats._files import read_bytes as read_bytes
+from singa.formats._lock import sole_writer as sole_writer
+from singa.formats._spreadsheet import inert as inert
+
+__all__: list[str] = []
