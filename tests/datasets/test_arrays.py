@@ -144,7 +144,7 @@ def test_text(encoding, line_end, tmp_path):
 
 @given(st.integers(1, 40), st.integers(1, 9), st.integers(0, 5), st.integers(1, 3))
 def test_ranks_and_resumes_see_the_same_batches(count, size, skip, ranks):
-    source = datasets.Arrays(np.arange(count), np.arange(count)).batches(size, training=True)
+    source = datasets.Arrays(np.arange(count), np.arange(count), task="regression").batches(size, training=True)
     whole = [share.batch[0].tolist() for share in source.read(reader.Pass(7, 2))]
     assert len(whole) == len(source)
     assert sorted(sample for batch in whole for sample in batch) == list(range(count))
@@ -169,6 +169,7 @@ def test_a_column_of_whole_floats_holds_classes():
 
 
 @pytest.mark.parametrize("stored", [IMAGES, IMAGES.astype(float), IMAGES / 255])
+@pytest.mark.filterwarnings("ignore:.*mostly above 1")
 def test_images_are_scaled_once(stored, tmp_path):
     np.savez(tmp_path / "data.npz", x_train=IMAGES, y_train=[0, 1, 0], x_test=stored, y_test=[0, 1, 0])
     for data in datasets.Arrays(stored, [0, 1, 0], images=True), datasets.npz(tmp_path / "data.npz")[1]:

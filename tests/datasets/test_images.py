@@ -98,7 +98,7 @@ def folder(tmp_path):
         "cats/Thumbs.db",
         "cats/.cache/a.png",
         "__MACOSX/cats/a.jpg",
-        "none/a.txt",
+        "cats/notes.txt",
     ):
         (tmp_path / stray).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / stray).write_bytes(b"junk")

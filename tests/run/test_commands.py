@@ -223,6 +223,7 @@ def test_validation_and_test_sets_stay_apart(singa):
     assert lines[-1] == "test accuracy: 0.0000"
 
 
+@pytest.mark.filterwarnings("ignore:.*mostly above 1")
 def test_other_data_is_prepared_as_the_runs_own(singa):
     y = np.arange(40) % 2
     x = np.random.default_rng(0).integers(0, 100, (40, 1, 4, 4), np.uint8) + (100 * y).astype(np.uint8).reshape(

@@ -67,6 +67,10 @@ class Callback:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take back what `state_dict` gave. A resumed run calls this before `on_train_begin`."""
 
+    def _reserved(self) -> contextlib.AbstractContextManager[None]:
+        """Entered before any callback's first hook, so that one may refuse the run while nothing is written."""
+        return contextlib.nullcontext()
+
 
 class CentralizedCallback(Callback):
     """A callback that counts one global step, from 1, across passes and resumes. It is the schedules' ``n``.
@@ -114,6 +118,8 @@ class CallbackList:
         with contextlib.ExitStack() as stack:
             for callback in self.by_name.values():
                 callback.trainer, callback._loop, callback._peers = loop.trainer, loop, list(self.by_name.values())
+                stack.enter_context(callback._reserved())
+            for callback in self.by_name.values():
                 stack.callback(callback.close)
             yield
 

@@ -1,6 +1,7 @@
 """Saving checkpoints as a run goes."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from singa.callback._base import CentralizedCallback, Logs, interval
 from singa.callback._validation import Monitor
 from singa.checkpoint import _folder
 from singa.errors import StateError
-from singa.formats._files import PathLike, path_text
+from singa.formats.internal import PathLike, path_text, sole_writer
 
 
 class Checkpointer(CentralizedCallback):
@@ -17,6 +18,7 @@ class Checkpointer(CentralizedCallback):
 
     It keeps the last `keep` checkpoints, or all for None. `best` names a figure in the logs, such as "val_cost": the
     checkpoint with its best value is kept too, as best.safetensors. For `mode`, see `EarlyStopping`.
+    While a run lasts, any other is refused the folder.
     """
 
     _turn = 1
@@ -41,11 +43,6 @@ class Checkpointer(CentralizedCallback):
         if self._monitor:
             self._monitor.begin(self.trainer, self._peers)
         self._unsaved = False
-        if distributed.rank():
-            return
-        self._require_no_other_run()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        _folder.remove_unfinished(self.folder)
 
     def custom_on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         self._unsaved = True  # even if a signal keeps the step's end from being reported
@@ -66,6 +63,16 @@ class Checkpointer(CentralizedCallback):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if self._monitor:
             self._monitor.load_state(state)
+
+    @contextlib.contextmanager
+    def _reserved(self) -> Iterator[None]:
+        if distributed.rank():
+            yield
+            return
+        with sole_writer(self.folder, self.trainer):
+            self._require_no_other_run()
+            _folder.remove_unfinished(self.folder)
+            yield
 
     def _require_no_other_run(self) -> None:
         cure = "Resume from that folder, empty it, or use another."

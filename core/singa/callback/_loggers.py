@@ -14,7 +14,7 @@ from singa import _checks, distributed
 from singa.callback._base import CentralizedCallback, Logs
 from singa.callback._validation import PREFIX
 from singa.formats import _tensorboard
-from singa.formats._files import PathLike, path_text
+from singa.formats.internal import PathLike, path_text
 
 
 class _Logger(CentralizedCallback):

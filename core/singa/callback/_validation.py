@@ -1,6 +1,7 @@
 """Testing during training, and acting on the results."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
     from singa.trainer import SGD
 
 PREFIX = "val_"
+MODES = "auto", "min", "max"
+# The endings by which a figure that states no direction is known.
+_FALLING = "cost", "loss", "error", "mae", "mape", "mse", "perplexity"
+_RISING = "accuracy", "precision", "recall", "auc", "f1", "iou", "r2"
 
 
 class Validator(CentralizedCallback):
@@ -57,9 +62,8 @@ class Monitor:
 
     def __init__(self, owner: str, name: str, mode: str, min_delta: float = 0.0) -> None:
         self._owner, self.name = owner, _checks.text(f"{owner}: the figure to follow", name)
-        mode = _checks.choice(f"{owner}: mode", mode, ("auto", "min", "max"))
-        falls = name.endswith(("cost", "loss", "error")) if mode == "auto" else mode == "min"
-        self._sign = -1 if falls else 1
+        self._mode = _checks.choice(f"{owner}: mode", mode, MODES)
+        self._sign = 1
         self._min_delta = _checks.real(f"{owner}: min_delta", min_delta, 0)
         self._training_figures: list[str] = []
         self._trainer: SGD | None = None  # whose run `best` is about; None for a new or a loaded one
@@ -78,6 +82,23 @@ class Monitor:
             raise ArgumentError(
                 f"{self._owner} follows {self.name!r}, but the logs have only {', '.join(known)}.{hint}"
             )
+        rises = self._rises(trainer) if self._mode == "auto" else self._mode == "max"
+        self._sign = 1 if rises else -1
+
+    def _rises(self, trainer: "SGD") -> bool:
+        metric = trainer.net.metric if self.name.removeprefix(PREFIX) in metric_names(trainer.net) else None
+        stated = metric.higher_is_better if metric else None
+        # A subclass of Accuracy that is called TopError inherits a direction that is not its own.
+        inherited = metric and "higher_is_better" not in vars(metric) | vars(type(metric))
+        if self.name.lower().endswith(_FALLING) and (stated is None or inherited):
+            return False
+        if stated is None and not self.name.lower().endswith(_RISING):
+            warnings.warn(
+                f"{self._owner} takes a higher {self.name} for better. To be sure, set mode to 'max' or 'min'"
+                + (", or give the metric the attribute higher_is_better." if metric else "."),
+                stacklevel=2,
+            )
+        return stated is None or stated
 
     def improved(self, logs: Logs | None, *, end_of_pass: bool) -> bool | None:
         """Whether `logs` bring a new best; None if they have nothing to say."""
@@ -103,8 +124,9 @@ class Monitor:
 class EarlyStopping(CentralizedCallback):
     """Stops the run when `patience` readings in a row of `monitor` fail to beat the best by more than `min_delta`.
 
-    `mode` is 'min' or 'max'. 'auto' takes a name that ends in cost, loss or error for one that should fall. It
-    counts on through calls of `train`, but starts anew once it has stopped one, and with another trainer.
+    `mode` is 'min' or 'max'. 'auto' goes by the metric's `higher_is_better`, else by a well-known name such as cost,
+    error or MAE, and else warns that it takes 'max'. The patience counts on through calls of `train`, but starts anew
+    once it has stopped one, and with another trainer.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 
 from singa.cli import _runs
 from singa.cli._common import Commands, add_command
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output and not arguments.output.lower().endswith(".npy"):
         raise ArgumentError(f"--output must end in .npy, got {arguments.output}. For text, redirect what is printed.")
     outputs = []
-    for name, output, ranking in _runs.trained_model(arguments).predict(arguments.inputs, arguments.top):
+    for name, output, ranking in _runs.trained_model(arguments).predict(map(Path, arguments.inputs), arguments.top):
         if ranking is None:
             cells = [f"{value:.6g}" for value in output.ravel().tolist()]
         else:
@@ -47,5 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _visible(text: str) -> str:
-    """`text` as it is, unless it is blank or would break the line or the terminal."""
-    return text if text.isprintable() and text.strip() else repr(text)
+    """`text` as it is, unless it is blank, would break the line or the terminal, or would act in a spreadsheet."""
+    from singa.formats.internal import inert
+
+    return inert(text) if text.isprintable() and text.strip() else repr(text)

@@ -3,7 +3,8 @@
 Each loader returns a pair of `Dataset` objects, for training and for testing. The second is None if there is none.
 """
 
-from singa.datasets._dataset import Arrays, Dataset
+from singa.datasets._arrays import Arrays
+from singa.datasets._dataset import Dataset
 from singa.datasets._folder import ImageFiles, image_folder
 from singa.datasets._idx import fashion_mnist, idx_folder, read_idx
 from singa.datasets._image import ImageTransform

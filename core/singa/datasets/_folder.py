@@ -14,14 +14,19 @@ from singa import _checks
 from singa.datasets import _image
 from singa.datasets._dataset import Batch, Dataset, Indices
 from singa.datasets._image import ImageTransform
+from singa.datasets._labels import composed
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, MissingFileError
-from singa.formats._files import PathLike, path_text
+from singa.formats.internal import PathLike, path_text
 
 # HEIC is here so that a phone's photos are named as unreadable, not passed over in silence.
-SUFFIXES = {
+IMAGE_SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
+# Files that lie beside images, and that nobody takes for samples.
+_NOTE_SUFFIXES = {".csv", ".db", ".html", ".ini", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
+_DEEP_SUFFIXES = ".pgm", ".png", ".tif", ".tiff"
+_MOST_POLLED = 32
 _SYSTEM_FOLDERS = "__MACOSX", "@eaDir", "$RECYCLE.BIN"
 _PARTS = ("train", "training"), ("val", "valid", "validation"), ("test", "testing")
 _MOST_NAMED = 5
@@ -87,17 +92,38 @@ def image_folder(
 
     If `folder` has ``train`` (or ``training``), that holds the classes, and the test set is in ``test`` (``testing``),
     or else in ``val`` (``valid``, ``validation``). Classes are in the order of their names, or of `classes`. Hidden
-    files and files of other kinds are passed over. With `check`, every header is read now, so that an unreadable image
-    is named before any training.
+    files and notes are passed over, and anything else that is left out gets a warning. With `check`, every header is
+    read now, so that an unreadable image is named before any training.
     """
-    train, *held_out = parts_of(folder, transform, classes, threads, check)
+    train, *held_out = image_parts(folder, transform, classes, threads, check, decided=False)
     return train, held_out[-1] if held_out else None
 
 
-def parts_of(
+def image_parts(
+    folder: PathLike,
+    transform: ImageTransform | None,
+    classes: Sequence[str] | None,
+    threads: int,
+    check: bool,
+    *,
+    decided: bool,
+) -> list[ImageFiles]:
+    """The training set, and whichever there are of the validation set and the test set.
+
+    Unless the scale of deep images is `decided` in `transform`, the training set decides it.
+    """
+    parts = _read_parts(folder, transform, classes, threads, check)
+    if not decided:
+        paths = [path for path in parts[0].paths if os.fspath(path).lower().endswith(_DEEP_SUFFIXES)]
+        settled = _image.decided_by(parts[0].transform, paths[:: len(paths) // _MOST_POLLED + 1])
+        for part in parts:
+            part.transform = settled
+    return parts
+
+
+def _read_parts(
     folder: PathLike, transform: ImageTransform | None, classes: Sequence[str] | None, threads: int, check: bool
 ) -> list[ImageFiles]:
-    """The training set, and whichever there are of the validation set and the test set."""
     root = Path(path_text("image_folder: folder", folder))
     if not root.is_dir():
         raise MissingFileError(f"There is no folder {root}.")
@@ -107,12 +133,13 @@ def parts_of(
     def read(part: Path, names: Sequence[str] | None) -> ImageFiles:
         files = _files_by_class(part)
         names = sorted(files) if names is None else list(names)
-        if strays := [name for name in files if name not in names]:
+        keys = list(map(composed, names))
+        if strays := [name for name in files if name not in keys]:
             raise FormatError(f"{part / strays[0]} is not one of the classes.{_checks.suggestion(strays[0], names)}")
-        paths = [path for name in names for path in files.get(name, ())]
+        paths = [path for name in keys for path in files.get(name, ())]
         if check:
             _require_readable(paths)
-        labels = [label for label, name in enumerate(names) for _ in files.get(name, ())]
+        labels = [label for label, name in enumerate(keys) for _ in files.get(name, ())]
         return ImageFiles(paths, labels, names, transform, threads=threads)
 
     if training is None or not _folders_in(training):
@@ -122,34 +149,62 @@ def parts_of(
         return [whole]
     train = read(training, classes)
     for other in folders.values():
-        if other not in (training, validation, test) and any(images_under(other)):
+        if other not in (training, validation, test) and _has_images(other):
             warnings.warn(f"{other} is left out, since the classes are those in {training}.", stacklevel=3)
-    if test and not any(_readable(entry.name) in (train.classes or ()) for entry in _visible(test)):
+    if test and not any(_readable(entry.name) in map(composed, train.classes or ()) for entry in _visible(test)):
         warnings.warn(f"{test} has no sub-folder named after a class, and is left out.", stacklevel=3)
         test = None
     return [train, *(read(part, train.classes) for part in (validation, test) if part)]
 
 
-def images_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Image files at any depth, in an order that no file system changes. Links are followed, but not in circles."""
+def images_to_predict(folder: Path) -> list[Path]:
+    files = list(_files_under(folder))
+    _warn_of_other_kinds(files)
+    if not any(map(_is_image, files)):
+        raise FormatError(f"The folder {folder} has no images.")
+    return list(filter(_is_image, files))
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _has_images(folder: Path) -> bool:
+    return any(map(_is_image, _files_under(folder)))
+
+
+def _warn_of_other_kinds(files: Sequence[Path]) -> None:
+    if others := [path for path in files if not _is_image(path) and path.suffix.lower() not in _NOTE_SUFFIXES]:
+        endings = ", ".join(sorted({path.suffix.lower() or "a name with no ending" for path in others})[:_MOST_NAMED])
+        warnings.warn(
+            f"{len(others)} files, such as {others[0]}, are left out, since {endings} is not read. "
+            "If they are images, convert them to PNG, JPEG or TIFF.",
+            stacklevel=2,
+        )
+
+
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Files at any depth, in an order that no file system changes. Links are followed, but not in circles."""
     real = folder.resolve()
     for entry in _visible(folder) if real not in above else ():
         if entry.is_dir():
-            yield from images_under(entry, (*above, real))
-        elif entry.suffix.lower() in SUFFIXES:
+            yield from _files_under(entry, (*above, real))
+        else:
             yield entry
 
 
 def _files_by_class(root: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
-    loose = []
-    for entry in _visible(root):
-        if not entry.is_dir():
-            loose += [entry] if entry.suffix.lower() in SUFFIXES else []
-        elif images := list(images_under(entry, (root.resolve(),))):
+    found = {entry: list(_files_under(entry, (root.resolve(),))) for entry in _folders_in(root)}
+    for entry, paths in found.items():
+        if images := list(filter(_is_image, paths)):
             files.setdefault(_readable(entry.name), []).extend(images)
+    _warn_of_other_kinds([path for paths in found.values() for path in paths])
     if not files:
         raise FormatError(f"{root} has no sub-folder with images. Put those of each class in a sub-folder of its name.")
+    if empty := [entry.name for entry in found if _readable(entry.name) not in files]:
+        warnings.warn(f"{root} has no images in {', '.join(empty[:20])}, so no such class is read.", stacklevel=5)
+    loose = [entry for entry in _visible(root) if entry not in found and _is_image(entry)]
     if loose:
         warnings.warn(
             f"{len(loose)} images, such as {loose[0]}, are in no class's folder and are left out.", stacklevel=5
@@ -159,7 +214,7 @@ def _files_by_class(root: Path) -> dict[str, list[Path]]:
 
 def _nested(folders: Iterable[Path]) -> Path | None:
     """The first of `folders` with images in several sub-folders, as an unpacked archive has them."""
-    return next((one for one in folders if sum(any(images_under(inner)) for inner in _folders_in(one)) > 1), None)
+    return next((one for one in folders if sum(_has_images(inner) for inner in _folders_in(one)) > 1), None)
 
 
 def _folders_in(folder: Path) -> list[Path]:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from singa._blame import prefixed
 from singa.datasets import _binary
-from singa.datasets._dataset import Arrays, alike
+from singa.datasets._arrays import Arrays, Reading, alike, settle_classes
 from singa.errors import FormatError, MissingFileError
-from singa.formats._files import PathLike, open_to_read, path_text
+from singa.formats.internal import PathLike, open_to_read, path_text
 
 SAMPLE = Path(__file__).with_name("fashion_mnist_sample")
 
@@ -44,11 +44,21 @@ def read_idx(path: PathLike) -> NDArray[Any]:
             raise FormatError(f"{path} is damaged ({error}). Copy or download it again.") from None
 
 
-def idx_folder(folder: PathLike, *, classes: Sequence[str] | None = None) -> tuple[Arrays, Arrays | None]:
+def idx_folder(
+    folder: PathLike, *, classes: Sequence[str] | None = None, task: str | None = None, ignore_index: int | None = None
+) -> tuple[Arrays, Arrays | None]:
     """A folder with MNIST's file names: ``train-images-idx3-ubyte`` and ``train-labels-idx1-ubyte``, gzipped or not.
 
-    The files of the test set start with ``t10k`` or ``test``, and may be absent.
+    The files of the test set start with ``t10k`` or ``test``, and may be absent. See `Arrays` for the keywords.
     """
+    train, *test = parts = idx_parts(folder, Reading(classes, task=task))
+    with prefixed(f"{folder}: "):
+        settle_classes(parts, ignore_index, warn=True)
+    return train, next(iter(test), None)
+
+
+def idx_parts(folder: PathLike, reading: Reading) -> list[Arrays]:
+    """The training set, and the test set if there is one."""
     root = Path(path_text("idx_folder: folder", folder))
     if not root.is_dir():
         raise MissingFileError(f"There is no folder {root}.")
@@ -56,8 +66,7 @@ def idx_folder(folder: PathLike, *, classes: Sequence[str] | None = None) -> tup
     if train is None:
         raise MissingFileError(f"{root} has no train-images-idx3-ubyte, with or without .gz.")
     with prefixed(f"{root}: "):
-        parts = alike([train, test] if test else [train], classes, images=None)
-    return parts[0], parts[1] if test else None
+        return alike([train, test] if test else [train], reading)
 
 
 def fashion_mnist(folder: PathLike | None = None) -> tuple[Arrays, Arrays]:

@@ -1,25 +1,31 @@
 """From an image file, as cameras and editors write them, to a net's input."""
 
+import copy
+import io
 import math
+import os
+import re
 import struct
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, _optional
+from singa import _checks, _foreign, _optional
+from singa.datasets._pixels import BYTE_WHITE, DEEP_WHITE, Pixels
 from singa.errors import ArgumentError, FormatError
-from singa.formats._files import PathLike, open_to_read
+from singa.formats.internal import PathLike, open_to_read
 
 # Pillow knows more, among them some that start other programs.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _MOST_STRETCH = 4 / 3
 _LARGEST_SIDE = 2**14
-_ORIENTATION = 0x0112
+_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -30,6 +36,9 @@ _TURNS = {
     8: "ROTATE_90",
 }
 
+Picture: TypeAlias = Any
+"""The path of an image file, its bytes, or a Pillow image."""
+
 DRAWS = 5
 """The random numbers of one augmentation: the crop's area, stretch, left and top, and the flip."""
 
@@ -38,9 +47,12 @@ DRAWS = 5
 class ImageTransform:
     """How an image becomes an array ``(channels, height, width)``.
 
-    It is turned upright by its EXIF tag, laid on white if it is transparent, and made 8-bit RGB, or grey for one
+    It is turned upright by its EXIF tag, laid on white if it is transparent, and made RGB, or grey for one
     channel. A crop is scaled to `size`, a number or ``(height, width)``, and becomes ``(x / 255 - mean) / std``. Those
     two have one entry or one for each channel; the default is ImageNet's for RGB, and 0 and 1 for grey.
+
+    Grey images of more than 8 bits keep their levels, and are divided by `white` instead of 255. That is by default
+    65535 for integers, 4095 for a 12-bit TIFF, and for floats as in `Arrays`.
 
     The crop is the middle `center_crop` of the largest one that fits. In training, with `random_crop`, it lies
     anywhere, has from `smallest_crop` to all of that largest one's area, and is stretched by up to 4/3. With `flip`,
@@ -56,8 +68,12 @@ class ImageTransform:
     random_crop: bool = True
     smallest_crop: float = 0.35
     flip: bool = True
+    white: float | None = None
+
+    _pixels = Pixels()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_pixels", Pixels(self.white))
         for side in _checks.pair("size", self.size):
             _checks.integer("size", side, 1, _LARGEST_SIDE)
         if _checks.integer("channels", self.channels) not in (1, 3):
@@ -80,34 +96,47 @@ class ImageTransform:
         """That of one input."""
         return self.channels, *_checks.pair("size", self.size)
 
-    def load(self, paths: Sequence[PathLike]) -> NDArray[np.float32]:
-        """Image files as one batch, without augmentation."""
+    def load(self, paths: Sequence[Picture]) -> NDArray[np.float32]:
+        """Image files, their bytes or Pillow images as one batch, without augmentation."""
         return self._load(paths, None)
 
-    def _load(self, paths: Sequence[PathLike], draws: NDArray[np.float64] | None) -> NDArray[np.float32]:
+    def _load(self, paths: Sequence[Picture], draws: NDArray[np.float64] | None) -> NDArray[np.float32]:
         channels, height, width = self.shape
-        usual = _IMAGENET if channels == 3 else {"mean": (0.0,), "std": (1.0,)}
-        mean, std = (np.resize(getattr(self, name) or usual[name], channels * width) for name in ("mean", "std"))
+        mean, std = (np.tile(self._for_each_channel(name), width) for name in ("mean", "std"))
         batch = np.empty((len(paths), height, width * channels), np.float32)
         for place, path in enumerate(paths):
-            batch[place] = self._pixels(path, None if draws is None else draws[place].tolist()).reshape(height, -1)
+            batch[place] = self._cropped(path, None if draws is None else draws[place].tolist()).reshape(height, -1)
         batch -= (255 * mean).astype(np.float32)
         batch /= (255 * std).astype(np.float32)
         return batch.reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
 
-    def _pixels(self, path: PathLike, draws: list[float] | None) -> NDArray[np.uint8]:
+    def _for_each_channel(self, name: str) -> NDArray[np.float64]:
+        usual = _IMAGENET if self.channels == 3 else {"mean": (0.0,), "std": (1.0,)}
+        return np.resize(np.array(getattr(self, name) or usual[name], np.float64), self.channels)
+
+    def _draft_side(self) -> int:
+        """A JPEG decodes much faster at a fraction of its size. This many pixels are enough for the smallest crop."""
+        return math.ceil(max(self.shape[1:]) * _MOST_STRETCH / min(math.sqrt(self.smallest_crop), self.center_crop))
+
+    def _cropped(self, path: Picture, draws: list[float] | None) -> NDArray[Any]:
+        """From 0 to 255, with the channels last."""
         channels, height, width = self.shape
         pillow = _pillow()
         with opened(path) as image:
-            # A JPEG decodes much faster at a fraction of its size. This leaves the smallest crop enough pixels.
-            side = math.ceil(max(height, width) * _MOST_STRETCH / min(math.sqrt(self.smallest_crop), self.center_crop))
-            image.draft(None, (side, side))
+            if image is not path:  # the caller's own image is not to be changed
+                _warn_of_deep_colour(image)
+                image.draft(None, (self._draft_side(),) * 2)
             image.load()
-            plain = _opaque_bytes(image).convert("RGB" if channels == 3 else "L")
+            if deep := _is_deep(image):
+                plain = pillow.fromarray(BYTE_WHITE * _levels(image, self._pixels))
+            else:
+                plain = _opaque(image).convert("RGB" if channels == 3 else "L")
             if turn := _turn_of(image):
                 plain = plain.transpose(pillow.Transpose[turn])
             box = self._crop(plain.width, plain.height, draws if self.random_crop else None)
             pixels = np.asarray(plain.resize((width, height), pillow.Resampling.BILINEAR, box))
+        if deep:
+            pixels = np.repeat(pixels[..., None], channels, axis=2)
         return pixels[:, ::-1] if self.flip and draws and draws[4] < 0.5 else pixels
 
     def _crop(self, full_width: int, full_height: int, draws: list[float] | None) -> tuple[float, ...]:
@@ -123,12 +152,37 @@ class ImageTransform:
         return left, top, min(left + wide, full_width), min(top + high, full_height)
 
 
+def with_pixels(transform: ImageTransform, pixels: Pixels) -> ImageTransform:
+    """A copy that scales deep images as was decided for a model."""
+    decided = copy.copy(transform)
+    object.__setattr__(decided, "_pixels", pixels)
+    return decided
+
+
+def decided_by(transform: ImageTransform, paths: Sequence[PathLike]) -> ImageTransform:
+    """A copy whose scale for deep images is settled by those among `paths`, some of the training set."""
+    found: dict[str, list[NDArray[Any]]] = {}
+    for path in paths:
+        with suppress(FormatError, OSError), opened(path) as image:  # it is named when its turn comes
+            if _is_deep(image) and _integer_white(image) == DEEP_WHITE:
+                values = np.asarray(image).ravel()
+                found.setdefault(values.dtype.name, []).append(values[:: values.size // 2**16 + 1].copy())
+    pixels = transform._pixels
+    for values_of_one_type in found.values():
+        pixels = pixels.with_scale_of(np.concatenate(values_of_one_type))
+    return with_pixels(transform, pixels)
+
+
 @contextmanager
-def opened(path: PathLike) -> Iterator[Any]:
+def opened(path: Picture) -> Iterator[Any]:
     """An image whose header is read. Whatever goes wrong with it in the block is a `FormatError` that names it."""
     pillow = _pillow()
     pillow.init()
-    with open_to_read(path) as file:
+    if _foreign.is_instance(path, "PIL.Image", "Image"):
+        yield path
+        return
+    in_memory = is_content(path)
+    with io.BytesIO(path) if in_memory else open_to_read(path) as file:
         try:
             with pillow.open(file, formats=[name for name in _FORMATS if name in pillow.OPEN]) as image:
                 yield image
@@ -137,7 +191,13 @@ def opened(path: PathLike) -> Iterator[Any]:
         except Exception as error:  # Pillow's decoders raise many kinds
             unknown = isinstance(error, pillow.UnidentifiedImageError)
             cause = f"it is none of {', '.join(_FORMATS)}" if unknown else str(error) or type(error).__name__
-            raise FormatError(f"Cannot read the image {path}: {cause.rstrip('.')}.") from error
+            name = f"of {len(path)} bytes" if in_memory else path
+            raise FormatError(f"Cannot read the image {name}: {cause.rstrip('.')}.") from error
+
+
+def is_content(given: object) -> bool:
+    """Whether `given` is the bytes of a file. Bytes may also spell a path."""
+    return isinstance(given, bytearray | memoryview) or (isinstance(given, bytes) and not os.path.exists(given))
 
 
 def _turn_of(image: Any) -> str | None:
@@ -148,12 +208,29 @@ def _turn_of(image: Any) -> str | None:
         return None
 
 
-def _opaque_bytes(image: Any) -> Any:
+def _is_deep(image: Any) -> bool:
+    return bool(image.mode.startswith("I") or image.mode == "F")
+
+
+def _integer_white(image: Any) -> int:
+    return 4095 if getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) == (12,) else DEEP_WHITE
+
+
+def _levels(image: Any, pixels: Pixels) -> NDArray[np.float32]:
+    levels: NDArray[np.float32] = pixels.scaled(np.asarray(image)[None], _integer_white(image))[0]
+    if not np.isfinite(levels).all():
+        warnings.warn("An image has NaN or infinity. Such pixels are made black, or white for +inf.", stacklevel=2)
+    return np.nan_to_num(levels, posinf=1, neginf=0)
+
+
+def _warn_of_deep_colour(image: Any) -> None:
+    """For an image that is not loaded yet, whose tiles still tell how it is stored."""
+    if not _is_deep(image) and any(re.search(r"(RGB|RGBA|LA|CMYK);16[BLN]", str(tile[3])) for tile in image.tile):
+        warnings.warn("Pillow reads only the upper 8 bits of a 16-bit colour image. Use an .npz file.", stacklevel=2)
+
+
+def _opaque(image: Any) -> Any:
     pillow = _pillow()
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow's own conversion would cut these off at 255
-        values = np.asarray(image, np.float32)
-        white = 65535 if image.mode != "F" else 255 if (values > 1).any() else 1
-        return pillow.fromarray(np.nan_to_num(values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.mode in ("RGBA", "LA", "PA") or image.palette is not None or "transparency" in image.info:
         return pillow.alpha_composite(pillow.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from singa._blame import prefixed
 from singa.datasets import _binary
-from singa.datasets._dataset import Arrays, alike
+from singa.datasets._arrays import Arrays, Reading, alike, settle_classes
+from singa.datasets._pixels import Pixels
 from singa.errors import FormatError, SingaError
-from singa.formats._files import PathLike, open_to_read
+from singa.formats.internal import PathLike, open_to_read
 
 _NAMES = {
     "train": (("x_train", "y_train"), ("x", "y"), ("inputs", "labels"), ("images", "labels"), ("arr_0", "arr_1")),
@@ -65,17 +66,28 @@ def read_npy(path: PathLike) -> NDArray[Any]:
 
 
 def npz(
-    path: PathLike, *, classes: Sequence[str] | None = None, images: bool | None = None
+    path: PathLike,
+    *,
+    classes: Sequence[str] | None = None,
+    images: bool | None = None,
+    white: float | None = None,
+    channels_last: bool | None = None,
+    task: str | None = None,
+    ignore_index: int | None = None,
 ) -> tuple[Arrays, Arrays | None]:
     """An archive with the arrays ``x`` and ``y``, or ``x_train`` and ``y_train``. See `Arrays` for the keywords.
 
     The test set is ``x_test`` and ``y_test``, or else ``x_val`` and ``y_val``, and may be absent.
     """
-    train, *held_out = parts_of(path, classes, images)
+    train, *held_out = parts = npz_parts(
+        path, Reading(classes, images, Pixels(white, channels_last=channels_last), task)
+    )
+    with prefixed(f"{path}: "):
+        settle_classes(parts, ignore_index, warn=True)
     return train, held_out[-1] if held_out else None
 
 
-def parts_of(path: PathLike, classes: Sequence[str] | None, images: bool | None) -> list[Arrays]:
+def npz_parts(path: PathLike, reading: Reading) -> list[Arrays]:
     """The training set, and whichever there are of the validation set and the test set."""
     arrays = read_npz(path)
     with prefixed(f"{path}: "):
@@ -84,7 +96,7 @@ def parts_of(path: PathLike, classes: Sequence[str] | None, images: bool | None)
             raise FormatError(
                 f"expected the arrays x and y, or x_train and y_train, got {', '.join(arrays) or 'none'}."
             )
-        parts = alike([pair for pair in pairs if pair], classes, images)
+        parts = alike([pair for pair in pairs if pair], reading)
     taken = {id(array) for pair in pairs for array in pair or ()}
     if strays := [name for name, array in arrays.items() if id(array) not in taken and _HELD_OUT.search(name)]:
         cure = "A set is held out as x_val and y_val, or x_test and y_test."

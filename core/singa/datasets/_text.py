@@ -1,5 +1,7 @@
 """Text, for models that predict the next character."""
 
+import contextlib
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,10 +9,10 @@ from numpy.typing import NDArray
 
 from singa import _checks
 from singa._blame import prefixed
-from singa.config._text import decode
+from singa.config.internal import decode
 from singa.datasets._dataset import Batch, Dataset, Indices
 from singa.errors import ArgumentError
-from singa.formats._files import PathLike, read_bytes
+from singa.formats.internal import PathLike, read_bytes
 
 
 class Text(Dataset):
@@ -21,11 +23,12 @@ class Text(Dataset):
 
     def __init__(self, content: str, length: int = 64, *, classes: Sequence[str] | None = None) -> None:
         self._length = _checks.integer("Text: length", length)
-        if len(_checks.text("Text: content", content)) <= length:
-            raise ArgumentError(f"A text needs more than length={length} characters, got {len(content)}.")
+        _checks.text("Text: content", content)
         self._alphabet = sorted(set(content)) if classes is None else list(classes)
         self._ids = self.encode(content)
-        super().__init__((len(content) - 1) // length, (None,), self._alphabet)
+        if len(self._ids) <= length:
+            raise ArgumentError(f"A text needs more than length={length} characters, got {len(self._ids)}.")
+        super().__init__((len(self._ids) - 1) // length, (None,), self._alphabet)
 
     def encode(self, content: str) -> NDArray[np.int32]:
         """The id of each character."""
@@ -51,8 +54,13 @@ def read_text(path: PathLike) -> str:
 
 
 def encode(content: str, alphabet: Sequence[str]) -> NDArray[np.int32]:
+    """Accents are composed or taken apart if the alphabet has them only in that form."""
     ids = {character: number for number, character in enumerate(alphabet)}
-    try:
+    with contextlib.suppress(KeyError):
         return np.fromiter(map(ids.__getitem__, content), np.int32, len(content))
-    except KeyError as error:
-        raise ArgumentError(f"The character {error} was not in the text that the model was made for.") from None
+    content = unicodedata.normalize("NFC", content)
+    apart = {one: unicodedata.normalize("NFD", one) for one in dict.fromkeys(content) if one not in ids}
+    for character, parts in apart.items():
+        if not ids.keys() >= set(parts):
+            raise ArgumentError(f"The character {character!r} was not in the text that the model was made for.")
+    return encode(content.translate(str.maketrans(apart)), alphabet)

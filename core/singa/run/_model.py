@@ -9,12 +9,13 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from singa import _checks, zoo
+from singa import _checks, loss, zoo
 from singa._blame import prefixed
 from singa.config import Config
 from singa.errors import ArgumentError, ArgumentTypeError, MissingFileError, SettingError
 from singa.net import FeedForwardNet
-from singa.run._data import Facts, anchored
+from singa.run._facts import Facts
+from singa.run._paths import PathMap
 
 
 class ModelConfig(Config):
@@ -34,20 +35,22 @@ class ModelConfig(Config):
     def _hint(self, key: object, path: str) -> str:
         return _checks.suggestion(key, self._entries()) or f" If the net takes it, write {path}arguments.{key}."
 
-    def _anchor(self, folder: Path) -> None:
-        """Make paths absolute, reading relative ones from `folder`."""
+    def _map_paths(self, change: PathMap) -> None:
         file, _, function = (self.name or "").rpartition(":")
         if file:
-            self.name = f"{anchored(file, folder)}:{function}"
+            self.name = f"{change(file)}:{function}"
         weights = self.arguments.get("weights")
-        if isinstance(weights, str) and os.path.exists(anchored(weights, folder)):  # if not, it is a name on the hub
-            self.arguments = {"weights": anchored(weights, folder)}
+        if isinstance(weights, str) and os.path.exists(found := change(weights)):  # if not, it is a name on the hub
+            self.arguments = {"weights": found}
 
     def _build(self, facts: Facts) -> FeedForwardNet:
-        """The net. A function that takes `classes` or `input_shape` gets the data's, unless `arguments` has them."""
+        """The net. A function that takes `classes` or `input_shape` gets the data's, unless `arguments` has them.
+
+        For a regression, `classes` is the number of targets, and a net of the zoo gets the squared error.
+        """
         function = self._function()
         signature = inspect.signature(function)
-        offered = {"classes": facts.classes and len(facts.classes), "input_shape": facts.input_shape}
+        offered = {"classes": len(facts.classes) if facts.classes else facts.targets, "input_shape": facts.input_shape}
         arguments = {key: value for key, value in offered.items() if key in signature.parameters and value is not None}
         arguments |= self.arguments
         try:
@@ -60,6 +63,8 @@ class ModelConfig(Config):
             net = function(**arguments)
         if not isinstance(net, FeedForwardNet):
             raise ArgumentTypeError(f"model: {self.name} must return a FeedForwardNet, got {net!r:.80}.")
+        if facts.targets and ":" not in str(self.name):
+            net.loss, net.metric = loss.SquaredError(), None
         return net
 
     def _function(self) -> Callable[..., Any]:

@@ -1,18 +1,23 @@
 """What a run file holds, and how it is read."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from singa import _checks
+from singa import _checks, loss
 from singa._blame import prefixed
-from singa.config import Config, OneOfConfig, OptimizationConfig, _text, override_params_dict
+from singa.callback.internal import MODES
+from singa.config import Config, OptimizationConfig, override_params_dict
+from singa.config.internal import assignments, passed_over
 from singa.errors import ArgumentError, FormatError
-from singa.formats._files import PathLike, path_text
-from singa.run._data import DataConfig, anchored
+from singa.formats.internal import PathLike, path_text
+from singa.net import FeedForwardNet
+from singa.run._data import DataConfig
+from singa.run._facts import Facts
 from singa.run._model import ModelConfig
+from singa.run._paths import PathMap, anchored, moved
 
 VERSION = 1
 CONFIG = "config.yaml"  # the resolved settings, in a run's folder
@@ -23,6 +28,7 @@ class CheckpointsConfig(Config):
     every: int | None = None
     keep: int | None = 3
     best: str | None = None
+    mode: str = "auto"
 
 
 class ValidationConfig(Config):
@@ -33,6 +39,7 @@ class EarlyStoppingConfig(Config):
     monitor: str = "val_cost"
     patience: int = 3
     min_delta: float = 0.0
+    mode: str = "auto"
 
 
 class LogsConfig(Config):
@@ -58,6 +65,8 @@ class RunConfig(Config):
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     early_stopping: EarlyStoppingConfig | None = None
     logs: LogsConfig = field(default_factory=LogsConfig)
+    written_in: str | None = None
+    """In a run's own config.yaml, where its folder was, so that `load` can follow a project that has moved."""
 
     def _merge(self, settings: Any, path: str, strict: bool) -> None:
         # Before the keys, since a later version's would be refused as misspellings.
@@ -80,27 +89,40 @@ class RunConfig(Config):
         for name, count in counts.items():
             if count is not None:
                 _checks.integer(name, count, 1, _MOST_STEPS)
-        for name, chosen, idle in self._passed_over():
+        _checks.choice("checkpoints.mode", self.checkpoints.mode, MODES)
+        if self.early_stopping:
+            _checks.choice("early_stopping.mode", self.early_stopping.mode, MODES)
+        for name, chosen, idle in passed_over(self.optimization):
             if chosen is None:
                 raise ArgumentError(f"optimization.{name}.{idle} has no effect without `type: {idle}` beside it.")
-        for name, section in self._live().items():
-            if isinstance(section, Config) and name != "optimization":  # that one is complete only with the data
-                section._validate(f"{path}{name}.")
+        # The optimization is complete only with the data.
+        self.model._validate(f"{path}model.")
+        self.data._validate(f"{path}data.")
 
-    def _passed_over(self) -> Iterator[tuple[str, str | None, str]]:
-        """Each one-of whose only settings are those of an idle alternative: its name, its type and that alternative."""
-        for name, section in self.optimization._entries().items():
-            if isinstance(section, OneOfConfig):
-                blank = type(section)()
-                filled = [key for key in section._names() if getattr(section, key) != getattr(blank, key)]
-                if filled and section.type not in filled:
-                    yield name, section.type, filled[0]
+    def _live(self) -> dict[str, Any]:
+        return {key: value for key, value in self._entries().items() if key != "written_in"}
+
+    def _build_net(self, facts: Facts) -> FeedForwardNet:
+        net = self.model._build(facts)
+        if (ignored := getattr(self.data._source(), "ignore_index", None)) is not None:
+            if not isinstance(net.loss, loss.SoftmaxCrossEntropy) or net.loss.ignore_index not in (None, ignored):
+                raise ArgumentError(f"The data's ignore_index, {ignored}, needs a softmax loss that ignores no other.")
+            net.loss.ignore_index = ignored
+        return net
+
+    def _map_paths(self, change: PathMap) -> None:
+        self.model._map_paths(change)
+        self.data._map_paths(change)
 
     def _anchor(self, folder: Path) -> None:
-        self.model._anchor(folder)
-        self.data._anchor(folder)
+        """Make paths absolute, reading relative ones from `folder`."""
+        self._map_paths(lambda path: anchored(path, folder))
         if self.folder is not None:
             self.folder = anchored(self.folder, folder)
+
+    def _follow_move(self, written_in: object, folder: Path) -> None:
+        if isinstance(written_in, str):
+            self._map_paths(lambda path: moved(path, anchored(written_in, Path()), folder))
 
 
 def load(path: PathLike, overrides: Sequence[str | Mapping[str, Any]] = ()) -> RunConfig:
@@ -114,6 +136,8 @@ def load(path: PathLike, overrides: Sequence[str | Mapping[str, Any]] = ()) -> R
     config = RunConfig.from_yaml(path)
     with prefixed(f"{path}: "):
         config._anchor(Path(path).parent)
+        config._follow_move(config.written_in, Path(path).parent)
+    config.written_in = None
     apply(config, overrides)
     if config.folder is None:
         config.folder = anchored(Path(path).stem, Path("runs"))
@@ -124,7 +148,7 @@ def load(path: PathLike, overrides: Sequence[str | Mapping[str, Any]] = ()) -> R
 
 def apply(config: RunConfig, overrides: Sequence[str | Mapping[str, Any]]) -> None:
     for override in [overrides] if isinstance(overrides, str | Mapping) else overrides:
-        if isinstance(override, str) and _text.assignments(override) is None:
+        if isinstance(override, str) and assignments(override) is None:
             raise ArgumentError(f"An override must have the form a.b=c, got {override!r}.")
         override_params_dict(config, override)
     config._anchor(Path())

@@ -1,22 +1,27 @@
 """Using what a run has saved."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, checkpoint, loss, trainer
+from singa import _checks, _foreign, checkpoint, loss, trainer
 from singa._blame import prefixed
 from singa.checkpoint._file import parsing
-from singa.errors import ArgumentError, MissingFileError, UnsupportedError
-from singa.formats._files import PathLike, path_text
+from singa.datasets.internal import is_content
+from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
+from singa.formats.internal import PathLike, path_text
 from singa.run import _settings
-from singa.run._data import Facts, Source, Text, anchored
+from singa.run._facts import Facts
+from singa.run._folder import CHECKPOINTS
+from singa.run._paths import anchored
 from singa.run._settings import RunConfig
-from singa.run._training import CHECKPOINTS, Score, using
+from singa.run._sources import Source, Text
+from singa.run._training import Score, using
 
 _RUN_FILES = ".yaml", ".yml", ".json"
 
@@ -49,15 +54,18 @@ class TrainedModel:
         given = _settings.load(path, overrides) if path.suffix.lower() in _RUN_FILES and not path.is_dir() else None
         self.checkpoint = saved = checkpoint.load(_saved(Path(str(given.folder)) if given else path, checkpoint_file))
         with parsing(saved.path):
-            self._facts = _facts(saved.metadata)
+            self._facts = Facts.from_metadata(saved.metadata)
             self.config = given or RunConfig(saved.metadata.get("run"))
         if not given:
+            self.config._follow_move(saved.metadata.get("written_in"), Path(os.path.abspath(saved.path)).parent.parent)
             _settings.apply(self.config, overrides)
+        if spoiled := [name for name, values in saved.weights.items() if np.isnan(values).any()]:
+            raise NonFiniteError(f"{saved.path} cannot predict: its parameter {spoiled[0]} holds NaN.")
         with using(self.config.engine):
             if saved.describes_net:
                 self.net = saved.build_net()
             elif given:
-                self.net = given.model._build(self._facts)
+                self.net = given._build_net(self._facts)
                 saved.load_weights(self.net)
             else:
                 raise UnsupportedError(f"{saved.path} has a net with code of your own. Name its run file instead.")
@@ -77,41 +85,60 @@ class TrainedModel:
             raise ArgumentError(f"{self.checkpoint.path} names no data. Name some, as in --set data.npz.file=test.npz.")
         if data is not None:
             source, settings.validation_split = settings._source(), 0.0
-            setattr(source, source._location, anchored(path_text("data", data), Path()))
+            setattr(source, source._paths[0], anchored(path_text("data", data), Path()))
         settings.validate()
         known = self._facts
         if isinstance(self.net.loss, loss.SquaredError) and all(map(str.isdigit, self.classes or ())):
             known = known._replace(classes=None)  # targets that happened to be whole numbers have no upper limit
-        name, part = settings._load(known).for_scoring()
+        parts = settings._load(known)
+        parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
+        name, part = parts.for_scoring()
         with using(self.config.engine):
             result = trainer.evaluate(self.net, part.batches(self.config.batch_size))
         return Score(name if data is None else "test", len(part), result.cost, dict(result.evaluator))
 
-    def predict(self, paths: Sequence[PathLike], top: int = 1) -> Iterator[Prediction]:
+    def predict(self, paths: Any, top: int = 1) -> Iterator[Prediction]:
         """A prediction for each sample in `paths`, prepared as in the run's validation.
 
-        They are image files or folders of them, or ``.npy``, ``.npz`` or IDX files. For a model of text they are text
-        files, and the prediction is the character that follows each line.
+        It is one input or a list of them: image files or folders of them, their bytes, or Pillow images; ``.npy``,
+        ``.npz`` or IDX files, or arrays of any library. For a model of text they are text files, or strings that name
+        no file, and the prediction is the character that follows each line or string.
         """
         top, batch_size = _checks.integer("top", top), _checks.integer("batch_size", self.config.batch_size)
         source = self.config.data._source() if self.config.data._sources() else Source()
-        files = [Path(path_text("An input", path)) for path in ([paths] if isinstance(paths, str | Path) else paths)]
-        if missing := [file for file in files if not file.exists()]:
-            raise MissingFileError(f"There is no file {missing[0]}.")
-        for file in files:
-            for names, batch in source._inputs(file, self._facts, batch_size):
+        for file, given in _named_inputs(paths, takes_text=isinstance(source, Text)):
+            for names, batch in source._inputs(given, file, self._facts, batch_size):
                 with using(self.config.engine), prefixed(f"{file}: "):
                     outputs = np.array(self.net.predict(batch))
                 if len(outputs) != len(names):
                     raise ArgumentError(f"{file} must have its samples along a first axis, even if there is only one.")
                 for name, output in zip(names, outputs[:, -1] if isinstance(source, Text) else outputs, strict=True):
+                    if np.isnan(output).any():
+                        warnings.warn(f"The net's output for {name} is NaN. Look for gaps in that input.", stacklevel=2)
                     yield Prediction(name, output, self._ranking(output, top))
 
     def _ranking(self, output: NDArray[Any], top: int) -> list[tuple[str, float]] | None:
-        if output.ndim != 1 or not isinstance(self.net.loss, loss.SoftmaxCrossEntropy | None):
+        if output.ndim != 1 or np.isnan(output).any() or not isinstance(self.net.loss, loss.SoftmaxCrossEntropy | None):
             return None
         names, best = self.classes or (), np.argsort(-output, kind="stable")[:top].tolist()
         return [(names[label] if label < len(names) else str(label), float(output[label])) for label in best]
+
+
+def _named_inputs(inputs: Any, *, takes_text: bool) -> list[tuple[str, Any]]:
+    """Each input with its name. A path becomes a `Path`, and has to exist."""
+    single = isinstance(inputs, str | bytes | bytearray | memoryview) or not isinstance(inputs, Iterable)
+    if _foreign.is_array(inputs):  # unless it is an array of paths
+        single = np.ndim(inputs) != 1 or not all(isinstance(item, str | os.PathLike) for item in inputs)
+    named: list[tuple[str, Any]] = []
+    for place, given in enumerate([inputs] if single else inputs):
+        is_text = takes_text and isinstance(given, str) and not os.path.isfile(given)
+        if isinstance(given, str | bytes | os.PathLike) and not is_text and not is_content(given):
+            if not (path := Path(path_text("An input", given))).exists():
+                raise MissingFileError(f"There is no file {path}.")
+            named.append((str(path), path))
+        else:
+            named.append(("input" if single else f"input {place}", given))
+    return named
 
 
 def _saved(target: Path, chosen: PathLike | None) -> PathLike:
@@ -122,12 +149,3 @@ def _saved(target: Path, chosen: PathLike | None) -> PathLike:
     name = path_text("checkpoint_file", chosen)
     candidates = Path(name), folder / name, folder / f"{name}.safetensors"
     return next((path for path in candidates if os.path.isfile(path)), name)
-
-
-def _facts(metadata: Mapping[str, Any]) -> Facts:
-    shape, classes, images = (metadata.get(name) for name in Facts._fields)
-    return Facts(
-        tuple(shape) if isinstance(shape, list) else None,
-        [str(name) for name in classes] if isinstance(classes, list) else None,
-        images if isinstance(images, bool) else None,
-    )

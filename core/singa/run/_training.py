@@ -4,28 +4,27 @@ import contextlib
 import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import singa
-from singa import _checks, callback, checkpoint, distributed, formats, layer, parameters, trainer
+from singa import _checks, callback, distributed, layer, loss, parameters, trainer
 from singa._blame import prefixed
-from singa.callback._base import metric_names
-from singa.config import OptimizerFactory, _text
-from singa.config._optimization import _Decay
-from singa.datasets._dataset import Dataset, has_channels_last
+from singa.callback.internal import metric_names
+from singa.config import OptimizerFactory
+from singa.config.internal import DecayConfig
+from singa.datasets import Dataset, internal
+from singa.distributed._world import Topic, world
 from singa.engine import registry, selection
-from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, ShapeError, StateError
+from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, ShapeError
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
 from singa.run import _plot
-from singa.run._data import Facts
+from singa.run._facts import Facts
+from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder, require_same_run
 from singa.run._idle import idle_settings
-from singa.run._settings import CONFIG, RunConfig
-
-CHECKPOINTS, LOG, TENSORBOARD, PLOT = "checkpoints", "log.jsonl", "tensorboard", "curves.png"
-_HEADING = b"# The settings of the run in this folder, as singa resolved them.\n"
+from singa.run._settings import RunConfig
 
 
 class Score(NamedTuple):
@@ -54,26 +53,24 @@ class Run:
         self.folder = Path(config.folder)
         if (engine := config.engine or layer.engine).lower() != selection.AUTO:
             registry.installed().usable(engine)  # before the data, which may take long to load
-        self._data = config.data._load(Facts())
+        self._folder = None if distributed.rank() else RunFolder(self.folder, resume=resume)
+        saved = self._folder.saved_metadata() if self._folder else None
+        if resume:
+            saved = world().broadcast(Topic.RESTORING, saved)
+        with prefixed(f"{self.folder}: "):
+            decided = Facts.from_metadata(saved or {})
+        self._data = config.data._load(Facts(pixels=decided.pixels))
         self._batches = self._data.training.batches(config.batch_size, training=True)
         self._callbacks = self._own_callbacks()
         optimizer = self._optimizer()
         for message in idle_settings(config, self._length()):
             warnings.warn(message, stacklevel=2)
         with using(config.engine):
-            singa.seed(config.seed)
-            self.net = self._build()
+            self.net = self._net_for_the_labels(saved)
             self.trainer = trainer.SGD(self.net, parameters.create(self.net), optimizer, metadata=self._metadata())
             self._rehearse()
-            latest = None if distributed.rank() else checkpoint.latest(self.folder / CHECKPOINTS)
-            if latest and not resume:
-                raise StateError(
-                    f"{self.folder} holds a run already. Go on with --resume, or use --set folder=ANOTHER."
-                )
-            if latest:
-                self._require_same_run(checkpoint.load(latest))
-            elif not distributed.rank():
-                self._require_nothing_to_lose()
+            if saved and self._folder:
+                require_same_run(self.folder, saved, self.trainer.metadata)
             if resume:
                 self.trainer.restore(self.folder / CHECKPOINTS, missing_ok=True)
         config.lock()
@@ -81,21 +78,12 @@ class Run:
     def train(self, callbacks: Sequence[callback.Callback] = ()) -> None:
         """Train to the end, with `callbacks` beside those that the settings ask for."""
         config, everything = self.config, [*self._callbacks, *callbacks]
-        if not distributed.rank():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with formats.atomic_write(self.folder / CONFIG) as file:
-                file.write(_HEADING + _text.dump(config.as_dict() | {"folder": "."}).encode())  # so that it may move
-            if not self.trainer.step:  # an attempt that ended before its first checkpoint may have left one
-                (self.folder / LOG).unlink(missing_ok=True)
-        try:
+        with contextlib.ExitStack() as stack:
+            if self._folder:
+                stack.enter_context(self._folder.writing(config, self.trainer, from_the_start=not self.trainer.step))
+                stack.callback(self._draw_curves)
             with using(config.engine):
                 self.trainer.train(self._batches, self._passes(), callbacks=everything, max_steps=config.max_steps)
-        finally:
-            if config.logs.plot and not distributed.rank() and (self.folder / LOG).is_file():
-                try:
-                    _plot.draw(self.folder / LOG, self.folder / PLOT)
-                except (MissingDependencyError, OSError) as error:  # neither is worth hiding the run's own outcome
-                    warnings.warn(f"There is no {PLOT}. {error}", stacklevel=2)
 
     def score(self) -> Score:
         """Measure the net on the test set, else on the validation split, else on the training set."""
@@ -104,16 +92,33 @@ class Run:
             result = self.trainer.test(part.batches(self.config.batch_size))
         return Score(name, len(part), result.cost, dict(result.evaluator))
 
+    def _draw_curves(self) -> None:
+        if self.config.logs.plot and (self.folder / LOG).is_file():
+            try:
+                _plot.draw(self.folder / LOG, self.folder / PLOT)
+            except (MissingDependencyError, OSError) as error:  # neither is worth hiding the run's own outcome
+                warnings.warn(f"There is no {PLOT}. {error}", stacklevel=2)
+
+    def _net_for_the_labels(self, saved: Mapping[str, Any] | None) -> FeedForwardNet:
+        """The net needs the number of classes, and that depends on the label that the net's loss ignores."""
+        supposed, net = self._data.training.classes, self._build()
+        ignored = getattr(net.loss, "ignore_index", None)
+        if saved and "pixels" not in saved and not getattr(self.config.data._source(), "classes", None):
+            ignored = None  # the earliest runs counted that label as a class, and resume as they began
+        self._data.settle_classes(ignored, warn=isinstance(net.loss, loss.SoftmaxCrossEntropy) and not saved)
+        return net if self._data.training.classes == supposed else self._build()
+
     def _build(self) -> FeedForwardNet:
         """Floats are not taken for images unasked, so say how to ask wherever they seem to be."""
+        singa.seed(self.config.seed)
         facts, npz = self._data.facts, self.config.data.npz
         shape = facts.input_shape or ()
-        unlike_nchw = len(shape) == 2 or (len(shape) == 3 and has_channels_last(shape))
+        unlike_nchw = len(shape) == 2 or (len(shape) == 3 and internal.plainly_channels_last(shape))
         if not npz or npz.images is not None or facts.images or not unlike_nchw:
-            return self.config.model._build(facts)
+            return self.config._build_net(facts)
         cure = "If the inputs are images, set data.npz.images to true."
         try:
-            net = self.config.model._build(facts)
+            net = self.config._build_net(facts)
         except ShapeError as error:
             raise ShapeError(f"{error} {cure}") from None
         for first in net.layers[:1]:
@@ -133,7 +138,7 @@ class Run:
 
     def _optimizer(self) -> Optimizer:
         curve = self.config.optimization.learning_rate.get()
-        if isinstance(curve, _Decay) and curve.decay_steps is None:
+        if isinstance(curve, DecayConfig) and curve.decay_steps is None:
             curve.decay_steps = self._length() - curve.offset
         with prefixed("optimization."):
             return OptimizerFactory(self.config.optimization).build_optimizer()
@@ -142,8 +147,9 @@ class Run:
         config, folder = self.config, self.folder
         held_out = self._data.validation or self._data.test
         best = config.checkpoints.best or ("val_cost" if held_out else None)
+        kept = config.checkpoints
         found: list[callback.Callback] = [
-            callback.Checkpointer(folder / CHECKPOINTS, config.checkpoints.every, config.checkpoints.keep, best),
+            callback.Checkpointer(folder / CHECKPOINTS, kept.every, kept.keep, best, mode=kept.mode),
             callback.JsonLinesLogger(folder / LOG, config.logs.every),
         ]
         if held_out:
@@ -175,60 +181,19 @@ class Run:
 
     def _try_out(self, name: str, part: Dataset) -> None:
         with prefixed("The model does not fit the data. "):
-            self.net.evaluate(*part._load(part._extremes(), None))
-            gaps = part._not_finite()
+            self.net.evaluate(*internal.batch_of(part, internal.extreme_rows(part)))
+            gaps = internal.rows_not_finite(part)
             # Layers of the user's own may take NaN for a missing value.
-            copes = not gaps.size or math.isfinite(self.net.evaluate(*part._load(gaps[:1], None))[0] or 0)
+            copes = not gaps or math.isfinite(self.net.evaluate(*internal.batch_of(part, gaps[:1]))[0] or 0)
         if not copes:
             raise NonFiniteError(
-                f"The {name} set has NaN or infinity in {gaps.size} of its samples, first in row {gaps[0]} of the file."
+                f"The {name} set has NaN or infinity in {len(gaps)} of its samples, first in row {gaps[0]} of the file."
             )
 
     def _metadata(self) -> dict[str, Any]:
         settings = {key: value for key, value in self.config.as_dict().items() if key not in ("engine", "folder")}
-        return {"run": settings, "samples": len(self._data.training), **self._data.facts._asdict()}
-
-    def _require_nothing_to_lose(self) -> None:
-        """Files in the way must be those of an attempt that ended before its first checkpoint."""
-        found = [path for name in (CONFIG, LOG, PLOT) if (path := self.folder / name).is_file()]
-        if found and not (found[0].name == CONFIG and found[0].read_bytes().startswith(_HEADING)):
-            raise StateError(f"The run would write over {found[0]}. Move that, or use --set folder=ANOTHER.")
-
-    def _require_same_run(self, saved: checkpoint.Checkpoint) -> None:
-        """The place in the data means nothing if the order or the labels have changed."""
-        before, now = saved.metadata, self.trainer.metadata
-        if not isinstance(before.get("run"), dict):
-            return
-        changes = {
-            "batch_size": (before["run"].get("batch_size"), self.config.batch_size),
-            "seed": (before["run"].get("seed"), self.config.seed),
-            "the number of training samples": (before.get("samples"), now["samples"]),
-            "the list of classes": (before.get("classes"), now["classes"]),
-        }
-        for what, (old, new) in changes.items():
-            if old != new:
-                raise StateError(f"Cannot resume {saved.path}: {what} was {old!r:.200}, and is now {new!r:.200}.")
-        for section in "model", "data", "optimization":  # as when an override was left off the second command
-            for key, old, new in _differences(section, before["run"].get(section), now["run"][section]):
-                if not _has_moved(old, new):
-                    warnings.warn(f"{key} was {old!r:.200}, and the run resumes with {new!r:.200}.", stacklevel=3)
-
-
-def _has_moved(old: Any, new: Any) -> bool:
-    """Whether these are paths of the same name in different folders."""
-    are_paths = all(isinstance(value, str) and os.path.isabs(value) for value in (old, new))
-    return are_paths and os.path.basename(old) == os.path.basename(new)
-
-
-def _differences(path: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
-    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
-        if old != new:
-            yield path, old, new
-    elif old.get("type") != new.get("type"):
-        yield f"{path}.type", old.get("type"), new.get("type")
-    else:
-        for key in {**old, **new}:
-            yield from _differences(f"{path}.{key}", old.get(key), new.get(key))
+        own = {"run": settings, "written_in": os.path.abspath(self.folder), "samples": len(self._data.training)}
+        return own | self._data.facts.to_metadata()
 
 
 def using(engine: str | None) -> contextlib.AbstractContextManager[None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from singa.callback._base import metric_names
+from singa.callback.internal import metric_names
 from singa.distributed._world import Topic, world
 from singa.engine import random
 from singa.errors import ArgumentError, ArgumentTypeError

@@ -14,7 +14,8 @@ import numpy as np
 
 from singa import _checks, checkpoint, event, schedule
 from singa._blame import prefixed
-from singa.callback._base import Callback, CallbackList, Logs, Loop
+from singa.callback import Callback
+from singa.callback.internal import CallbackList, Logs, Loop
 from singa.checkpoint import _file
 from singa.distributed._step import SharedStep
 from singa.distributed._world import MpiWorld, Topic, world

@@ -1,0 +1,60 @@
+"""What run files may use of this package, beyond its public names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from singa.datasets._arrays import Arrays
+from singa.datasets._arrays import Reading as Reading
+from singa.datasets._arrays import settle_classes as settle_classes
+from singa.datasets._dataset import Batch, Dataset
+from singa.datasets._folder import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from singa.datasets._folder import ImageFiles
+from singa.datasets._folder import image_parts as image_parts
+from singa.datasets._folder import images_to_predict as images_to_predict
+from singa.datasets._idx import idx_parts as idx_parts
+from singa.datasets._image import is_content as is_content
+from singa.datasets._image import with_pixels as with_pixels
+from singa.datasets._labels import REGRESSION as REGRESSION
+from singa.datasets._labels import composed as composed
+from singa.datasets._npz import inputs_in as inputs_in
+from singa.datasets._npz import npz_parts as npz_parts
+from singa.datasets._npz import read_npy as read_npy
+from singa.datasets._pixels import Pixels as Pixels
+from singa.datasets._pixels import as_inputs as as_inputs
+from singa.datasets._pixels import looks_like_images as looks_like_images
+from singa.datasets._pixels import plainly_channels_last as plainly_channels_last
+from singa.datasets._text import encode as encode
+from singa.datasets._text import read_text as read_text
+
+__all__: list[str] = []
+
+
+def pixels_of(data: Dataset) -> Pixels | None:
+    """What was decided about its images, if it holds any."""
+    if isinstance(data, ImageFiles):
+        return data.transform._pixels
+    return data._pixels if isinstance(data, Arrays) else None
+
+
+def regression_targets(data: Dataset) -> int | None:
+    """How many numbers a sample has as its target, if it is plainly one of a regression."""
+    if not isinstance(data, Arrays) or data.classes:
+        return None
+    count = data.labels.size // len(data.labels)
+    fractions = count == 1 and data.labels.dtype.kind == "f" and bool((data.labels != np.floor(data.labels)).any())
+    return count if fractions or data._task == REGRESSION else None
+
+
+def extreme_rows(data: Dataset) -> Sequence[int]:
+    """The few samples whose labels are likeliest not to fit a net, by their place in the file."""
+    return list(data._extremes())
+
+
+def rows_not_finite(data: Dataset) -> Sequence[int]:
+    """The samples that hold a NaN or an infinity, by their place in the file."""
+    return list(data._not_finite())
+
+
+def batch_of(data: Dataset, rows: Sequence[int]) -> Batch:
+    return data._load(np.array(rows, np.intp), None)

@@ -1,0 +1,45 @@
+"""What a run learns from its training data, and keeps in each checkpoint."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from singa.datasets.internal import Pixels
+
+_STORED_OF_PIXELS = "float_white", "integers_are_bytes", "channels_last"  # the rest is in the settings and the shape
+
+
+class Facts(NamedTuple):
+    """What a model, and later a prediction, needs to know of the training data. None stands for not known."""
+
+    input_shape: Sequence[int | None] | None = None
+    classes: Sequence[str] | None = None
+    images: bool | None = None
+    """Whether stored arrays are images, which become numbers from 0 to 1."""
+    pixels: Pixels | None = None
+    targets: int | None = None
+    """How many numbers a regression predicts."""
+
+    def to_metadata(self) -> dict[str, Any]:
+        pixels = self.pixels and {name: getattr(self.pixels, name) for name in _STORED_OF_PIXELS}
+        return self._asdict() | {"pixels": pixels}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
+        """A checkpoint that no run file made may use the same keys for other things."""
+
+        def stored(name: str, kind: type) -> Any:
+            return metadata[name] if isinstance(metadata.get(name), kind) else None
+
+        shape, classes, images = stored("input_shape", list), stored("classes", list), stored("images", bool)
+        pixels = None
+        if images:
+            decided = Pixels(**stored("pixels", dict) or {"integers_are_bytes": True})
+            pixels = dataclasses.replace(decided, shape=tuple(shape) if shape and len(shape) == 3 else None)
+        return cls(
+            None if shape is None else tuple(shape),
+            None if classes is None else [str(name) for name in classes],
+            images,
+            pixels,
+            stored("targets", int),
+        )

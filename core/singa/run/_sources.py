@@ -1,0 +1,202 @@
+"""The sources of a run file's `data` section. Each loads its samples, and reads new inputs the same way."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from singa import _checks, _foreign, datasets
+from singa._blame import prefixed
+from singa.config import Config
+from singa.datasets import Dataset, internal
+from singa.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from singa.run._facts import Facts
+
+Inputs: TypeAlias = Iterator[tuple[list[str], NDArray[Any]]]
+"""Batches, each with a name for every sample."""
+
+
+class Source(Config):
+    """On its own, it reads the inputs of a model that no run file made."""
+
+    _paths: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, the main one first
+
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        """The training set, then any that are held out, the test set last. `known` is what a trained model fixes."""
+        raise NotImplementedError
+
+    def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+        """`given` is a `Path` that exists, or what the user has in memory."""
+        if isinstance(given, Path) and given.is_dir():
+            files, transform = internal.images_to_predict(given), self._transform(facts)
+            for start in range(0, len(files), batch_size):
+                some = files[start : start + batch_size]
+                yield list(map(str, some)), transform.load(some)
+        elif self._is_image(given):
+            yield [name], self._transform(facts).load([given])
+        else:
+            yield from self._batches(_array_in(given), name, facts, batch_size)
+
+    def _is_image(self, given: Any) -> bool:
+        if isinstance(given, Path):
+            return given.suffix.lower() in internal.IMAGE_SUFFIXES
+        return internal.is_content(given) or _foreign.is_instance(given, "PIL.Image", "Image")
+
+    def _batches(self, stored: NDArray[Any], name: str, facts: Facts, batch_size: int) -> Inputs:
+        if _is_one_sample(stored.shape, facts):
+            stored = stored[np.newaxis]
+        if not stored.ndim or not stored.size:
+            raise ShapeError(f"{name} has no samples: its shape is {stored.shape}.")
+        images = internal.looks_like_images(stored)
+        if images:
+            self._require_known_scale(name, facts)
+        pixels = self._pixels(facts) if (images if facts.images is None else facts.images) else None
+        for start in range(0, len(stored), batch_size):
+            with prefixed(f"{name}: "):
+                batch = internal.as_inputs(stored[start : start + batch_size], pixels)
+            yield [f"{name}[{start + place}]" for place in range(len(batch))], batch
+
+    def _require_known_scale(self, path: object, known: Facts) -> None:
+        """For bytes that look like images. Nobody can tell how they compare with the floats of a model's training."""
+        if known.images is False and getattr(self, "images", None) is None:
+            raise ArgumentError(
+                f"{path} holds uint8 images, but the model was trained on inputs of another type. "
+                "Save them with the type and the scale of those."
+            )
+
+    def _pixels(self, known: Facts) -> internal.Pixels:
+        """What the model has decided, under what the settings say."""
+        given = {name: value for name in ("white", "channels_last") if (value := getattr(self, name, None)) is not None}
+        return dataclasses.replace(known.pixels or internal.Pixels(), **given)
+
+    def _transform(self, facts: Facts) -> datasets.ImageTransform:
+        shape: Any = facts.input_shape
+        if not facts.images or not shape or len(shape) != 3:
+            raise ArgumentError("This model was not trained on images by a run file. Give it .npy, .npz or IDX files.")
+        plain = datasets.ImageTransform(shape[1:], channels=shape[0], mean=[0], std=[1], center_crop=1)
+        return internal.with_pixels(plain, self._pixels(facts))
+
+
+class InFile(Source):
+    file: str | None = None
+
+    _paths: ClassVar[tuple[str, ...]] = ("file",)
+    _needed: ClassVar[tuple[str, ...]] = ("file",)
+
+
+class InFolder(Source):
+    folder: str | None = None
+
+    _paths: ClassVar[tuple[str, ...]] = ("folder",)
+    _needed: ClassVar[tuple[str, ...]] = ("folder",)
+
+
+class FashionMnist(InFolder):
+    _needed = ()
+
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        return datasets.fashion_mnist(self.folder)
+
+
+class Stored(Source):
+    """What the sources of whole arrays share. See `datasets.Arrays`."""
+
+    classes: list[str] | None = None
+    task: str | None = None
+    ignore_index: int | None = None
+    white: float | None = None
+    channels_last: bool | None = None
+
+    def _reading(self, known: Facts, images: bool | None) -> internal.Reading:
+        task = internal.REGRESSION if known.targets else self.task
+        return internal.Reading(known.classes or self.classes, known.images or images, self._pixels(known), task)
+
+
+class Idx(Stored, InFolder):
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        return internal.idx_parts(str(self.folder), self._reading(known, None))
+
+
+class Npz(Stored, InFile):
+    images: bool | None = None
+
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        return internal.npz_parts(str(self.file), self._reading(known, self.images))
+
+
+class Text(InFile):
+    length: int = 64
+
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        return datasets.text(str(self.file), _checks.integer("data.text.length", self.length), classes=known.classes)
+
+    def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+        if isinstance(given, Path):
+            lines = enumerate(internal.read_text(given).split("\n"), 1)
+            texts = {f"{name}:{number}": line for number, line in lines if line}
+        elif isinstance(given, str) and given:
+            texts = {name: given}
+        else:
+            raise ArgumentTypeError(
+                f"A model of text takes text files, or strings that are not empty, got {given!r:.80}."
+            )
+        for where, text in texts.items():
+            with prefixed(f"{where}: "):
+                ids = internal.encode(text, facts.classes or ())
+            yield [where], ids[np.newaxis]
+
+
+class Images(InFolder):
+    size: int | list[int] = 224
+    channels: int = 3
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    white: float | None = None
+    center_crop: float = datasets.ImageTransform.center_crop
+    random_crop: bool = True
+    smallest_crop: float = datasets.ImageTransform.smallest_crop
+    flip: bool = True
+    threads: int = 2
+    check: bool = True
+
+    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+        transform, decided = self._transform(known), known.pixels is not None
+        return internal.image_parts(
+            str(self.folder), transform, known.classes, self.threads, self.check, decided=decided
+        )
+
+    def _is_image(self, given: Any) -> bool:
+        if not isinstance(given, Path) and not super()._is_image(given):
+            raise ArgumentTypeError(
+                f"This model takes image files, their bytes or Pillow images, got {_checks.kind_of(given)}."
+            )
+        return True  # under any name
+
+    def _transform(self, facts: Facts) -> datasets.ImageTransform:
+        settings = {key: value for key, value in self.as_dict().items() if key not in ("folder", "threads", "check")}
+        with prefixed("data.images."):
+            return internal.with_pixels(datasets.ImageTransform(**settings), self._pixels(facts))
+
+
+def _array_in(given: Any) -> NDArray[Any]:
+    if not isinstance(given, Path):
+        if not _foreign.is_array(given):
+            raise ArgumentTypeError(f"An input must be a path, an array or an image, got {given!r:.80}.")
+        return np.asarray(_foreign.to_numpy(given))
+    if read := {".npy": internal.read_npy, ".npz": internal.inputs_in}.get(given.suffix.lower()):
+        return read(given)
+    try:  # IDX files have no ending of their own, so this is also where a file of an unknown kind arrives
+        return datasets.read_idx(given)
+    except FormatError as error:
+        raise FormatError(f"{error} The inputs may be images, or .npy, .npz or IDX files.") from None
+
+
+def _is_one_sample(shape: tuple[int, ...], facts: Facts) -> bool:
+    """As for a layer, an array of exactly the sample shape is one sample. So is an image in its other layouts."""
+    sample = tuple(facts.input_shape or ())
+    if facts.images and len(sample) == 3:
+        return shape in (sample, (*sample[1:], sample[0])) or (1, *shape) == sample
+    return facts.input_shape is not None and shape == sample
