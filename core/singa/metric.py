@@ -31,9 +31,6 @@ class Metric:
     higher_is_better: bool | None = None
     """The direction in which callbacks count the metric as improving, if it is known."""
 
-    higher_is_better: bool | None = None
-    """The direction that early stopping and the best checkpoint go by. None leaves it to their `mode`."""
-
     def forward(self, x: Any, y: Any) -> Tensor:
         """The value for each sample, for scores `x` and targets `y`."""
         raise UnsupportedError(f"{type(self).__name__} must override forward.")

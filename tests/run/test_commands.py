@@ -146,7 +146,7 @@ def test_a_resumed_run_ends_with_the_same_bits(singa):
         ("model.arguments.hiden=[3]", "Did you mean 'hidden'"),
         ("model.arguments.hidden=[0]", "model: .*hidden must be at least 1"),
         ("model.arguments.hidden=3", "model: hidden must be a list"),
-        ("model.arguments.classes=1", "does not fit the data.*label"),
+        ("model.arguments.classes=1", "does not fit the data.*two or more classes"),
         ("model.arguments.input_shape=[5]", r"does not fit the data.*\(N, 5\)"),
         ("data.npz.file=absent.npz", "no file .*absent.npz"),
         ("data.text.file=a.txt", "exactly one"),
