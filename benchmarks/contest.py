@@ -7,16 +7,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from formulas import FORMULAS
 from nets import WORKLOADS, describe, flops
 
 import singa
-from singa import layer
+from singa import layer, ops
 
 
 class Contestant(NamedTuple):
@@ -70,29 +71,48 @@ class Worker:
 
 
 def write_job(
-    folder: Path, name: str, engine: str, threads: int, batch: int | None, onnx: bool, tf32: bool = False
+    folder: Path, name: str, engine: str, threads: int, batch: int | None, onnx: bool, precision: str = "float32"
 ) -> float:
-    """Write the net, its weights and a batch for the workers. Returns the operations in one step."""
-    workload = WORKLOADS[name]
-    workload = workload._replace(input_shape=(batch or workload.input_shape[0], *workload.input_shape[1:]))
+    """Write the model, its weights and a batch for the workers. Returns the operations in one step."""
     singa.seed(0)
     with layer.using(engine):
-        net = workload.build()
+        model = _formula(name, batch) if name in FORMULAS else _net(name, batch, folder / "net.onnx" if onnx else None)
+        cuda = ops.zeros(1).device.kind == "cuda"
     random = np.random.default_rng(0)
-    np.save(folder / "x.npy", random.standard_normal(workload.input_shape, np.float32))
-    np.save(
-        folder / "y.npy", random.integers(net.layers[-1].get_output_sample_shape()[0], size=workload.input_shape[0])
-    )
-    weights: dict[str, Any] = dict(zip(net.param_names(), map(np.asarray, net.param_values()), strict=True))
-    np.savez(folder / "weights.npz", **weights)
-    if onnx:
+    np.save(folder / "x.npy", random.standard_normal(model.input_shape, np.float32))
+    np.save(folder / "y.npy", random.integers(model.classes, size=model.input_shape[0]))
+    np.savez(folder / "weights.npz", **model.weights)
+    job = {"workload": name, "nodes": model.nodes, "inference": model.inference, "cuda": cuda, "precision": precision}
+    (folder / "job.json").write_text(json.dumps(job | {"engine": engine, "threads": threads}))
+    return model.operations
+
+
+class Model(NamedTuple):
+    input_shape: tuple[int, ...]
+    classes: int
+    weights: dict[str, Any]
+    operations: float
+    nodes: Sequence[dict[str, Any]] = ()
+    inference: bool = False
+
+
+def _net(name: str, batch: int | None, onnx_path: Path | None) -> Model:
+    workload = WORKLOADS[name]
+    workload = workload._replace(input_shape=(batch or workload.input_shape[0], *workload.input_shape[1:]))
+    net = workload.build()
+    if onnx_path:
         from singa.onnx import export
 
-        export(net, folder / "net.onnx")
-    cuda = net.param_values()[0].device.kind == "cuda"
-    job = {"workload": name, "nodes": describe(net), "inference": workload.inference, "cuda": cuda, "tf32": tf32}
-    (folder / "job.json").write_text(json.dumps(job | {"engine": engine, "threads": threads}))
-    return flops(net, workload)
+        export(net, onnx_path)
+    weights = dict(zip(net.param_names(), map(np.asarray, net.param_values()), strict=True))
+    classes = net.layers[-1].get_output_sample_shape()[0]
+    return Model(workload.input_shape, classes, weights, flops(net, workload), describe(net), workload.inference)
+
+
+def _formula(name: str, batch: int | None) -> Model:
+    formula = FORMULAS[name]
+    shape, weights = (batch or formula.input_shape[0], *formula.input_shape[1:]), formula.initial_weights()
+    return Model(shape, formula.classes, weights, 6 * shape[0] * sum(w.size for w in weights.values() if w.ndim == 2))
 
 
 def run(
@@ -104,18 +124,18 @@ def run(
     rounds: int,
     seconds: float,
     batch: int | None = None,
-    tf32: bool = False,
+    precision: str = "float32",
 ) -> tuple[dict[str, Result], float]:
     """Each contestant's result, and the operations in one step."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         onnx = any(contestant.module == "runtime" for contestant in contestants.values())
-        operations = write_job(folder, name, engine, threads, batch, onnx, tf32)
+        operations = write_job(folder, name, engine, threads, batch, onnx, precision)
         workers, outputs = [], []
         for label, contestant in contestants.items():
             workers.append(Worker(label, contestant, folder, threads))
             cleanup.callback(workers[-1].close)
-        tolerance = 1e-2 if tf32 else 1e-3  # TF32 itself has only three digits
+        tolerance = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}[precision]  # their digits: 7, 3 and 2
         for worker in workers:
             outputs.append(np.array(worker.ask("scores")))
             if not np.linalg.norm(outputs[-1] - outputs[0]) <= tolerance * np.linalg.norm(outputs[0]):

@@ -46,7 +46,7 @@ def main() -> None:
     peers = {peer: PEERS[peer] for peer in options.peers.split(",") if peer != "none"}
     for name in options.nets:
         with tempfile.TemporaryDirectory() as folder:
-            contest.write_job(Path(folder), name, options.engine, 1, None, False, options.tf32)
+            contest.write_job(Path(folder), name, options.engine, 1, None, False, "tf32" if options.tf32 else "float32")
             for label, contestant in {options.engine: contest.Contestant("ours"), **peers}.items():
                 module = importlib.import_module(f"peers.{contestant.module}")
                 show(f"{name} on {label}", module.prepare(Job(Path(folder)), contestant.variant), options.rows)

@@ -60,6 +60,7 @@ GROUPS = {
         "lstm": Workload(zoo.lstm, (32, 64, 96)),
     },
     "other": {
+        "tiny": Workload(functools.partial(zoo.mlp, input_shape=(20,), hidden=(64, 64)), (32, 20)),
         "oddmlp": Workload(functools.partial(zoo.mlp, input_shape=(333,), hidden=(1000, 100, 57)), (37, 333)),
         "oddresnet": Workload(
             functools.partial(zoo.resnet20, input_shape=(3, 29, 27), widths=(24, 50, 100)), (19, 3, 29, 27)

@@ -3,6 +3,8 @@
 python benchmarks/step.py                      the headline nets
 python benchmarks/step.py other inference      further groups, or nets by name
 python benchmarks/step.py convnet --peers torch-nchw,torch-nhwc
+python benchmarks/step.py gated                array code, under each framework's compiler
+python benchmarks/step.py --bfloat16           singa.precision("bfloat16") beside PyTorch's autocast
 """
 
 import argparse
@@ -13,6 +15,7 @@ from pathlib import Path
 
 import contest
 from contest import Contestant
+from formulas import FORMULAS
 from nets import GROUPS, WORKLOADS
 
 PEERS = {
@@ -26,7 +29,11 @@ PEERS = {
 PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 
 
-def applies(peer: str, name: str) -> bool:
+def applies(peer: str, name: str, precision: str) -> bool:
+    if precision == "bfloat16" and PEERS[peer].module in ("xla", "runtime"):  # they have no such switch
+        return False
+    if name in FORMULAS:
+        return peer not in ("torch-nhwc", "onnxruntime")
     workload = WORKLOADS[name]
     if peer == "torch-nhwc":
         return len(workload.input_shape) == 4
@@ -35,12 +42,15 @@ def applies(peer: str, name: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("nets", nargs="*", default=["headline"], help=", ".join([*GROUPS, *WORKLOADS]))
+    parser.add_argument("nets", nargs="*", default=["headline"], help=", ".join([*GROUPS, *WORKLOADS, *FORMULAS]))
     parser.add_argument("--engine", default="singacpp")
     parser.add_argument("--peers", help=f"some of {','.join(PEERS)}, or none")
     parser.add_argument("--threads", type=int, help="by default, all the cores that this process may use")
     parser.add_argument("--batch", type=int, help="in place of each net's own")
-    parser.add_argument("--tf32", action="store_true", help="on a GPU, let every contestant use TF32")
+    for precision in "tf32", "bfloat16":
+        hint = f"let every contestant round its products to {precision}"
+        parser.add_argument(f"--{precision}", dest="precision", action="store_const", const=precision, help=hint)
+    parser.set_defaults(precision="float32")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant")
     parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn")
     parser.add_argument("--json", type=Path, help="write the results here too")
@@ -51,7 +61,7 @@ def main() -> None:
     peers = [peer for peer, contestant in PEERS.items() if contestant.module in installed]
     if options.peers:
         peers = [] if options.peers == "none" else options.peers.split(",")
-    if unknown := (set(names) - set(WORKLOADS)) | (set(peers) - set(PEERS)):
+    if unknown := (set(names) - {*WORKLOADS, *FORMULAS}) | (set(peers) - set(PEERS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     threads = options.threads or os.cpu_count() or 1
     if hasattr(os, "sched_setaffinity"):  # JAX has no thread setting, but follows this
@@ -60,13 +70,14 @@ def main() -> None:
 
     report = {}
     for name in names:
-        contestants = {options.engine: Contestant("ours")} | {p: PEERS[p] for p in peers if applies(p, name)}
-        settings = {"rounds": options.rounds, "seconds": options.seconds, "batch": options.batch, "tf32": options.tf32}
+        rivals = {peer: PEERS[peer] for peer in peers if applies(peer, name, options.precision)}
+        contestants = {options.engine: Contestant("ours")} | rivals
+        settings = {key: getattr(options, key) for key in ("rounds", "seconds", "batch", "precision")}
         results, operations = contest.run(name, contestants, engine=options.engine, threads=threads, **settings)
         ours = results[options.engine].milliseconds
         print(f"{name}: {threads} threads, {operations / ours / 1e6:.0f} GFLOP/s")
         for label, result in results.items():
-            times = f"{result.milliseconds:9.2f} ms {result.milliseconds / ours:6.2f}x"
+            times = f"{result.milliseconds:9.3f} ms {result.milliseconds / ours:6.2f}x"
             print(f"  {label:14}{times} {result.megabytes:7.0f} MB", flush=True)
         report[name] = {"flop": operations} | {label: result._asdict() for label, result in results.items()}
         if options.json:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from formulas import FORMULAS
 
 LEARNING_RATE, MOMENTUM = 0.001, 0.9
 
@@ -17,11 +18,12 @@ class Job:
         settings = json.loads((folder / "job.json").read_text())
         self.folder = folder
         self.workload: str = settings["workload"]
+        self.formula = FORMULAS.get(self.workload)
         self.nodes: list[dict[str, Any]] = settings["nodes"]
         self.inference: bool = settings["inference"]
         self.engine: str = settings["engine"]
         self.cuda: bool = settings["cuda"]
-        self.tf32: bool = settings["tf32"]
+        self.precision: str = settings["precision"]
         self.threads: int = settings["threads"]
         self.x, self.y = np.load(folder / "x.npy"), np.load(folder / "y.npy")
 

@@ -5,17 +5,38 @@ import subprocess
 import sys
 
 import numpy as np
+from formulas import Formula
 from nets import WORKLOADS
 
 import singa
 from peers import LEARNING_RATE, MOMENTUM, Job, Runner
-from singa import layer, optimizer, tensor
+from singa import layer, ops, optimizer, tensor
+
+
+def _compiled(job: Job, formula: Formula) -> Runner:
+    model = layer.Module("model")
+    initial = formula.initial_weights()
+    weights = {name: model.add_parameter(name, array.shape) for name, array in initial.items()}
+    values, sgd = model.named_parameters(), optimizer.SGD(lr=LEARNING_RATE, momentum=MOMENTUM)
+    for value, array in zip(values.values(), initial.values(), strict=True):
+        value.copy_from_numpy(array)
+    step = ops.compile(ops.value_and_grad(lambda x, y: ops.cross_entropy(formula.scores(ops, weights, x), y), values))
+
+    def train() -> object:
+        cost, gradients = step(job.x, job.y)
+        sgd.update(values, gradients)
+        return float(cost)
+
+    return Runner(np.asarray(formula.scores(ops, weights, ops.asarray(job.x[:2]))), train)
 
 
 def prepare(job: Job, variant: str) -> Runner:
-    os.environ |= {"SINGA_TF32": str(int(job.tf32)), "SINGA_AUTOTUNE": str(int(variant == "autotune"))}
+    os.environ["SINGA_AUTOTUNE"] = str(int(variant == "autotune"))
+    singa.precision(job.precision)
     singa.seed(0)
     layer.engine = job.engine
+    if job.formula:
+        return _compiled(job, job.formula)
     net = WORKLOADS[job.workload].build()
     net.metric = None  # the peers compute none
     values = dict(zip(net.param_names(), net.param_values(), strict=True))

@@ -1,10 +1,14 @@
-"""PyTorch: eager in either memory format, or compiled. SGD is fused; for inference, batch norm is folded."""
+"""PyTorch: eager in either memory format, or compiled. SGD is fused; for inference, batch norm is folded.
+
+bfloat16 is `torch.autocast` around the forward pass.
+"""
 
 import functools
 import os
 from typing import Any
 
 import torch
+from formulas import Formula
 from torch import nn
 
 from peers import LEARNING_RATE, MOMENTUM, Job, Runner
@@ -24,6 +28,16 @@ class LastState(nn.Module):
         state = self.cells(x)[1]
         h = state[0] if isinstance(state, tuple) else state
         return torch.cat([h[-2], h[-1]], 1) if self.cells.bidirectional else h[-1]
+
+
+class Written(nn.Module):
+    def __init__(self, formula: Formula) -> None:
+        super().__init__()
+        self.scores, initial = formula.scores, formula.initial_weights()
+        self.names, self.weights = list(initial), nn.ParameterList(map(torch.from_numpy, initial.values()))
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.scores(torch, dict(zip(self.names, self.weights, strict=True)), x)
 
 
 def _module(job: Job, node: dict[str, Any]) -> nn.Module:
@@ -73,10 +87,10 @@ def _model(job: Job) -> nn.Module:
 
 def prepare(job: Job, variant: str) -> Runner:
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))  # this contestant's own count
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.tf32
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.precision != "float32"
     torch.backends.cudnn.benchmark = True
     device = "cuda" if job.cuda else "cpu"
-    model: Any = _model(job).to(device)
+    model: Any = (Written(job.formula) if job.formula else _model(job)).to(device)
     x, y = torch.from_numpy(job.x), torch.from_numpy(job.y).long()
     if variant != "nchw" and x.ndim == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
@@ -90,6 +104,8 @@ def prepare(job: Job, variant: str) -> Runner:
         return model(batch) if job.inference else nn.functional.cross_entropy(model(batch), labels)
 
     run = torch.compile(forward) if variant == "compile" else forward
+    if job.precision == "bfloat16":
+        run = torch.autocast(device, torch.bfloat16)(run)
 
     def infer() -> object:
         with torch.inference_mode():

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from formulas import Formula
 from jax import lax
 
 from peers import LEARNING_RATE, MOMENTUM, Job, Runner
@@ -86,11 +87,18 @@ def _forward(nodes: Any, weights: Any, running: Any, x: Any, key: Any) -> Any:
     return x, running
 
 
+def _written(formula: Formula, weights: Any, running: Any, x: Any, key: Any) -> Any:
+    return formula.scores(jnp, weights, x), running
+
+
 def prepare(job: Job, variant: str) -> Runner:
     weights = jax.tree.map(jnp.array, {node["name"]: _initial(job, node) for node in job.nodes})
     running = {n["name"]: [jnp.array(a) for a in job.weights(n)[2:]] for n in job.nodes if n["kind"] == "batchnorm"}
     x, y = jnp.array(job.x.transpose(0, 2, 3, 1) if job.x.ndim == 4 else job.x), jnp.array(job.y)
-    forward = functools.partial(_forward, job.nodes)
+    forward: Any = functools.partial(_forward, job.nodes)
+    if job.formula:
+        weights = jax.tree.map(jnp.array, job.formula.initial_weights())
+        forward = functools.partial(_written, job.formula)
     scores = np.asarray(jax.jit(forward)(weights, running, x[:2], None)[0])
 
     def cost_of(weights: Any, running: Any, x: Any, y: Any, key: Any) -> Any:
