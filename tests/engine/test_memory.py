@@ -2,6 +2,8 @@
 
 import gc
 import os
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +19,11 @@ from singa.engine.storage import Storage
 from singa.errors import DeviceMemoryError
 
 POOLED = (100, 100)
+
+
+@pytest.fixture(autouse=True)
+def new_pool(monkeypatch):
+    monkeypatch.setattr(host_memory, "_arenas", [])
 
 
 def test_a_block_is_reused_only_when_its_last_view_is_gone():
@@ -71,14 +78,77 @@ def test_a_forked_child_writes_its_own_copy():
     assert (array == 1).all()
 
 
-def test_a_block_that_stays_idle_goes_back_to_the_system(monkeypatch):
-    monkeypatch.setattr(host_memory, "_idle", {})
-    monkeypatch.setattr(host_memory, "_PATIENCE", 10)
-    memory = weakref.ref(HOST.empty((1 << 20,)).base)
-    held = [HOST.empty(POOLED)]
+def test_holes_merge_and_serve_other_sizes():
+    arrays = [HOST.empty((size,), "u1") for size in (1 << 20, 2 << 20, 3 << 20, 1 << 20)]
+    first = arrays[0].ctypes.data
+    for index in 0, 2, 1:
+        arrays[index] = None
+    large, small = HOST.empty((5 << 20,), "u1"), HOST.empty(POOLED)
+    assert large.ctypes.data == first < small.ctypes.data < arrays[3].ctypes.data
+
+
+def test_mappings_that_have_become_too_short_are_dropped(monkeypatch):
+    monkeypatch.setattr(host_memory, "_MAPPING", 1 << 21)
+    memory = weakref.ref(HOST.empty(POOLED).base)
     assert memory() is not None
-    held += [HOST.empty(POOLED) for _ in range(10)]
+    HOST.empty((1 << 20,))
     assert memory() is None
+
+
+def test_an_allocation_may_interrupt_another(monkeypatch):
+    merge, inner = host_memory._Arena._merge, []
+    monkeypatch.setattr(host_memory._Arena, "_merge", lambda *place: (inner.append(HOST.empty(POOLED)), merge(*place)))
+    HOST.empty(POOLED)
+    assert not np.shares_memory(HOST.empty(POOLED), inner[0])
+
+
+def test_shrinking_spares_live_arrays():
+    arrays = [HOST.empty((size,), "u1") for size in np.random.default_rng(0).integers(20_000, 6_000_000, 20)]
+    for array in arrays:
+        array.fill(1)
+    del arrays[::3]
+    host_memory.shrink()
+    del arrays[::3]
+    assert all(array.all() for array in arrays)
+
+
+VARYING_BATCHES = """
+import gc, mmap, resource
+import numpy as np
+from singa import zoo
+
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
+
+def train(sizes):
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for size in sizes:
+        model.train(x[:size], y[:size])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+
+rng = np.random.default_rng(0)
+x, y = rng.random((128, 1, 28, 28), np.float32), rng.integers(10, size=128)
+zoo.convnet().train(x[:2], y[:2])  # loads the code
+gc.collect()
+start, model = resident(), zoo.convnet()
+train([128] * 3)
+faults, fixed = train([128] * 5), resident() - start
+train(rng.integers(1, 129, 25))
+varied = resident() - start
+del model
+gc.collect()
+print(faults, varied / fixed, (resident() - start) / fixed)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_follows_the_largest_batch_and_goes_with_the_net():
+    pytest.importorskip("singacpp")
+    output = subprocess.check_output([sys.executable, "-c", VARYING_BATCHES], text=True)
+    faults, varied, left = map(float, output.split())
+    assert faults < 50
+    assert varied < 1.3
+    assert left < 0.2
 
 
 @pytest.mark.parametrize("shape", [(2**30, 2**28), (2**31, 2**31, 2**31)])

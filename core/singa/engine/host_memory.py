@@ -1,15 +1,17 @@
 """A pool for large host arrays, so that a steady training step takes no page faults.
 
-Each array is a view of a block. NumPy keeps that array alive for as long as any view of it exists, so its death is the
-moment at which the block can be handed out again. The most recently freed block goes first: it is still in the cache.
+Arrays are cut from a few long mappings, whose pages cost nothing until they are touched. Neighbouring holes merge, so
+the memory that served one shape serves any smaller one. NumPy keeps an array alive for as long as any view of it
+exists, so its death is the moment at which its bytes can be handed out again.
 
-There is no lock, because the callback can run inside any allocation. Every shared step is one atomic list or dict call.
+Nothing here waits for a lock, because a finalizer or a signal handler may run in the middle of an allocation.
 """
 
+import bisect
 import contextlib
-import itertools
 import math
 import mmap
+import threading
 import weakref
 from typing import Any
 
@@ -21,74 +23,144 @@ from singa.errors import DeviceMemoryError
 __all__ = ["empty"]
 
 _SMALLEST_POOLED = 16 * 1024
-# Blocks of this size and up ask for huge pages: walks of the page tables cost a step a few percent, and lookups more.
+_MAPPING = 2**30
 _HUGE_PAGE = 2 * 2**20
-# An idle block goes back to the system when the pool has to grow and this many requests have passed it over.
-_PATIENCE = 4096
-# Blocks start on a page, so arrays read in step would fight over the same cache sets. Each gets its own shift.
-_CACHE_LINE = 64
-_SHIFTS = itertools.cycle(range(0, mmap.PAGESIZE, 9 * _CACHE_LINE))
+# Arrays that lie a whole number of pages apart, and are read in step, would fight over the same cache sets.
+_PAGE, _SKEW = 4096, 9 * 64
 
 
-class _Block:
-    __slots__ = ("last_used", "memory", "shift", "size")
+class _Arena:
+    """One mapping. Everything from `top` on is free, and below it only the holes are."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.shift = next(_SHIFTS)
-        self.last_used = 0
-        huge = size // _HUGE_PAGE * _HUGE_PAGE if hasattr(mmap, "MADV_HUGEPAGE") else 0
-        # Linux aligns a mapping whose length is whole huge pages. The ragged end stays on small ones.
-        length = huge + 2 * _HUGE_PAGE if huge else size + self.shift
+    def __init__(self, length: int) -> None:
         self.memory = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # private, so a fork gets its own
-        if huge:
-            with contextlib.suppress(OSError):  # a kernel without them
-                self.memory.madvise(mmap.MADV_HUGEPAGE, 0, huge)
+        self._advise("MADV_HUGEPAGE", 0, length)  # walks of the page tables cost a step a few percent
+        self.top = 0
+        self.returned: list[tuple[int, int]] = []  # (start, end) of dead arrays that are not holes yet
+        self._lock = threading.Lock()
+        self._holes: list[tuple[int, int]] = []  # (size, start), sorted
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
+
+    def take(self, size: int) -> int | None:
+        """The start of the tightest place for `size` bytes. None if there is none, or if the arena is busy."""
+        if not self._lock.acquire(False):
+            return None
+        try:
+            while self.returned:
+                self._merge(*self.returned.pop())
+            index = bisect.bisect_left(self._holes, (size,))
+            if index < len(self._holes):
+                room, start = self._holes[index]
+                self._remove_hole(start, start + room)
+                if room > size:
+                    self._add_hole(start + size, start + room)
+                return start
+            if self.top + size > len(self.memory):
+                return None
+            self.top += size
+            return self.top - size
+        finally:
+            self._lock.release()
+
+    def release(self, *, old_holes: bool) -> None:
+        """Give the system the pages of the returned arrays, and perhaps all other free ones."""
+        if not self._lock.acquire(False):
+            return
+        try:
+            free = [*self._end_of.items(), (self.top, len(self.memory))] if old_holes else []
+            while self.returned:
+                free.append(self._merge(*self.returned.pop()))
+            for start, end in free:  # whole huge pages only, since one that is split stays split
+                self._advise("MADV_DONTNEED", _round_up(start, _HUGE_PAGE), end - end % _HUGE_PAGE)
+        finally:
+            self._lock.release()
+
+    def _merge(self, start: int, end: int) -> tuple[int, int]:
+        """Free these bytes, and return the whole free stretch that they have become part of."""
+        if (before := self._start_of.get(start)) is not None:
+            self._remove_hole(before, start)
+            start = before
+        if end == self.top:
+            self.top = start
+            return start, len(self.memory)
+        if (after := self._end_of.get(end)) is not None:
+            self._remove_hole(end, after)
+            end = after
+        self._add_hole(start, end)
+        return start, end
+
+    # These two change the three tables with no call in between, so that Ctrl-C cannot make them disagree.
+
+    def _add_hole(self, start: int, end: int) -> None:
+        hole = end - start, start
+        index = bisect.bisect_left(self._holes, hole)
+        self._holes[index:index], self._end_of[start], self._start_of[end] = [hole], end, start
+
+    def _remove_hole(self, start: int, end: int) -> None:
+        del self._holes[bisect.bisect_left(self._holes, (end - start, start))], self._end_of[start], self._start_of[end]
+
+    def _advise(self, advice: str, start: int, end: int) -> None:
+        if start < end and hasattr(mmap, advice):
+            with contextlib.suppress(OSError):  # a kernel without huge pages, or locked memory
+                self.memory.madvise(getattr(mmap, advice), start, end - start)
 
 
-_clock = itertools.count()
-_idle: dict[int, list[_Block]] = {}
-_lent: dict[int, tuple[weakref.ref[NDArray[Any]], _Block]] = {}
+_arenas: list[_Arena] = []
+_lent: dict[int, tuple[weakref.ref[NDArray[Any]], _Arena, tuple[int, int]]] = {}
+_shrinking = False
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """A row-major array with unset contents; a large one starts on a cache line."""
+    global _shrinking
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     if nbytes < _SMALLEST_POOLED:
         return np.empty(shape, dtype)
-    granule = 1 << (nbytes.bit_length() - 3)  # four sizes to each doubling; untouched pages cost nothing
-    size = -(-nbytes // granule) * granule
-    try:
-        block = _idle[size].pop()
-    except (KeyError, IndexError):
-        block = _grow(size, shape)
-    block.last_used = next(_clock)
-    array: NDArray[Any] = np.ndarray(shape, dtype, block.memory, block.shift)
+    _shrinking = False
+    size = _round_up(nbytes, _PAGE) + _SKEW
+    for arena in _arenas:
+        if (start := arena.take(size)) is not None:
+            break
+    else:
+        arena, start = _new_arena(size, shape), 0
+    array: NDArray[Any] = np.ndarray(shape, dtype, arena.memory, start)
     watcher = weakref.ref(array, _take_back)
-    _lent[id(watcher)] = watcher, block
+    _lent[id(watcher)] = watcher, arena, (start, start + size)
     return array
 
 
+def shrink() -> None:
+    """Give the system all idle memory, and also what falls idle before the next array is asked for.
+
+    A parameter's death calls this. The rest of its net, such as gradients and saved activations, may die just after.
+    """
+    global _shrinking
+    if not _shrinking:
+        _shrinking = True
+        for arena in _arenas:
+            arena.release(old_holes=True)
+
+
 def _take_back(watcher: weakref.ref[NDArray[Any]]) -> None:
-    block = _lent.pop(id(watcher))[1]
-    _idle.setdefault(block.size, []).append(block)
+    _, arena, place = _lent.pop(id(watcher))
+    arena.returned.append(place)
+    if _shrinking:
+        arena.release(old_holes=False)
 
 
-def _grow(size: int, shape: tuple[int, ...]) -> _Block:
-    for patience in (_PATIENCE, 0):
-        _release_idle(used_before=next(_clock) - patience)
-        try:
-            return _Block(size)
-        except (OSError, OverflowError):
-            continue
+def _new_arena(size: int, shape: tuple[int, ...]) -> _Arena:
+    """One whose first `size` bytes are taken. It replaces those that are unused, since they are too short."""
+    _arenas[:] = [arena for arena in _arenas if arena.top]
+    roomy = _round_up(max(_MAPPING, 4 * size), _HUGE_PAGE)  # Linux aligns a mapping of whole huge pages
+    for length in roomy, size:  # the address space may be limited
+        with contextlib.suppress(OSError, OverflowError):
+            arena = _Arena(length)
+            arena.top = size
+            _arenas.append(arena)
+            return arena
     raise DeviceMemoryError(f"The host has no room for an array of shape {shape} ({size / 2**30:.3g} GiB).")
 
 
-def _release_idle(used_before: int) -> None:
-    for blocks in list(_idle.values()):
-        for block in list(blocks):
-            if block.last_used < used_before:
-                try:
-                    blocks.remove(block)
-                except ValueError:  # another thread has just taken it
-                    continue
+def _round_up(size: int, unit: int) -> int:
+    return size + -size % unit

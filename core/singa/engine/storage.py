@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from singa.engine import host_memory
 from singa.engine.device import Array, Device
 
 __all__: list[str] = []
@@ -75,6 +76,8 @@ class Storage:
 
     def mark_parameter(self, spec: Any = None) -> None:
         """Make this the parameter that `spec` describes, and let `derived` cache what kernels compute from it."""
+        if not self.is_parameter:
+            weakref.finalize(self, host_memory.shrink).atexit = False
         self.is_parameter, self.spec = True, spec
         _parameters[id(self.array)] = self
 
