@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["__version__", "precision", "seed"]
 
+_launch.ask_mpi_if_untold()
 _launch.share_cores()
 
 

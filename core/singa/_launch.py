@@ -5,22 +5,75 @@
 
 import os
 
-# For each family of launchers: the rank, the number of ranks, and the same two within the host.
-_VARIABLES = (
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH, Intel MPI and their kin
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-)
-_LOCAL_RANKS = "SINGA_LOCAL_RANKS"  # tells engines how many processes draw on this host's CPU quota
+Place = tuple[int, int, int, int]
+"""The rank, the number of ranks, and the same two within the host. A number of ranks is 0 where it is not known."""
+
+_MPICH = "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"  # others who speak PMI set only the first two
+_OPEN_MPI = "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"
+_FROM_MPI = "SINGA_RANK", "SINGA_RANKS", "SINGA_LOCAL_RANK", "SINGA_LOCAL_RANKS"
+_LOCAL_RANKS = _FROM_MPI[3]  # it also tells engines how many processes draw on this host's CPU quota
 _RANK_PROCESS = "SINGA_RANK_PROCESS"
+_ALONE = 0, 1, 0, 1
 
 
-def place() -> tuple[int, int, int, int]:
+def place() -> Place:
     """``(rank, ranks, local rank, local ranks)``."""
-    for names in _VARIABLES:
+    rank, ranks, local_rank, local_ranks = _told()
+    return rank, max(ranks, rank + 1), local_rank, max(local_ranks, 1)
+
+
+def _told() -> Place:
+    for names in _FROM_MPI, _OPEN_MPI, _MPICH:
         rank, ranks, local_rank, local_ranks = (_number(name) for name in names)
-        if ranks > 1:
-            return rank, ranks, local_rank, max(local_ranks, 1)
-    return 0, 1, 0, 1
+        if ranks == 1:
+            return _ALONE
+        if ranks:
+            by_srun = not local_ranks and ranks == _number("SLURM_STEP_NUM_TASKS")
+            return _told_by_srun() if by_srun else (rank, ranks, local_rank, local_ranks)
+    if "PMIX_RANK" not in os.environ:
+        return _ALONE
+    by_srun = os.environ.get("PMIX_NAMESPACE", "").startswith("slurm.")
+    return _told_by_srun() if by_srun else (_number("PMIX_RANK"), 0, 0, 0)
+
+
+def _told_by_srun() -> Place:
+    tasks_by_host: list[int] = []
+    for group in filter(None, os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(",")):  # such as "4(x2),3"
+        tasks, _, hosts = group.removesuffix(")").partition("(x")
+        tasks_by_host += [int(tasks)] * int(hosts or 1)
+    local_ranks = dict(enumerate(tasks_by_host)).get(_number("SLURM_NODEID"), 0)
+    return _number("SLURM_PROCID"), _number("SLURM_STEP_NUM_TASKS"), _number("SLURM_LOCALID"), local_ranks
+
+
+def ask_mpi_if_untold() -> None:
+    """Find what the launcher left out. All ranks have to ask together, and so they do on importing ``singa``."""
+    if _told()[3]:
+        return
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return  # training reports it, with the cure
+    job = MPI.COMM_WORLD
+    host = job.Split_type(MPI.COMM_TYPE_SHARED)
+    if job.size >= place()[1]:  # or else this MPI does not fit the launcher, which training reports too
+        os.environ.update(zip(_FROM_MPI, map(str, (job.rank, job.size, host.rank, host.size)), strict=True))
+
+
+def pitfall() -> str | None:
+    """A default of the launcher's that is unlikely to be what the user meant, and the cure."""
+    rank, ranks, _, local_ranks = place()
+    if _number(_OPEN_MPI[1]):
+        is_default = "OMPI_MCA_hwloc_base_binding_policy" not in os.environ and hasattr(os, "sched_getaffinity")
+        if rank == 0 and is_default and len(_cores(os.sched_getaffinity(0))) == 1:
+            share = len(_cores(os.sched_getaffinity(os.getppid()))) // local_ranks
+            if share > 1:
+                return f"Open MPI has bound each rank to one core, and each could have {share}. Add --bind-to none."
+    elif ranks == 1 and (tasks := _number("SLURM_STEP_NUM_TASKS")) > 1 and not _number("SLURM_PROCID"):
+        return (
+            f"srun started {tasks} tasks without MPI, so each trains a model of its own. "
+            "To train one together, add --mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH."
+        )
+    return None
 
 
 def is_rank() -> bool:

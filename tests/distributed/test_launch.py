@@ -14,15 +14,39 @@ OPEN_MPI = {
     f"OMPI_COMM_WORLD_{name}": value
     for name, value in zip(("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"), "5814", strict=True)
 }
+SRUN = {
+    "SLURM_PROCID": "5",
+    "SLURM_STEP_NUM_TASKS": "8",
+    "SLURM_LOCALID": "2",
+    "SLURM_NODEID": "1",
+    "SLURM_STEP_TASKS_PER_NODE": "3(x2),2",
+}
+PMIX = {"PMIX_RANK": "5", "PMIX_NAMESPACE": "slurm.pmix.3.0"}
 
 
 @pytest.mark.parametrize(
     ("variables", "expected"),
-    [({}, (0, 1, 0)), (MPICH, (5, 8, 1)), (OPEN_MPI, (5, 8, 1)), ({"PMI_RANK": "3", "PMI_SIZE": "many"}, (0, 1, 0))],
+    [
+        ({}, (0, 1, 0)),
+        (MPICH, (5, 8, 1)),
+        (OPEN_MPI, (5, 8, 1)),
+        ({"PMI_RANK": "3", "PMI_SIZE": "many"}, (0, 1, 0)),
+        (SRUN | PMIX, (5, 8, 2)),
+        (SRUN | {"PMI_RANK": "5", "PMI_SIZE": "8"}, (5, 8, 2)),
+        (SRUN | MPICH, (5, 8, 1)),  # mpiexec within an allocation starts its own helpers through srun
+        (SRUN | PMIX | OPEN_MPI, (5, 8, 1)),
+        (SRUN, (0, 1, 0)),
+    ],
 )
 def test_the_place_in_the_job(monkeypatch, variables, expected):
     monkeypatch.setattr(os, "environ", variables)
     assert (distributed.rank(), distributed.size(), distributed.local_rank()) == expected
+
+
+@pytest.mark.parametrize(("host", "ranks"), [("0", 3), ("1", 3), ("2", 2)])
+def test_srun_tells_how_many_ranks_each_host_has(monkeypatch, host, ranks):
+    monkeypatch.setattr(os, "environ", SRUN | PMIX | {"SLURM_NODEID": host})
+    assert _launch.place()[3] == ranks
 
 
 def test_hyper_threads_stay_together_and_all_ranks_get_as_many():

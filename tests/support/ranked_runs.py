@@ -8,7 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from singa import attr, callback, distributed, event, layer, loss, net, optimizer, reader, tensor
+import singa
+from singa import (
+    attr,
+    callback,
+    distributed,
+    event,
+    layer,
+    loss,
+    net,
+    optimizer,
+    parameters,
+    reader,
+    tensor,
+    trainer,
+    zoo,
+)
 from singa.distributed import _step, _world
 from support.training import (
     classifier,
@@ -189,6 +204,16 @@ def cores(folder):
 
     found = sorted(os.sched_getaffinity(0)), singacpp.get_num_threads()
     (folder / f"{distributed.rank()}.json").write_text(json.dumps(found))
+
+
+def place(folder):
+    """Train a step, and note where this rank is and what it learnt."""
+    singa.seed(0)
+    model = zoo.mlp(input_shape=(4,), hidden=(3,))
+    batch = np.random.default_rng(0).normal(size=(6, 4)), np.arange(6)
+    trainer.SGD(model, parameters.create(model), optimizer.SGD(lr=0.1)).train(lambda: [batch])
+    found = [distributed.rank(), distributed.size(), distributed.local_rank()], model.param_values()[0].l1()
+    (folder / f"{os.getpid()}.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":

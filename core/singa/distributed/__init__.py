@@ -1,6 +1,6 @@
-"""Data-parallel training on MPI. Start a script with ``mpiexec -n 4``, and its trainer does the rest.
+"""Data-parallel training on MPI. Start a script with ``mpiexec -n 4`` or ``srun``, and its trainer does the rest.
 
-These functions read the launcher's environment, so they need no MPI. Outside a job, a process is rank 0 of 1.
+These functions wait for no other rank. Outside a job, a process is rank 0 of 1.
 """
 
 from singa import _launch

@@ -11,6 +11,7 @@ import functools
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -76,7 +77,7 @@ class MpiWorld(World):
         if self.size != ranks:
             raise StateError(
                 f"The launcher started {ranks} ranks, but MPI sees {self.size}. "
-                "Use the mpiexec of the MPI library that mpi4py loads."
+                "Use the mpiexec of the MPI library that mpi4py loads, or the --mpi of srun that suits that library."
             )
         self._broken = False
 
@@ -151,6 +152,8 @@ class MpiWorld(World):
 @functools.cache
 def world() -> World:
     """The job that this process is part of. MPI starts here, and only under a launcher."""
+    if pitfall := _launch.pitfall():
+        warnings.warn(pitfall, RuntimeWarning, stacklevel=1)
     ranks = _launch.place()[1]
     return MpiWorld(ranks) if ranks > 1 else World()
 
