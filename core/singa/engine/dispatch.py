@@ -119,8 +119,8 @@ def look_up(spec: Spec, engine: Engine, device: Device) -> Resolved:
 
 
 @functools.lru_cache(maxsize=4096)
-def fuse(spec: Fused, engine: Engine, device: Device) -> Resolved | None:
-    """`engine`'s own kernel for a fused run. There is no fallback: the members then run one by one."""
+def fuse(spec: Spec, engine: Engine, device: Device) -> Resolved | None:
+    """`engine`'s own kernel for several operations at once. There is no fallback: the members then run one by one."""
     if engine.device_kind != device.kind or refusal(spec, engine):
         return None
     return Resolved(kernel_class(engine, spec.kind)(spec, device), engine)

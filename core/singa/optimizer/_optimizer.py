@@ -9,10 +9,13 @@ from typing import Any, TypeAlias, TypedDict
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa.engine import selection
+from singa.engine.device import Array
 from singa.engine.specs import Step
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, StateError, UnsupportedError
 from singa.optimizer import _average, _gradient, _penalties, _state
 from singa.optimizer._average import MovingAverage
+from singa.optimizer._batch import Batch, Batches, Member
 from singa.optimizer._gradient import Gradient
 from singa.optimizer._names import Names
 from singa.optimizer._own import UNREGISTERED, Own
@@ -88,7 +91,7 @@ class Optimizer:
         self.constraints: dict[Hashable, Constraint] = {}
         self.learning_rate_multiplier: dict[Hashable, float] = {}
         self._own: dict[Hashable, Own] = {}
-        self._slots = Slots()
+        self._slots, self._batches = Slots(), Batches()
         self._round: tuple[int, int] | None = None  # the (epoch, step) of the update that `apply` is in
         self._applied: set[Hashable] = set()  # the parameters that it has reached in that update
         self._averaging = self._delegating = False
@@ -109,6 +112,7 @@ class Optimizer:
             elif name in self._own:  # a first record keeps what the user has put into the tables
                 table.pop(name, None)
         self._own[name] = own
+        self._batches.clear()
 
     def current_rate(self) -> float:
         """The learning rate of the next update."""
@@ -130,17 +134,30 @@ class Optimizer:
             self._check_names(values)
         done = self.iterations
         rate = self._rate(self.lr, done)
-        gradients = {name: g for name, value in values.items() if (g := self._read(name, grads.get(name), value))}
-        self._clip(gradients)
+        step, names = self._step(rate, done), tuple(values)
+        batch, arrays, steps = self._repeatable(names, values, grads, step, done)
+        others = values if batch is None else [name for name in names if name not in batch.names]
+        gradients = {name: g for name in others if (g := self._read(name, grads.get(name), values[name]))}
+        scale = None
+        if batch and (self.global_clipnorm or self._first_clipnorm):
+            batched = {name: Gradient(array, batch.device) for name, array in zip(batch.names, arrays, strict=True)}
+            both = gradients | batched
+            self._clip({name: both[name] for name in names if name in both})
+            arrays, scale = [g.array for g in batched.values()], next(iter(batched.values())).scale
+        elif gradients:
+            self._clip(gradients)
         if type(self).apply_with_lr is not Optimizer.apply_with_lr:
             self._delegate(values, gradients, rate)
             return
-        step = self._step(rate, done)
         ready = [self._prepare(name, values[name], g, step, done, 0, done) for name, g in gradients.items()]
         idle = _average.idle(self.ema, self._slots, values, gradients, done) if self.ema else []
         self.iterations, self._round = done + 1, None
         for update in ready:
             self._execute(*update)
+        if batch:
+            batch.run(arrays, steps, scale)
+        else:
+            self._remember(names, gradients, ready)
         if self.ema:
             for slot, value in idle:
                 _average.advance(slot, value, self.ema._decay(self.iterations))
@@ -169,6 +186,14 @@ class Optimizer:
             raise StateError(self._about("clipping by a global norm needs all gradients at once. Use update."))
         self._require_ready()
         key = name if type(name) is str else _key(name, value)
+        if key in self._batches:
+            done = self._updates_before(key, epoch, step)
+            numbers = self._step(self._rate(lr, done), done)
+            batch, arrays, steps = self._repeatable(key, {key: value}, {key: grad}, numbers, done)
+            if batch:
+                self._count(key, epoch, step, done)
+                batch.run(arrays, steps, None)
+                return value
         if isinstance(grad, Tensor) and isinstance(value, Tensor) and grad._shape != value._shape:
             grad = grad._reshaped(value.shape) if grad.size() == value.size() else grad  # SINGA goes by the count
         if gradient := self._read(key, grad, value):
@@ -179,6 +204,7 @@ class Optimizer:
             update = self._prepare(key, value, gradient, numbers, done, epoch, step)
             self._count(key, epoch, step, done)
             self._execute(*update)
+            self._remember(key, [key], [update])
         return value
 
     def apply_regularizer_constraint(
@@ -231,6 +257,7 @@ class Optimizer:
         for slot in () if self.ema else state.slots.values():
             _average.forget(slot)
         self._slots, self.iterations, initial_step, self._round, self._applied = state
+        self._batches.clear()
         if initial_step is not None:
             self.lr = starting_at(self.lr, initial_step)
 
@@ -285,7 +312,7 @@ class Optimizer:
         if self._first_clipnorm:
             _gradient.clip_by_norm(list(gradients.values()), self._first_clipnorm)
         for key, gradient in gradients.items():
-            gradient.limit = self._own.get(key, UNREGISTERED).clamp or self.clipvalue or math.inf
+            gradient.limit = self._limit(key)
             if self.clipnorm:
                 _gradient.clip_by_norm([gradient], self.clipnorm)
         if self.global_clipnorm:
@@ -300,24 +327,31 @@ class Optimizer:
         if type(constraint) in FUSED_CONSTRAINTS:
             constraint._limit(gradient, value.size())
             constraint = None
-        regularizer, l2 = self._penalty(key, own)
-        for custom in constraint, regularizer:
+        for custom in constraint, self._penalty(key, own)[0]:
             if custom is not None:
                 changed = custom.apply(epoch, value, gradient.tensor(value), step)
                 if not (result := _gradient.read(type(custom).__name__, changed, value)):
                     raise ArgumentError(f"{type(custom).__name__}.apply must return the gradient, got {changed!r}.")
                 gradient = result
         slot = self._slots.of(key, value)
-        numbers = self._with_decay(numbers, key, own, l2, gradient.rows is not None or slot.paid is not None)
-        if own.momentum is not None:
-            numbers = self._with_momentum(numbers, own.momentum, done)
-        if key in self.learning_rate_multiplier or gradient.limit != math.inf:
-            rate = numbers.rate * self.learning_rate_multiplier.get(key, 1.0)
-            numbers = numbers._replace(rate=rate, clip=gradient.limit)
+        numbers = self._own_step(key, numbers, done, gradient.limit, gradient.rows is not None or slot.paid is not None)
         slot.bind(value, self._variant_of(key), bool(numbers.momentum))
         if self.ema:
             _average.begin(slot, value, done)
         return slot, value, gradient, numbers
+
+    def _own_step(self, key: Hashable, step: Step, done: int, limit: float, lazy: bool) -> Step:
+        """`step` with one parameter's own settings."""
+        own = self._own.get(key, UNREGISTERED)
+        step = self._with_decay(step, key, own, self._penalty(key, own)[1], lazy)
+        if own.momentum is not None:
+            step = self._with_momentum(step, own.momentum, done)
+        if key in self.learning_rate_multiplier or limit != math.inf:
+            step = step._replace(rate=step.rate * self.learning_rate_multiplier.get(key, 1.0), clip=limit)
+        return step
+
+    def _limit(self, key: Hashable) -> float:
+        return self._own.get(key, UNREGISTERED).clamp or self.clipvalue or math.inf
 
     def _execute(self, slot: Slot, value: Tensor, gradient: Gradient, step: Step) -> None:
         if self.ema:
@@ -349,6 +383,44 @@ class Optimizer:
                 self._check_names(self._applied)
             self.iterations, self._round, self._applied = done + 1, (epoch, step), set()
         self._applied.add(key)
+
+    # Batches
+
+    def _settings(self) -> tuple[Any, ...]:
+        """All that decides which parameters make a batch, and which of them are treated alike."""
+        clipping = self.clipvalue, self.clipnorm, self.global_clipnorm
+        tables = self.regularizers, self.constraints, self.learning_rate_multiplier
+        return selection.current(), self.regularizer, self.constraint, self.ema, clipping, *tables
+
+    def _remember(self, key: Hashable, names: Iterable[Hashable], updates: Sequence[tuple[Any, ...]]) -> None:
+        """Let the next call repeat those of `updates` that need nothing but the kernel."""
+        norms = bool(self.global_clipnorm) + bool(self._first_clipnorm)
+        if self.ema or self.clipnorm or norms > 1 or type(self).apply_with_lr is not Optimizer.apply_with_lr:
+            return
+        members = []
+        for name, (slot, value, _, _) in zip(names, updates, strict=True):
+            own = self._own.get(name, UNREGISTERED)
+            is_dense = slot.paid is None and not own.sparse and not value._transposed
+            has_stages = self.constraints.get(name, self.constraint) or self._penalty(name, own)[0]
+            if is_dense and not has_stages and not (norms and self._limit(name) != math.inf):
+                tables = id(self.regularizers.get(name, self.regularizer)), self.learning_rate_multiplier.get(name)
+                decay = self._with_decay(Step(1.0), name, own, 1.0, False)
+                members.append(Member(name, value, slot, (own, tables, decay)))
+        self._batches.renew(key, members, tuple(dict(x) if isinstance(x, dict) else x for x in self._settings()))
+
+    def _repeatable(
+        self, key: Hashable, values: Mapping[Any, Any], grads: Mapping[Any, Any], step: Step, done: int
+    ) -> tuple[Batch | None, list[Array], list[Step]]:
+        """The batch of the last call like this one if it still holds, and its gradients and numbers for this call."""
+        batch = self._batches.get(key)
+        if batch is None or batch.settings != self._settings() or not (arrays := batch.gradients(values, grads)):
+            return None, [], []
+        steps = []
+        for name, has_momentum in batch.leaders:
+            steps.append(numbers := self._own_step(name, step, done, self._limit(name), False))
+            if bool(numbers.momentum) is not has_momentum:
+                return None, [], []
+        return batch, arrays, steps
 
     # Checks
 

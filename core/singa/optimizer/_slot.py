@@ -50,12 +50,14 @@ class Slot:
         """For each row of a sparse parameter, the `clock` up to which the array 'lagging' is its average."""
         self.lags_behind: Tensor | None = None
         """The sparse parameter itself, while only the array 'lagging' is kept up and 'average' is not."""
+        self.state: list[Array] = []
+        """The kernel's three state arguments, since `bind`."""
         self._bound_to: tuple[Any, ...] = ()
 
     def follow(self, device: Device, dtype: Any) -> None:
         moved = {name: _arrays.moved(array, self.device, device, dtype) for name, array in self.arrays.items()}
         if any(moved[name] is not array for name, array in self.arrays.items()) or device is not self.device:
-            self.arrays, self.device, self._bound_to = moved, device, ()
+            self.arrays, self.device, self.state, self._bound_to = moved, device, [], ()
 
     def array(self, name: str, dtype: Any) -> Array:
         """The state called `name`, which starts at zero."""
@@ -69,24 +71,24 @@ class Slot:
         engine = dispatch.current_engine(device)
         if self._bound_to != (bound_to := (device, dtype, engine, variant, momentum)):
             self.follow(device, dtype)
-            self._spec = specs.Update(*self.shape, **variant, momentum=momentum, dtype=_arrays.NAMES[dtype])
-            self._run = dispatch.resolve(self._spec, engine, device).kernel.forward
-            self._state = ([self.array(name, dtype) for name in state_names(self._spec)] + [None] * 3)[:3]
+            self.spec = specs.Update(*self.shape, **variant, momentum=momentum, dtype=_arrays.NAMES[dtype])
+            self._run = dispatch.resolve(self.spec, engine, device).kernel.forward
+            self.state = ([self.array(name, dtype) for name in state_names(self.spec)] + [None] * 3)[:3]
             self._bound_to = bound_to
 
     def update(self, value: Tensor, gradient: Gradient, step: Step, number: int) -> None:
         """Make the update with that `number`, counted from 1."""
         weights, rows = value._storage.array.reshape(self.shape), gradient.rows
         if rows is None and self.paid is None:
-            self._run(weights, gradient.array, *self._state, step, gradient.scale, None, None)
+            self._run(weights, gradient.array, *self.state, step, gradient.scale, None, None)
         else:
             if self.paid is None:
                 self.paid = np.full(self.shape[0], number - 1)
             if rows is None:
                 rows = np.arange(self.shape[0], dtype=np.int32)
             ages = np.maximum(_ages(number - self.paid[rows]), 1)
-            spec = dataclasses.replace(self._spec, touched=len(rows))
-            dispatch.run(spec, self.device, weights, gradient.array, *self._state, step, gradient.scale, rows, ages)
+            spec = dataclasses.replace(self.spec, touched=len(rows))
+            dispatch.run(spec, self.device, weights, gradient.array, *self.state, step, gradient.scale, rows, ages)
             self.paid[rows] = number
             weight_decay = 0.0 if spec.rule == "lamb" else step.weight_decay
             forgetting = 1 - step.beta_2 if spec.rule == "rmsprop" else 0.0
@@ -118,7 +120,7 @@ class Slot:
     def __getstate__(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         arrays = {name: self.device.to_host(array) for name, array in self.arrays.items()}
-        return public | {"arrays": arrays, "device": HOST, "_bound_to": ()}
+        return public | {"arrays": arrays, "device": HOST, "state": [], "_bound_to": ()}
 
 
 class Slots(dict[Hashable, Slot]):

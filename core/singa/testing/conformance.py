@@ -159,6 +159,8 @@ def _label(spec: Spec) -> str:
     def short(value: Any) -> str:
         if isinstance(value, Instruction):
             return value.function
+        if isinstance(value, Spec):
+            return _label(value)
         if not isinstance(value, tuple):
             return str(value)
         text = ("x" if all(isinstance(item, int) for item in value) else "/").join(map(short, value)) or "()"

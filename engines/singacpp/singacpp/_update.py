@@ -1,17 +1,25 @@
 """The optimizer update."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from singa.engine import Device, specs
 from singacpp._kernel import NativeKernel
 from singacpp._layout import Floats, Indices, indices, row_major
 from singacpp._native import check, ffi, floats, lib
 
 
+def _plan(spec: specs.Update) -> tuple[Any, ...]:
+    """Return what initialises an ``update_plan`` in C."""
+    sizes = spec.rows if spec.touched is None else spec.touched, spec.width
+    variant = spec.momentum, spec.nesterov, spec.centered, spec.epsilon_inside, spec.amsgrad, spec.trust_ratio
+    return getattr(lib, f"RULE_{spec.rule.upper()}"), *sizes, *variant
+
+
 class Update(NativeKernel[specs.Update]):
     def __init__(self, spec: specs.Update, device: Device) -> None:
         super().__init__(spec, device)
-        sizes = spec.rows if spec.touched is None else spec.touched, spec.width
-        variant = spec.momentum, spec.nesterov, spec.centered, spec.epsilon_inside, spec.amsgrad, spec.trust_ratio
-        self._plan = ffi.new("update_plan *", (getattr(lib, f"RULE_{spec.rule.upper()}"), *sizes, *variant))
+        self._plan = ffi.new("update_plan *", _plan(spec))
 
     def forward(
         self,
@@ -28,3 +36,16 @@ class Update(NativeKernel[specs.Update]):
         arrays = floats(w), floats(None if g is None else row_major(g)), floats(s0), floats(s1), floats(s2)
         check(lib.update(self._plan, step, *arrays, floats(scale), indices(rows), indices(ages)))
         return None, None
+
+
+class Updates(NativeKernel[specs.Updates]):
+    def forward(self, kept: Any, steps: Sequence[specs.Step], scale: Floats | None, *arrays: Any) -> tuple[None, Any]:
+        count = len(self.spec.members)
+        if kept is None:
+            stored = list(map(floats, arrays[count:]))
+            members = enumerate(zip(self.spec.members, self.spec.choices, strict=True))
+            fields = [(_plan(member), choice, *stored[4 * i : 4 * i + 4]) for i, (member, choice) in members]
+            kept = ffi.new("update_member[]", fields)
+        gradients = [floats(row_major(g)) for g in arrays[:count]]
+        check(lib.update_all(count, kept, steps, gradients, floats(scale)))
+        return None, kept

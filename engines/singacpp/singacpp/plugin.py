@@ -44,7 +44,7 @@ _KERNELS: dict[str, dict[str, str]] = {
     },
     "_map": {"map": "Map"},
     "_arrays": {name.lower(): name for name in ("ReduceAxes", "BatchedMatmul", "StridedCopy")},
-    "_update": {"update": "Update"},
+    "_update": {"update": "Update", "updates": "Updates"},
 }
 
 

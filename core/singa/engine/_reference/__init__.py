@@ -40,6 +40,7 @@ _KERNELS = {
     "topk": "losses:TopK",
     "transpose": "primitives:Transpose",
     "update": "update:Update",
+    "updates": "update:Updates",
 }
 
 

@@ -1,6 +1,7 @@
 """The optimizer update. The numbered steps are those of `specs.Update`."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -91,3 +92,13 @@ def _blend(state: Array, keep: Array, new: Array) -> Array:
 
 def _moments(g: Array, step: specs.Step, first: Array, second: Array) -> tuple[Array, Array]:
     return _blend(first, step.beta_1, (1 - step.beta_1) * g), _blend(second, step.beta_2, (1 - step.beta_2) * g * g)
+
+
+class Updates(Reference[specs.Updates]):
+    def forward(self, kept: None, steps: Sequence[specs.Step], scale: Array, *arrays: Array) -> Result:
+        gradients, stored = arrays[: len(self.spec.members)], arrays[len(self.spec.members) :]
+        for index, (member, choice) in enumerate(zip(self.spec.members, self.spec.choices, strict=True)):
+            w, *state = stored[4 * index : 4 * index + 4]
+            arguments = w, gradients[index].reshape(w.shape), *state, steps[choice], scale, None, None
+            Update(member, self.device).forward(*arguments)
+        return None, None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from singa.engine.specs._losses import Accuracy, SigmoidCrossEntropy, SoftmaxCrossEntropy, SquaredError, TopK
     from singa.engine.specs._primitives import Copy, Elementwise, Matmul, Random, Reduce, Scatter, Transpose
     from singa.engine.specs._transformer import GELU, Attention, LayerNorm
-    from singa.engine.specs._update import Step, Update
+    from singa.engine.specs._update import Step, Update, Updates
 
 __all__ = [
     "GELU",
@@ -67,6 +67,7 @@ __all__ = [
     "TopK",
     "Transpose",
     "Update",
+    "Updates",
 ]
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

@@ -1,4 +1,4 @@
-"""The optimizer update: one kernel for each parameter and step."""
+"""The optimizer update, of one parameter or of many."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -77,3 +77,27 @@ class Update(Spec):
         """How many state arrays the rule uses."""
         fixed = {"decay": 0, "sgd": 0, "adagrad": 1, "rmsprop": 1, "adam": 2, "lamb": 2}[self.rule]
         return fixed + self.momentum + self.centered + self.amsgrad
+
+
+@dataclass(frozen=True)
+class Updates(Spec):
+    """``forward(kept, steps, scale, *gradients, *stored) -> None``: the dense `Update` of several parameters at once.
+
+    It must give the bits that the same engine's `update` gives. An engine without it gets one `update` at a time.
+
+    Member i takes ``steps[choices[i]]``, ``gradients[i]``, and ``stored[4·i : 4·i + 4]`` as its `w`, `s0`, `s1` and
+    `s2`. A gradient has the size of its `w`, in any shape. `scale` is that of `Update`, and serves all.
+
+    `kept` is None, or what `forward` saved at an earlier call with the very same `stored`, such as their addresses.
+    """
+
+    members: tuple[Update, ...]
+    choices: tuple[int, ...]
+
+    @property
+    def arity(self) -> int:
+        return 3 + 5 * len(self.members)
+
+    @property
+    def writes(self) -> tuple[int, ...]:
+        return tuple(range(3 + len(self.members), self.arity))

@@ -1,11 +1,13 @@
 """Cases for the optimizer update."""
 
+import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from singa.engine.specs import Step, Update
+from singa.engine.specs import Step, Update, Updates
 from singa.testing._source import Source
 from singa.testing._table.entry import Arguments, Entry
 
@@ -56,4 +58,34 @@ def update(spec: Update, source: Source) -> Arguments:
         "scale": source.optional(np.array([0.75], source.dtype)),
         "rows": touched and source.rng.permutation(spec.rows)[:touched].astype(np.int32),
         "ages": touched and source.indices(touched, 4) + 1,
+    }
+
+
+def _batch(shapes: Sequence[tuple[int, int]], rules: Sequence[dict[str, Any]]) -> Updates:
+    members = tuple(Update(*shape, **rule) for shape, rule in zip(shapes, itertools.cycle(rules)))
+    return Updates(members, tuple(index % 3 % 2 for index in range(len(members))))
+
+
+_WITH_GRADIENT = [rule for rule in _RULES if rule["rule"] != "decay"]
+
+
+@Entry(
+    tiny=[
+        _batch([(1, 1)], _RULES[:1]),
+        *(_batch([(5, 7), (1, 3), (2, 16)], [rule]) for rule in _RULES[:3]),
+        _batch([(3, 5)] * len(_WITH_GRADIENT), _WITH_GRADIENT),
+    ],
+    large=[_batch([(301, 257), (1, 257), (64, 300), *[(1, 10)] * 70], [rule]) for rule in _RULES[:3]],
+    values=("bare", "nan"),
+    row_major=[f"{name} {index}" for index in range(73) for name in ("w", "s0", "s1", "s2")],
+    gradient=None,
+)
+def updates(spec: Updates, source: Source) -> Arguments:
+    drawn = [update(dataclasses.replace(member, dtype=spec.dtype), source) for member in spec.members]
+    return {
+        "kept": None,
+        "steps": (drawn[0]["step"], drawn[-1]["step"]._replace(rate=0.125)),
+        "scale": drawn[0]["scale"],
+        **{f"g {index}": each["g"] for index, each in enumerate(drawn)},
+        **{f"{name} {index}": each[name] for index, each in enumerate(drawn) for name in ("w", "s0", "s1", "s2")},
     }

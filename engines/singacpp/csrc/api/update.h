@@ -19,3 +19,13 @@ typedef struct {
 /* Whatever the plan does not use is NULL, and so may `scale` be. `rows` and `ages` make the update sparse. */
 status update(const update_plan *plan, update_step step, float *w, const float *g, float *s0, float *s1, float *s2,
               const float *scale, const int32_t *rows, const int32_t *ages);
+
+/* One parameter of a batch of dense updates. */
+typedef struct {
+    update_plan plan;
+    int64_t choice; /* which of the steps it takes */
+    float *w, *s0, *s1, *s2;
+} update_member;
+
+status update_all(int64_t count, const update_member *members, const update_step *steps, float *const *gradients,
+                  const float *scale);

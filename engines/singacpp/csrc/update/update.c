@@ -177,3 +177,13 @@ status update(const update_plan *plan, update_step step, float *w, const float *
     workspace_release(j.slots);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
+
+status update_all(int64_t count, const update_member *members, const update_step *steps, float *const *gradients,
+                  const float *scale) {
+    for (int64_t i = 0; i < count; i++) {
+        const update_member *m = &members[i];
+        if (update(&m->plan, steps[m->choice], m->w, gradients[i], m->s0, m->s1, m->s2, scale, NULL, NULL))
+            return STATUS_NO_MEMORY;
+    }
+    return STATUS_OK;
+}
