@@ -26,8 +26,10 @@ def programs(tuning):
     """Every program that a device of this class may be asked to build, and one of the generated ones."""
     either = False, True
     for path in sorted(_program.SOURCES.glob("*.cl")):
-        if path.stem not in ("map", "product", "update"):
+        if path.stem not in ("attention", "map", "product", "update"):
             yield _program.tuned_program(path.stem, tuning)
+    for width in _program.ATTENTION_SLICES:
+        yield _program.attention_program(tuning, width)
     # CUDA's own sin, cos and tan reduce a huge angle in double precision, which our source must never use.
     yield map_program(map_of([name for name in EVERY_FUNCTION if name not in ("sin", "cos", "tan")]), tuning)
     for tile, a_along_depth, b_along_depth, windows in itertools.product(tuning.tiles, either, either, either):

@@ -13,6 +13,7 @@ from singa_gpukit._tuning import Tile, Tuning
 
 SOURCES = Path(__file__).with_name("_sources")
 RULES = ("decay", "sgd", "adagrad", "rmsprop", "adam", "lamb")  # in the order of update.cl's enum
+ATTENTION_SLICES = (32, 64, 128)
 _SCALARS: dict[str, type[np.generic]] = {"int": np.int32, "uint": np.uint32, "float": np.float32}
 
 
@@ -76,6 +77,12 @@ def product_program(tuning: Tuning, tile: Tile, a_along_depth: bool, b_along_dep
         B_ALONG_DEPTH=b_along_depth,
         WINDOWS=windows,
     )
+
+
+def attention_program(tuning: Tuning, width: int) -> Program:
+    """`ATTENTION_SLICES` are the widths that it is built for. A head that is wider than all takes several slices."""
+    size = next((size for size in ATTENTION_SLICES if size >= width), ATTENTION_SLICES[-1])
+    return tuned_program("attention", tuning, VECTOR=tuning.vector, TILE=64 if tuning.group >= 256 else 32, SLICE=size)
 
 
 def update_program(tuning: Tuning, rule: str, sparse: bool) -> Program:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 _CLASSES = {
     "accuracy": "losses:Accuracy",
+    "attention": "attention:Attention",
     "batchedmatmul": "arrays:BatchedMatmul",
     "batchnorm": "normalization:BatchNorm",
     "batchnorm+merge+relu": "normalization:BatchNorm",
@@ -16,7 +17,9 @@ _CLASSES = {
     "dropout": "random:Dropout",
     "elementwise": "tensor:Elementwise",
     "embedding": "tensor:Embedding",
+    "gelu": "pointwise:GELU",
     "l2norm": "normalization:L2Norm",
+    "layernorm": "normalization:LayerNorm",
     "lrn": "normalization:LRN",
     "map": "map:Map",
     "matmul": "dense:Matmul",

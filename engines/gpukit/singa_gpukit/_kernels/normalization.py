@@ -9,7 +9,7 @@ from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
 from singa_gpukit._kernels.pointwise import add
 from singa_gpukit._kernels.sweep import by_channel, by_row
 
-_STATISTICS, _MOMENTS = 3, 4  # floats in those structs of batchnorm.cl
+_STATISTICS, _MOMENTS = 3, 4  # floats in those structs of moments.h
 
 
 class BatchNorm(GpuKernel[specs.BatchNorm]):
@@ -51,6 +51,32 @@ class BatchNorm(GpuKernel[specs.BatchNorm]):
             dx, weight = self.device.empty(x.shape), 1 / self._count if self.op.batch_statistics else 0.0
             sweep("batchnorm.normalize_backward", *inputs, gamma, dgamma, dbeta, weight, dx, dother)
         return dx, dgamma, dbeta, None, None, *[dother] * self._others
+
+
+class LayerNorm(GpuKernel[specs.LayerNorm]):
+    @classmethod
+    def sizes(cls, op: specs.LayerNorm) -> list[int]:
+        return [math.prod(op.shape), _STATISTICS * op.shape[0]]
+
+    def forward(self, x: Array, scale: Array | None, bias: Array | None) -> Result:
+        op, device = self.op, self.device
+        y, statistics = device.empty(x.shape), device.empty((x.shape[0], _STATISTICS))
+        by_row(device, *x.shape)("layernorm.layernorm_forward", x, scale, bias, op.rms, op.epsilon, statistics, y)
+        return y, (x, statistics, scale)
+
+    def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
+        (x, statistics, scale), device = saved, self.device
+        dx = dscale = dbias = None
+        if wanted[0]:
+            dx = device.empty(x.shape)
+            by_row(device, *x.shape)("layernorm.layernorm_backward", x, statistics, scale, self.op.rms, dy, dx)
+        if wanted[1] or wanted[2]:
+            columns = by_channel(device, x.shape)
+            scale_parts, bias_parts = columns.partials(), columns.partials()
+            columns("layernorm.parameter_parts", x, statistics, dy, scale_parts, bias_parts)
+            dscale = columns.total(scale_parts) if wanted[1] else None
+            dbias = columns.total(bias_parts) if wanted[2] else None
+        return dx, dscale, dbias
 
 
 class LRN(GpuKernel[specs.LRN]):

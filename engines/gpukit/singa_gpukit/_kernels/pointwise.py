@@ -53,6 +53,18 @@ class Squash(GpuKernel[specs.Activation]):
         return (dx,)
 
 
+class GELU(GpuKernel[specs.GELU]):
+    def forward(self, x: Array) -> Result:
+        y = self.device.empty(x.shape)
+        self.each("pointwise.gelu_forward", x.size, x, y, x.size, self.op.tanh)
+        return y, x
+
+    def backward(self, x: Array, dy: Array, wanted: Wanted) -> Arrays:
+        dx = self.device.empty(x.shape)
+        self.each("pointwise.gelu_backward", x.size, x, dy, dx, x.size, self.op.tanh)
+        return (dx,)
+
+
 class PReLU(GpuKernel[specs.PReLU]):
     def __init__(self, spec: specs.PReLU, device: GpuDevice) -> None:
         super().__init__(spec, device)

@@ -10,7 +10,8 @@ _WORD = 2**32 - 1
 _DISTRIBUTIONS = ("uniform", "bernoulli", "gaussian")
 
 
-def _coordinates(draw: Draw) -> tuple[int, ...]:
+def coordinates(draw: Draw) -> tuple[int, ...]:
+    """The two words of Philox's key, and the last two of its counter."""
     return draw.seed & _WORD, draw.seed >> 32, draw.call & _WORD, draw.stream & _WORD
 
 
@@ -21,7 +22,7 @@ class Dropout(GpuKernel[specs.Dropout]):
         op, y = self.op, self.device.empty(x.shape)
         block, skip = divmod(draw.offset, 4)
         mask = (op.threshold, 1 / (1 - op.rate)) if op.rate < 1 else (0, 0.0)
-        place = *_coordinates(draw), block & _WORD, block >> 32, skip
+        place = *coordinates(draw), block & _WORD, block >> 32, skip
         self.each("random.dropout", ceil_div(skip + x.size, 4), x, y, x.size, *place, *mask)
         return y, draw
 
@@ -39,5 +40,5 @@ class Random(GpuKernel[specs.Random]):
         if op.distribution == "bernoulli":
             a = math.ceil(a * 2**24) / 2**24  # exact in float32, and above the same values of u
         distribution = _DISTRIBUTIONS.index(op.distribution)
-        self.each("random.sample", ceil_div(op.size, 4), y, op.size, *_coordinates(draw), distribution, a, b)
+        self.each("random.sample", ceil_div(op.size, 4), y, op.size, *coordinates(draw), distribution, a, b)
         return y, None

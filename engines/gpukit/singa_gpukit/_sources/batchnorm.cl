@@ -2,38 +2,13 @@
 
 #include "sweep.h"
 
-// The mean is held as center + offset, with a small offset: one float has too few digits where the mean is large.
-typedef struct {
-    float center, offset, scale;
-} Statistics;
+#include "moments.h"
 
-typedef struct {
-    float count, center, offset, squares; // squares is the sum of the squared deviations from the mean
-} Moments;
-
-// The first pass finds a center, and the second, which reads from cache, measures from there.
 KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
                           GLOBAL Moments *RESTRICT partials) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
-    const float count = (float)share.part_size;
-    float sum = 0.0f, deviations = 0.0f, squares = 0.0f;
-    FOR_SHARE (i, share) {
-        ANY_ORDER
-        sum += x[i];
-    }
-    const float center = team_sum(sum, share, scratch) / count;
-    FOR_SHARE (i, share) {
-        const float deviation = x[i] - center;
-        {
-            ANY_ORDER
-            deviations += deviation;
-            squares += deviation * deviation;
-        }
-    }
-    const float offset = team_sum(deviations, share, scratch) / count;
-    squares = team_sum(squares, share, scratch);
-    const Moments moments = {count, center, offset, at_least(squares - count * offset * offset, 0.0f)};
+    const Moments moments = moments_of(x, true, share, scratch);
     if (share.leads)
         partials[slot_of(share)] = moments;
 }
@@ -81,7 +56,7 @@ KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const f
     }
     const float gain = gamma[share.channel] * s.scale, shift = beta[share.channel];
     FOR_SHARE (i, share) {
-        const float value = (x[i] - s.center - s.offset) * gain + shift;
+        const float value = deviation_of(x[i], s) * gain + shift;
         y[i] = rectified(other ? value + other[i] : value, slope);
     }
 }
@@ -96,7 +71,7 @@ KERNEL void gradient_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const floa
     const Statistics s = statistics[share.channel];
     float products = 0.0f, sum = 0.0f;
     FOR_SHARE (i, share) {
-        const float gradient = y ? gated(dy[i], y[i], slope) : dy[i], deviation = x[i] - s.center - s.offset;
+        const float gradient = y ? gated(dy[i], y[i], slope) : dy[i], deviation = deviation_of(x[i], s);
         {
             ANY_ORDER
             products += gradient * deviation;
@@ -123,7 +98,7 @@ KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
     const float level = weight * dbeta[share.channel], tilt = weight * dgamma[share.channel] * s.scale;
     FOR_SHARE (i, share) {
         const float gradient = y ? gated(dy[i], y[i], slope) : dy[i];
-        dx[i] = gain * (weight == 0.0f ? gradient : gradient - level - (x[i] - s.center - s.offset) * tilt);
+        dx[i] = gain * (weight == 0.0f ? gradient : gradient - level - deviation_of(x[i], s) * tilt);
         if (dother)
             dother[i] = gradient;
     }

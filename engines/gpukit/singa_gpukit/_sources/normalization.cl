@@ -4,12 +4,13 @@
 
 #include "softmax.h"
 
-FUNCTION float row_dot(GLOBAL const float *a, GLOBAL const float *b, Share share, SHARED_POINTER float *scratch) {
-    ANY_ORDER
-    float sum = 0.0f;
-    FOR_SHARE (i, share)
-        sum += a[i] * b[i];
-    return team_sum(sum, share, scratch);
+KERNEL void row_dots(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT a, GLOBAL const float *RESTRICT b,
+                     GLOBAL float *RESTRICT dots) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    const float sum = team_dot(a, b, share, scratch);
+    if (share.leads)
+        dots[share.channel] = sum;
 }
 
 KERNEL void softmax_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
@@ -25,7 +26,7 @@ KERNEL void softmax_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const fl
                              GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
-    const float overlap = row_dot(y, dy, share, scratch);
+    const float overlap = team_dot(y, dy, share, scratch);
     FOR_SHARE (i, share)
         dx[i] = y[i] * (dy[i] - overlap);
 }
@@ -58,7 +59,7 @@ KERNEL void l2norm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const flo
                             GLOBAL float *RESTRICT dx) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
-    const float overlap = row_dot(y, dy, share, scratch), norm = norms[share.channel];
+    const float overlap = team_dot(y, dy, share, scratch), norm = norms[share.channel];
     FOR_SHARE (i, share)
         dx[i] = (dy[i] - y[i] * overlap) / norm;
 }

@@ -38,6 +38,33 @@ KERNEL void squash_backward(GLOBAL const float *RESTRICT y, GLOBAL const float *
         dx[i] = dy[i] * (1.0f - y[i]) * (is_tanh ? 1.0f + y[i] : y[i]);
 }
 
+// The tanh form of GELU has (1 + tanh(u)) / 2, which is sigmoid(2u), with 2u = x · (LINEAR + CUBIC · x²).
+#define LINEAR 1.5957691216f
+#define CUBIC  0.0713548163f
+
+// The distribution function of the standard normal. Unlike erf and tanh, these forms keep their digits in the tail.
+FUNCTION float normal_below(float x, int is_tanh) {
+    return is_tanh ? sigmoid(x * (LINEAR + CUBIC * x * x)) : 0.5f * erfc(-0.7071067812f * x);
+}
+
+FUNCTION float gelu_slope(float x, int is_tanh) {
+    const float below = normal_below(x, is_tanh), square = at_most(x * x, 1e4f); // beyond that the density is 0
+    const float density = is_tanh ? below * normal_below(-x, is_tanh) * (LINEAR + 3.0f * CUBIC * square)
+                                  : 0.3989422804f * exp(-0.5f * square);
+    return below + x * density;
+}
+
+KERNEL void gelu_forward(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, int count, int is_tanh) {
+    FOR_EACH (i, count)
+        y[i] = x[i] * normal_below(x[i], is_tanh);
+}
+
+KERNEL void gelu_backward(GLOBAL const float *RESTRICT x, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx,
+                          int count, int is_tanh) {
+    FOR_EACH (i, count)
+        dx[i] = dy[i] * gelu_slope(x[i], is_tanh);
+}
+
 KERNEL void prelu_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
                           GLOBAL const float *RESTRICT slopes, GLOBAL float *RESTRICT y) {
     const Share share = share_of(sweep);

@@ -90,3 +90,11 @@ FUNCTION float team_sum(float value, Share share, SHARED_POINTER float *scratch)
 FUNCTION float team_max(float value, Share share, SHARED_POINTER float *scratch) {
     return team_reduce(value, true, share, scratch);
 }
+
+FUNCTION float team_dot(GLOBAL const float *a, GLOBAL const float *b, Share share, SHARED_POINTER float *scratch) {
+    ANY_ORDER
+    float sum = 0.0f;
+    FOR_SHARE (i, share)
+        sum += a[i] * b[i];
+    return team_sum(sum, share, scratch);
+}

@@ -1,0 +1,65 @@
+// Layer normalization of the rows of a matrix. `scale` and `bias` may be null.
+
+#include "sweep.h"
+
+#include "moments.h"
+
+KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
+                              GLOBAL const float *RESTRICT scale, GLOBAL const float *RESTRICT bias, int rms,
+                              float epsilon, GLOBAL Statistics *RESTRICT statistics, GLOBAL float *RESTRICT y) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    const Moments moments = moments_of(x, !rms, share, scratch);
+    const Statistics s = {moments.center, moments.offset, 1.0f / sqrt(moments.squares / moments.count + epsilon)};
+    if (share.leads)
+        statistics[share.channel] = s;
+    FOR_SHARE (i, share) {
+        const int column = i - share.origin;
+        y[i] = deviation_of(x[i], s) * s.scale * (scale ? scale[column] : 1.0f) + (bias ? bias[column] : 0.0f);
+    }
+}
+
+KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
+                               GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT scale,
+                               int rms, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    const Statistics s = statistics[share.channel];
+    float sum = 0.0f, products = 0.0f;
+    FOR_SHARE (i, share) {
+        const float gradient = scale ? dy[i] * scale[i - share.origin] : dy[i];
+        const float normal = deviation_of(x[i], s) * s.scale;
+        {
+            ANY_ORDER
+            sum += gradient;
+            products += gradient * normal;
+        }
+    }
+    sum = team_sum(sum, share, scratch);
+    products = team_sum(products, share, scratch);
+    const float count = (float)share.part_size, level = rms ? 0.0f : sum / count, tilt = products / count;
+    FOR_SHARE (i, share) {
+        const float gradient = scale ? dy[i] * scale[i - share.origin] : dy[i];
+        dx[i] = s.scale * (gradient - level - deviation_of(x[i], s) * s.scale * tilt);
+    }
+}
+
+// Partial sums of the gradients of the scale and the bias. This sweeps by column.
+KERNEL void parameter_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
+                            GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT dy,
+                            GLOBAL float *RESTRICT scale_parts, GLOBAL float *RESTRICT bias_parts) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    float products = 0.0f, sum = 0.0f;
+    for (int row = share.outer_begin; row < share.outer_end; row += share.outer_step) {
+        const int i = row * share.outer_stride + share.origin;
+        products += dy[i] * (deviation_of(x[i], statistics[row]) * statistics[row].scale);
+        sum += dy[i];
+    }
+    products = team_sum(products, share, scratch);
+    sum = team_sum(sum, share, scratch);
+    if (share.leads) {
+        scale_parts[slot_of(share)] = products;
+        bias_parts[slot_of(share)] = sum;
+    }
+}
