@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from formulas import FORMULAS
 from nets import WORKLOADS, describe, flops
+from peers import ours_transformer
+from transformer_sizes import TRANSFORMERS
 
 import singa
 from singa import layer, ops
@@ -76,11 +78,15 @@ def write_job(
     """Write the model, its weights and a batch for the workers. Returns the operations in one step."""
     singa.seed(0)
     with layer.using(engine):
-        model = _formula(name, batch) if name in FORMULAS else _net(name, batch, folder / "net.onnx" if onnx else None)
+        build = _transformer if name in TRANSFORMERS else _formula if name in FORMULAS else None
+        model = build(name, batch) if build else _net(name, batch, folder / "net.onnx" if onnx else None)
         cuda = ops.zeros(1).device.kind == "cuda"
     random = np.random.default_rng(0)
-    np.save(folder / "x.npy", random.standard_normal(model.input_shape, np.float32))
-    np.save(folder / "y.npy", random.integers(model.classes, size=model.input_shape[0]))
+    shape, tokens = model.input_shape, model.tokens
+    np.save(
+        folder / "x.npy", random.integers(tokens, size=shape) if tokens else random.standard_normal(shape, np.float32)
+    )
+    np.save(folder / "y.npy", random.integers(model.classes, size=shape if model.labels_each_step else shape[0]))
     np.savez(folder / "weights.npz", **model.weights)
     job = {"workload": name, "nodes": model.nodes, "inference": model.inference, "cuda": cuda, "precision": precision}
     (folder / "job.json").write_text(json.dumps(job | {"engine": engine, "threads": threads}))
@@ -94,6 +100,9 @@ class Model(NamedTuple):
     operations: float
     nodes: Sequence[dict[str, Any]] = ()
     inference: bool = False
+    tokens: int = 0
+    """If the input is ids, how many there are."""
+    labels_each_step: bool = False
 
 
 def _net(name: str, batch: int | None, onnx_path: Path | None) -> Model:
@@ -113,6 +122,19 @@ def _formula(name: str, batch: int | None) -> Model:
     formula = FORMULAS[name]
     shape, weights = (batch or formula.input_shape[0], *formula.input_shape[1:]), formula.initial_weights()
     return Model(shape, formula.classes, weights, 6 * shape[0] * sum(w.size for w in weights.values() if w.ndim == 2))
+
+
+def _transformer(name: str, batch: int | None) -> Model:
+    sizes = TRANSFORMERS[name]
+    shape, model = (batch or sizes.batch, sizes.steps), ours_transformer.Transformer(sizes)
+    model(np.zeros((1, sizes.steps), int))
+    weights = {key: np.asarray(value) for key, value in model.named_parameters().items()}
+    by_block = 12 * sizes.width**2 + (2 if sizes.classes else 1) * sizes.steps * sizes.width
+    operations = (
+        6 * shape[0] * shape[1] * (sizes.blocks * by_block + (0 if sizes.classes else sizes.width * sizes.tokens))
+    )
+    classes = sizes.classes or sizes.tokens
+    return Model(shape, classes, weights, operations, tokens=sizes.tokens, labels_each_step=not sizes.classes)
 
 
 def run(

@@ -3,6 +3,7 @@
 python benchmarks/step.py                      the headline nets
 python benchmarks/step.py other inference      further groups, or nets by name
 python benchmarks/step.py convnet --peers torch-nchw,torch-nhwc
+python benchmarks/step.py gpt encoder          Transformers as a user's own Module, with AdamW
 python benchmarks/step.py gated                array code, under each framework's compiler
 python benchmarks/step.py --bfloat16           singa.precision("bfloat16") beside PyTorch's autocast
 """
@@ -17,7 +18,9 @@ import contest
 from contest import Contestant
 from formulas import FORMULAS
 from nets import GROUPS, WORKLOADS
+from transformer_sizes import TRANSFORMERS
 
+NAMES = [*WORKLOADS, *FORMULAS, *TRANSFORMERS]
 PEERS = {
     "torch-nchw": Contestant("pytorch", "nchw"),
     "torch-nhwc": Contestant("pytorch", "nhwc"),
@@ -32,6 +35,8 @@ PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 def applies(peer: str, name: str, precision: str) -> bool:
     if precision == "bfloat16" and PEERS[peer].module in ("xla", "runtime"):  # they have no such switch
         return False
+    if name in TRANSFORMERS:
+        return peer in ("torch-nchw", "torch-compile", "autotune")
     if name in FORMULAS:
         return peer not in ("torch-nhwc", "onnxruntime")
     workload = WORKLOADS[name]
@@ -42,7 +47,7 @@ def applies(peer: str, name: str, precision: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("nets", nargs="*", default=["headline"], help=", ".join([*GROUPS, *WORKLOADS, *FORMULAS]))
+    parser.add_argument("nets", nargs="*", default=["headline"], help=", ".join([*GROUPS, *NAMES]))
     parser.add_argument("--engine", default="singacpp")
     parser.add_argument("--peers", help=f"some of {','.join(PEERS)}, or none")
     parser.add_argument("--threads", type=int, help="by default, all the cores that this process may use")
@@ -61,7 +66,7 @@ def main() -> None:
     peers = [peer for peer, contestant in PEERS.items() if contestant.module in installed]
     if options.peers:
         peers = [] if options.peers == "none" else options.peers.split(",")
-    if unknown := (set(names) - {*WORKLOADS, *FORMULAS}) | (set(peers) - set(PEERS)):
+    if unknown := (set(names) - set(NAMES)) | (set(peers) - set(PEERS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     threads = options.threads or os.cpu_count() or 1
     if hasattr(os, "sched_setaffinity"):  # JAX has no thread setting, but follows this

@@ -7,9 +7,10 @@ import sys
 import numpy as np
 from formulas import Formula
 from nets import WORKLOADS
+from transformer_sizes import TRANSFORMERS
 
 import singa
-from peers import LEARNING_RATE, MOMENTUM, Job, Runner
+from peers import LEARNING_RATE, MOMENTUM, Job, Runner, ours_transformer
 from singa import layer, ops, optimizer, tensor
 
 
@@ -35,6 +36,8 @@ def prepare(job: Job, variant: str) -> Runner:
     singa.precision(job.precision)
     singa.seed(0)
     layer.engine = job.engine
+    if job.workload in TRANSFORMERS:
+        return ours_transformer.prepare(job)
     if job.formula:
         return _compiled(job, job.formula)
     net = WORKLOADS[job.workload].build()

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from formulas import Formula
 from torch import nn
+from transformer_sizes import TRANSFORMERS
 
-from peers import LEARNING_RATE, MOMENTUM, Job, Runner
+from peers import LEARNING_RATE, MOMENTUM, Job, Runner, pytorch_transformer
 
 
 class Sum(nn.Module):
@@ -90,6 +91,8 @@ def prepare(job: Job, variant: str) -> Runner:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.precision != "float32"
     torch.backends.cudnn.benchmark = True
     device = "cuda" if job.cuda else "cpu"
+    if job.workload in TRANSFORMERS:
+        return pytorch_transformer.prepare(job, variant, device)
     model: Any = (Written(job.formula) if job.formula else _model(job)).to(device)
     x, y = torch.from_numpy(job.x), torch.from_numpy(job.y).long()
     if variant != "nchw" and x.ndim == 4:

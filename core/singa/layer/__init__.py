@@ -27,6 +27,8 @@ from singa.layer._normalization import LRN, BatchNormalization, L2Norm, Softmax
 from singa.layer._pooling import AvgPooling1D, AvgPooling2D, MaxPooling1D, MaxPooling2D, Pooling2D
 from singa.layer._recurrent import GRU, LSTM, RNN
 from singa.layer._reshaping import Flatten, Reshape
+from singa.layer._transformer import LayerNorm, MultiHeadAttention, RMSNorm, SequencePooling
+from singa.ops.sequences import AttentionCache
 
 __all__ = [
     "GRU",
@@ -34,6 +36,7 @@ __all__ = [
     "LSTM",
     "RNN",
     "Activation",
+    "AttentionCache",
     "AvgPooling1D",
     "AvgPooling2D",
     "BatchNormalization",
@@ -48,13 +51,17 @@ __all__ = [
     "KernelLayer",
     "L2Norm",
     "Layer",
+    "LayerNorm",
     "MaxPooling1D",
     "MaxPooling2D",
     "Merge",
     "Module",
+    "MultiHeadAttention",
     "PReLU",
     "Pooling2D",
+    "RMSNorm",
     "Reshape",
+    "SequencePooling",
     "Slice",
     "Softmax",
     "Split",

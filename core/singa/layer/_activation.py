@@ -6,23 +6,28 @@ import math
 import warnings
 from typing import Any
 
-from singa import _checks, graph
+from singa import _checks, graph, ops
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, ShapeError
+from singa.errors import ArgumentError, ShapeError, UnsupportedError
 from singa.graph import Array
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
 from singa.proto.model_pb2 import FillerConf
 
-MODES = "relu", "sigmoid", "tanh"
+_FORMULAS = "silu", "elu", "relu6", "hard_swish", "softplus"
+"""The modes that are a function of `singa.ops`, and no kind of kernel."""
+MODES = "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", *_FORMULAS
 _ELSEWHERE = {"leakyrelu": "'relu' with negative_slope=", "prelu": "layer.PReLU", "softmax": "layer.Softmax"}
 
 
 class Activation(KernelLayer):
-    """'relu', 'sigmoid' or 'tanh'. A `negative_slope` above 0 makes the relu leaky."""
+    """'relu', 'sigmoid', 'tanh', 'gelu', 'silu', 'elu', 'relu6', 'hard_swish' or 'softplus', as in `singa.ops`.
+
+    'gelu_tanh' is GELU's usual approximation. A `negative_slope` above 0 makes the relu leaky. `alpha` is the elu's.
+    """
 
     _stepwise = True
     _nests = True
@@ -35,24 +40,43 @@ class Activation(KernelLayer):
         input_sample_shape: Any = None,
         *,
         negative_slope: float = 0.0,
+        alpha: float = 1.0,
         layer_attr: ExtraLayerAttribute | None = None,
     ) -> None:
         if isinstance(mode, str) and (way := _ELSEWHERE.get(mode.lower().replace("_", ""))):
-            raise ArgumentError(f"{name}: mode must be one of 'relu', 'sigmoid', 'tanh'. For {mode!r}, use {way}.")
+            raise ArgumentError(f"{name}: mode must be one of {', '.join(map(repr, MODES))}. For {mode!r}, use {way}.")
         self._kind = _checks.choice(f"{name}: mode", mode, MODES)
         super().__init__(name, layer_attr=layer_attr)
         positional, keywords = self._arguments
-        if type(self) is Activation and name.lower() in MODES[1:] and len(positional) < 2 and "mode" not in keywords:
+        is_mode = name.lower() in MODES and not name.lower().startswith("relu")  # many a net has a sixth relu
+        if type(self) is Activation and is_mode and len(positional) < 2 and "mode" not in keywords:
             warnings.warn(f"{name}: this is a relu, since the first argument is a name. Give mode= too.", stacklevel=2)
         self._slope = _checks.real(f"{name}: negative_slope", negative_slope, 0)
         if self._kind == "relu":
             self.conf.relu_conf.negative_slope = self._slope
         elif self._slope:
             raise ArgumentError(f"{name}: negative_slope is for 'relu', not {mode!r}.")
+        self._alpha = _checks.real(f"{name}: alpha", alpha)
+        if self._alpha != 1 and self._kind != "elu":
+            raise ArgumentError(f"{name}: alpha is for 'elu', not {mode!r}.")
         self._start(input_sample_shape)
 
-    def spec(self, shape: Shape, training: bool) -> specs.Activation:
+    def spec(self, shape: Shape, training: bool) -> specs.Activation | specs.GELU:
+        if self._kind in _FORMULAS:
+            raise UnsupportedError(f"{self.name}: {self._kind} is a formula, and has no kernel of its own.")
+        if self._kind.startswith("gelu"):
+            return specs.GELU(shape, self._kind == "gelu_tanh")
         return specs.Activation(shape, self._kind, self._slope)
+
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        if self._kind not in _FORMULAS:
+            return super()._call(x)
+        with self._own_engine_and_stream():
+            y: Array = ops.elu(x, alpha=self._alpha) if self._kind == "elu" else getattr(ops, self._kind)(x)
+        return y
+
+    def _typical_spec(self) -> Any:
+        return None if self._kind in _FORMULAS else super()._typical_spec()
 
 
 class PReLU(KernelLayer):

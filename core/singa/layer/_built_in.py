@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from singa import graph, ops
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
-from singa.engine import dispatch, precision, specs
+from singa.engine import dispatch, precision, selection, specs
 from singa.engine.specs import Shape, Spec
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array, KernelCall, Parameter
@@ -156,9 +157,9 @@ class BuiltIn(TracedLayer):
         array = x if isinstance(x, Array) else graph.as_array(f"{self.name}: the input", x, copy=copy)
         return graph.move(array, self._device, self._dtype)
 
-    def _call_with_extras(self, inputs: list[Array]) -> Any:
+    def _call_with_extras(self, inputs: list[Array], **options: Any) -> Any:
         graph.note(functools.partial(setattr, self._site, "input_shape", inputs[0].shape))
-        y, padded = self._call(*inputs), [x for x in inputs if x.lengths is not None]
+        y, padded = self._call(*inputs, **options), [x for x in inputs if x.lengths is not None]
         if padded:
             takes_steps = not self.has_setup or self._takes_steps(self._in_shapes[0])
             _shapes.check_padding(self.name, type(self).__name__, padded, takes_steps)
@@ -179,6 +180,17 @@ class BuiltIn(TracedLayer):
             (rate, x.shape), specs.Dropout(shape, rate), x.shape, view=None if x.shape else shape, is_pointwise=True
         )
         return graph.with_lengths(graph.kernel(call, x, graph.draw(self._stream, math.prod(shape[1:])))[0], x.lengths)
+
+    @contextlib.contextmanager
+    def _own_engine_and_stream(self) -> Iterator[None]:
+        """Within the block, `singa.ops` runs on this layer's engine and draws from its stream."""
+        trace = graph.current()
+        outer, trace.stream = trace.stream, self._stream
+        try:
+            with selection.using(self._engine.name):
+                yield
+        finally:
+            trace.stream = outer
 
     def _keep(self, key: Any, spec: Spec, shape: Shape, **options: Any) -> KernelCall:
         """The call of `spec` on this layer's engine. It is kept under `key` until the layer changes."""

@@ -17,6 +17,7 @@ from singa.layer import (
     _pooling,
     _recurrent,
     _reshaping,
+    _transformer,
 )
 from singa.layer._activation import MODES, Activation
 from singa.layer._base import Layer
@@ -39,11 +40,12 @@ def _own_layers() -> dict[str, Callable[..., Layer]]:
         _pooling,
         _recurrent,
         _reshaping,
+        _transformer,
     )
     items = [item for module in modules for item in vars(module).values()]
     classes = [item for item in items if isinstance(item, type) and vars(item).get("_kind")]
     builders: dict[str, Callable[..., Layer]] = {vars(item)["_kind"]: item for item in classes}
-    return builders | {mode: functools.partial(_with_mode, mode) for mode in MODES}
+    return builders | {mode: functools.partial(_with_mode, mode) for mode in MODES if mode != "gelu_tanh"}
 
 
 def _plugin_layers() -> dict[str, Any]:

@@ -17,6 +17,7 @@ from singa.ops._activations import (
     softmax,
     softplus,
 )
+from singa.ops._attention import attention, rotary
 from singa.ops._creation import (
     arange,
     empty,
@@ -137,12 +138,14 @@ from singa.ops._manipulation import (
     tile,
     unstack,
 )
+from singa.ops._normalization import layer_norm, rms_norm
 from singa.ops._operands import asarray, astype, result_type
 from singa.ops._padding import pad
 from singa.ops._products import matmul, matrix_transpose, tensordot, vecdot
 from singa.ops._searching import argmax, argmin, argsort, count_nonzero, nonzero, searchsorted, sort
 from singa.ops._statistics import all, any, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, std, sum, var
 from singa.ops.losses import cross_entropy
+from singa.ops.sequences import pool_steps
 
 __array_api_version__ = "2024.12"
 newaxis = None
@@ -167,6 +170,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "attention",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -226,6 +230,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layer_norm",
     "less",
     "less_equal",
     "linspace",
@@ -261,6 +266,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pi",
+    "pool_steps",
     "positive",
     "pow",
     "prod",
@@ -272,7 +278,9 @@ __all__ = [
     "repeat",
     "reshape",
     "result_type",
+    "rms_norm",
     "roll",
+    "rotary",
     "round",
     "searchsorted",
     "sigmoid",

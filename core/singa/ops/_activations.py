@@ -62,9 +62,18 @@ def _silu_slope(x: Array) -> Array:
 @graph.traced
 def gelu(x: Any, /, *, approximate: str = "none") -> Array:
     """``x · Φ(x)``, where Φ is the normal distribution function. With 'tanh', Φ is the usual approximation by tanh."""
-    is_exact = _checks.choice("gelu: approximate", approximate, ("none", "tanh")) == "none"
-    cdf, slope = (_normal_cdf, _gelu_slope) if is_exact else (_tanh_cdf, _tanh_gelu_slope)
-    return _with_slope(floats("gelu", x), lambda x: x * cdf(x), slope)
+    x, by_tanh = floats("gelu", x), _checks.choice("gelu: approximate", approximate, ("none", "tanh")) == "tanh"
+    if not x.size:
+        return graph.zeros_like(x)
+    view = None if x.shape else (1,)
+    y = _kernels.run("GELU", (view or x.shape, by_tanh), [x], x.shape, view=view, is_pointwise=True)
+    return graph.with_lengths(y, x.lengths)
+
+
+@graph.decomposition_of("gelu", composite=True)
+def _gelu_formula(call: Any, x: Array) -> Array:
+    cdf, slope = (_tanh_cdf, _tanh_gelu_slope) if call.spec.tanh else (_normal_cdf, _gelu_slope)
+    return _with_slope(graph.reshape(x, call.shape), lambda x: x * cdf(x), slope)
 
 
 @graph.traced

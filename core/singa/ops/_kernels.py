@@ -26,6 +26,12 @@ def run(
     return graph.kernel(call, *inputs, precision=precision)[0]
 
 
+def call_like(x: Array, spec: str, fields: tuple[Any, ...], shape: Shape, **options: Any) -> graph.KernelCall:
+    """The call of ``specs.<spec>(*fields)``, in the dtype of `x` and on its device."""
+    engine = dispatch.current_engine(x.device)
+    return shared_call(graph.KernelCall, spec, fields, graph.stored_dtype(x), engine, x.device, shape, **options)
+
+
 @functools.lru_cache(maxsize=4096)
 def shared_call(
     call_class: type[graph.KernelCall], spec: str, fields: tuple[Any, ...], dtype: DType, *args: Any, **options: Any

@@ -38,20 +38,25 @@ class _Fill(graph.KernelCall):
         return (tail.reshape(self.shape),)
 
 
+def draw(sample_size: int) -> Array:
+    """A kernel's `Draw`, from the innermost layer's stream or else from the process's."""
+    if (stream := graph.current().stream) is None:
+        stream = fill_stream()
+        graph.assume(lambda: fill_stream() is stream)  # `singa.seed` replaces it
+    return graph.draw(stream, sample_size)
+
+
 def _drawn(what: str, distribution: str, shape: Any, a: float, b: float, dtype: Any, device: Any) -> Array:
     shape, device = checked_shape(what, shape), chosen_device(what, device)
     dtype = float32 if dtype is None else checked_dtype(what, dtype)
     if dtype.kind != "f":
         raise ArgumentTypeError(f"{what}: dtype must be ops.float32 or ops.float64, got {dtype}.")
-    if (stream := graph.current().stream) is None:
-        stream = fill_stream()
-        graph.assume(lambda: fill_stream() is stream)  # `singa.seed` replaces it
-    draw = graph.draw(stream, math.prod(shape[1:]) if shape else 0)
+    words = draw(math.prod(shape[1:]) if shape else 0)
     if 0 in shape:
         return graph.full(shape, 0.0, dtype, device)
     fields, engine = (math.prod(shape), distribution), dispatch.current_engine(device)
     call = shared_call(_Fill, "Random", fields, dtype, engine, device, shape, has_backward=False)
-    return graph.kernel(call, draw, graph.host_object(a), graph.host_object(b))[0]
+    return graph.kernel(call, words, graph.host_object(a), graph.host_object(b))[0]
 
 
 @graph.traced
