@@ -26,6 +26,10 @@ LAYERS = {
     "softmax": lambda: layer.Softmax("l", input_sample_shape=(7,)),
     "flat": lambda: layer.Flatten("l", input_sample_shape=IMAGE),
     "dummy": lambda: layer.Dummy("l", IMAGE),
+    "layernorm": lambda: layer.LayerNorm("l", input_sample_shape=(7,)),
+    "attention": lambda: layer.MultiHeadAttention("l", 2, dropout=0.2, input_sample_shape=(5, 4)),
+    "steps": lambda: layer.SequencePooling("l", input_sample_shape=(5, 4)),
+    "silu": lambda: layer.Activation("l", "silu", IMAGE),
     "gru": lambda: layer.GRU("l", 4, input_sample_shape=(5, 3)),
 }
 
@@ -182,7 +186,7 @@ def test_same_padding(size, kernel, stride, want):
         (lambda: layer.Dense("d", 4, W_specs={"lr_mult": 2}, param_attr=attr.ParamAttr(learning_rate=3)), "disagree"),
         (lambda: layer.Dropout("d", 1), "below 1"),
         (lambda: layer.LRN("l", 4), "odd"),
-        (lambda: layer.Activation("a", "gelu"), "'relu', 'sigmoid', 'tanh'"),
+        (lambda: layer.Activation("a", "mish"), "'relu', 'sigmoid', 'tanh'"),
         (lambda: layer.Slice("s", 1, [2, 9], (5,)), "cannot cut"),
         (lambda: layer.Concat("c", 1, [(2, 3), (2, 4)]), "only along axis 1"),
         (lambda: layer.Reshape("r", (5, -1), (12,)), "cannot become"),

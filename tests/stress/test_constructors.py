@@ -11,7 +11,7 @@ from singa import attr, errors, layer
 from support.fuzz import SCALE
 
 REQUIRED = {"nb_kernels": 2, "mode": 0, "num_output": 2, "axis": 1, "slice_point": [1], "hidden_size": 2}
-REQUIRED |= {"name": "l", "input_dim": 3, "output_dim": 2, "shape": (-1,)}
+REQUIRED |= {"name": "l", "input_dim": 3, "output_dim": 2, "shape": (-1,), "num_heads": 2}
 ODD = [
     *(None, True, False, -1, 0, 1, 2, 3, 7, 2**31, 2**70, 10**400, np.int8(2), 0.5, -0.5, 1e300, float("nan"), 2j),
     *("", "x", "valid", "NHWC", "gru", "skip", b"x", (), (1,), (2, 1), (0, 0), (1, 2, 3), (None,), [1, 2], [[1]], [[]]),
@@ -22,7 +22,7 @@ SHAPES = [(), (4,), (None,), (3, 4), (None, 4), (2, 5, 5), (1, 2, 3, 2)]
 CLASSES = [
     kind
     for kind in (getattr(layer, name) for name in layer.__all__)
-    if isinstance(kind, type) and kind not in (layer.Layer, layer.KernelLayer, layer.Module)
+    if isinstance(kind, type) and kind not in (layer.Layer, layer.KernelLayer, layer.Module, layer.AttentionCache)
 ]
 
 

@@ -183,8 +183,11 @@ def every_layer():
     add(layer.Embedding("words", 9, 3))
     add(layer.RNN("rnn", 3, "tanh"))
     add(layer.GRU("gru", 3, bidirectional=True))
+    add(layer.LayerNorm("layernorm", epsilon=0.1))
+    add(layer.MultiHeadAttention("attention", 3, causal=True, key_heads=1, rotary_base=10))
+    steps = add(layer.RMSNorm("rms"))
     text = add(layer.LSTM("lstm", 4, return_sequences=False))
-    add(layer.Concat("both", 1), [flat, text])
+    add(layer.Concat("both", 1), [flat, text, add(layer.SequencePooling("longest", "max"), steps)])
     add(layer.Dense("fc", 6, layer_attr=attr.ExtraAttr(drop_rate=0.5, device=-1)))
     parts = add(layer.Slice("parts", 1, [3]))
     halves = [add(layer.Dense(name, 3, param_attr=shared), parts) for name in ("left", "right")]
