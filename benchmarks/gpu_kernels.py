@@ -40,13 +40,13 @@ def main() -> None:
     parser.add_argument("nets", nargs="+")
     parser.add_argument("--engine", default="cudnn")
     parser.add_argument("--peers", default="torch-nhwc", help=f"some of {','.join(PEERS)}, or none")
-    parser.add_argument("--tf32", action="store_true")
+    parser.add_argument("--precision", default="float32")
     parser.add_argument("--rows", type=int, default=30, help="how many kernels to list")
     options = parser.parse_args()
     peers = {peer: PEERS[peer] for peer in options.peers.split(",") if peer != "none"}
     for name in options.nets:
         with tempfile.TemporaryDirectory() as folder:
-            contest.write_job(Path(folder), name, options.engine, 1, None, False, "tf32" if options.tf32 else "float32")
+            contest.write_job(Path(folder), name, options.engine, 1, None, False, options.precision)
             for label, contestant in {options.engine: contest.Contestant("ours"), **peers}.items():
                 module = importlib.import_module(f"peers.{contestant.module}")
                 show(f"{name} on {label}", module.prepare(Job(Path(folder)), contestant.variant), options.rows)

@@ -137,10 +137,11 @@ def test_short_memory_never_changes_the_algorithm_but_autotune_makes_do(machine)
     assert machine.cudnn.convolutions == [("Forward", 1, FMA_MATH)]
 
 
-@pytest.mark.parametrize(("value", "math_type"), [("0", FMA_MATH), ("1", DEFAULT_MATH)])
-def test_tf32_is_off_unless_asked_for(machine, monkeypatch, value, math_type):
-    monkeypatch.setenv("SINGA_TF32", value)
-    for spec in convolution(), specs.Recurrent(2, 3, 4, 5, "gru"):
+@pytest.mark.parametrize(
+    ("precision", "math_type"), [("float32", FMA_MATH), ("tf32", DEFAULT_MATH), ("bfloat16", DEFAULT_MATH)]
+)
+def test_tf32_is_off_unless_permitted(machine, precision, math_type):
+    for spec in convolution(precision=precision), specs.Recurrent(2, 3, 4, 5, "gru", precision=precision):
         conformance.Case(spec).check(engine="cudnn")
     assert {used for *_, used in machine.cudnn.convolutions} == machine.cudnn.rnn_math_types == {math_type}
 

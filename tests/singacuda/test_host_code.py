@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import singa
+from singa import layer, loss, net, ops
 from singa.engine import registry, specs
 from singa.errors import DeviceMemoryError, EngineError
 from support import cuda
@@ -72,11 +74,22 @@ def test_finished_threads_pass_their_handles_on(machine):
     assert len(made) == 1
 
 
-@pytest.mark.parametrize(("value", "modes"), [("", []), ("0", []), ("1", [3])])
-def test_tf32_is_off_unless_asked_for(machine, monkeypatch, value, modes):
-    monkeypatch.setenv("SINGA_TF32", value)
-    multiply(registry.open_device("cuda"))
-    assert list(machine.math_modes.values()) == modes
+@pytest.mark.parametrize(("precision", "name"), [("float32", ""), ("tf32", "_FAST_TF32"), ("bfloat16", "_FAST_16BF")])
+def test_the_precision_reaches_cublas(machine, precision, name):
+    with singa.precision(precision), layer.using("singacuda"):
+        model = net.FeedForwardNet(loss.SoftmaxCrossEntropy())
+        model.add(layer.GRU("gru", 3, input_sample_shape=(2, 2), return_sequences=False))
+        model.add(layer.Dense("out", 2))
+        model.train(np.ones((2, 2, 2)), np.arange(2))
+        np.asarray(ops.ones((2, 2, 2)) @ ops.ones((2, 2, 2)))
+        assert model.summary().count(precision) == 2 * bool(name)
+    assert machine.compute_types == {fake_cupy.COMPUTE_TYPES[f"CUBLAS_COMPUTE_32F{name}"]}
+
+
+def test_a_gpu_without_tf32_keeps_float32(machine):
+    device = registry.open_device("cuda")
+    device._properties["major"] = 7
+    assert cuda.kernel("singacuda", specs.Matmul(2, 2, 2, precision="bfloat16"), device).precision == "float32"
 
 
 def test_dropped_arrays_make_room():
@@ -112,7 +125,7 @@ def test_cublas_failures_are_ours(machine, status, error):
 )
 def test_kernels_that_fail_to_load_can_be_loaded_later(machine, cause, error, message):
     device, working = registry.open_device("cuda"), machine.cupy.RawModule
-    machine.cupy.RawModule = lambda code: SimpleNamespace(get_function=fail_with(cause))
+    machine.cupy.RawModule = lambda **_: SimpleNamespace(get_function=fail_with(cause))
     with pytest.raises(error, match=message):
         multiply(device)
     machine.cupy.RawModule = working

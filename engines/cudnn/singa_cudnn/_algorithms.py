@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from singa.engine import Array, specs
 from singa.errors import DeviceMemoryError
-from singa_cudnn._kernel import handle
+from singa_cudnn._kernel import handle, precision_of
 from singa_cudnn._library import ONE, ZERO, check, ffi, is_broken_install, is_unsupported, lib
 from singacuda import CudaDevice
 
@@ -97,7 +97,7 @@ class Pass:
             for row in rows:
                 if is_broken_install(row.status):
                     check(row.status)
-        if not self.device.tf32:
+        if precision_of(self.spec, self.device) == "float32":
             # cuDNN also ranks other math types than ours, and places that were earned with TF32 must count last. The
             # default type allows TF32, but is also where an algorithm is listed that has only one form.
             exact = {result.algo for result in working if result.mathType == lib.CUDNN_FMA_MATH}

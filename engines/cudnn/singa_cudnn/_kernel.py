@@ -50,17 +50,24 @@ def descriptor(kind: str, configure: Callable[..., int] | None = None, *settings
     return owned
 
 
-def tensor(shape: specs.Shape, rank: int = 4) -> Any:
-    """The descriptor of a row-major array, with axes of 1 appended, or the last ones merged, to make `rank`."""
+def tensor(shape: specs.Shape, rank: int = 4, *, channels_last: bool = False) -> Any:
+    """The descriptor of a packed array, with axes of 1 appended, or the last ones merged, to make `rank`."""
     padded = [*shape, *[1] * rank]
     sizes = [*padded[: rank - 1], math.prod(padded[rank - 1 :])]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(rank)]
+    if channels_last:
+        strides[1:] = 1, *(stride * sizes[1] for stride in strides[2:])
     return descriptor("Tensor", lib.cudnnSetTensorNdDescriptor, lib.CUDNN_DATA_FLOAT, rank, sizes, strides)
 
 
-def math_type(device: CudaDevice) -> Any:
+def precision_of(spec: specs.Product, device: CudaDevice) -> str:
+    """What cuDNN may round to. For arrays of float32 it has nothing coarser than TF32."""
+    return device.products("float32" if spec.precision == "float32" else "tf32").precision
+
+
+def math_type(precision: str) -> Any:
     """cuDNN's default allows TF32, so it has to be told not to."""
-    return lib.CUDNN_DEFAULT_MATH if device.tf32 else lib.CUDNN_FMA_MATH
+    return lib.CUDNN_FMA_MATH if precision == "float32" else lib.CUDNN_DEFAULT_MATH
 
 
 def address(array: Array) -> int:

@@ -7,8 +7,9 @@ from typing import Any
 
 from singa.engine import Array, specs
 from singa_cudnn._kernel import Arrays, CudnnKernel, S, Wanted, address, beyond_grid, descriptor, handle, tensor
+from singa_cudnn._layout import EitherLayout
 from singa_cudnn._library import ONE, ZERO, check, lib
-from singa_gpukit.parts import window_sizes
+from singa_gpukit import parts
 
 _LARGEST_WINDOW = 1000  # cuDNN states no limit, but 1,100 cells are reported to fail (apache/mxnet#4376)
 
@@ -51,7 +52,7 @@ class Activation(_Unary[specs.Activation]):
         return y, (y, y)  # as if in place, which cuDNN allows: x can then be freed
 
 
-class ReLU(Activation):
+class _ReLU(Activation):
     def plan(self) -> None:
         super().plan()
         self.slope = 0.0
@@ -59,6 +60,16 @@ class ReLU(Activation):
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
         # cuDNN does not say what its gradient is where y is NaN, or where dy is infinite and y is 0.
         return (self.rectified_gradient(saved[1], dy),)
+
+
+class ReLU(EitherLayout):
+    for_planes, for_pixels = _ReLU, parts.ReLU
+
+
+class Merge(EitherLayout):
+    """Not cuDNN's, but a run fuses only if all its members belong to one engine."""
+
+    for_planes = for_pixels = parts.Merge
 
 
 class Softmax(_Unary[specs.Softmax]):
@@ -83,7 +94,7 @@ class Pooling(_Unary[specs.Pooling]):
 
     @classmethod
     def sizes(cls, op: specs.Pooling) -> Iterable[int]:
-        return window_sizes(op)
+        return parts.window_sizes(op)
 
     def plan(self) -> None:
         spec = self.spec
@@ -107,7 +118,7 @@ class LRN(_Unary[specs.LRN]):
         self.bind("LRNCrossChannel", (lrn, lib.CUDNN_LRN_CROSS_CHANNEL_DIM1), spec.shape, spec.shape)
 
 
-class BatchNorm(CudnnKernel[specs.BatchNorm]):
+class _BatchNorm(CudnnKernel[specs.BatchNorm]):
     @classmethod
     def declines(cls, spec: specs.BatchNorm) -> str | None:
         if spec.training and not spec.batch_statistics:
@@ -148,3 +159,13 @@ class BatchNorm(CudnnKernel[specs.BatchNorm]):
         )
         check(status)
         return dx, dgamma, dbeta
+
+
+class BatchNorm(EitherLayout):
+    for_planes, for_pixels = _BatchNorm, parts.BatchNorm
+
+
+class FusedBatchNorm(EitherLayout):
+    """Not cuDNN's, which fuses only in half precision."""
+
+    for_planes = for_pixels = parts.BatchNorm

@@ -15,6 +15,7 @@ from singa_cudnn._kernel import (
     descriptor,
     handle,
     math_type,
+    precision_of,
     tensor,
 )
 from singa_cudnn._library import ZERO, check, ffi, lib
@@ -58,12 +59,13 @@ class Recurrent(CudnnKernel[specs.Recurrent]):
 
     def plan(self) -> None:
         spec, device, data_type = self.spec, self.device, lib.CUDNN_DATA_FLOAT
+        self.precision = precision_of(spec, device)
         # The RNN descriptor only points to this one, so it has to be kept.
         self._no_dropout = descriptor("Dropout", lib.cudnnSetDropoutDescriptor, handle(device), 0, 0, 0, 0)
         self._rnn = descriptor(
             *("RNN", lib.cudnnSetRNNDescriptor_v8, lib.CUDNN_RNN_ALGO_STANDARD, getattr(lib, _MODES[spec.mode])),
             *(lib.CUDNN_RNN_DOUBLE_BIAS, lib.CUDNN_BIDIRECTIONAL if spec.bidirectional else lib.CUDNN_UNIDIRECTIONAL),
-            *(lib.CUDNN_LINEAR_INPUT, data_type, data_type, math_type(device)),
+            *(lib.CUDNN_LINEAR_INPUT, data_type, data_type, math_type(self.precision)),
             *(spec.inputs, spec.hidden, spec.hidden, 1, self._no_dropout, lib.CUDNN_RNN_PADDED_IO_ENABLED),
         )
         self._mode = lib.CUDNN_FWD_MODE_TRAINING if spec.training else lib.CUDNN_FWD_MODE_INFERENCE

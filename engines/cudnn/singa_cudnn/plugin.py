@@ -9,9 +9,13 @@ __all__ = ["register_engines"]
 
 _OWN = {
     "batchnorm": "_layers:BatchNorm",
+    "batchnorm+merge+relu": "_layers:FusedBatchNorm",
+    "batchnorm+relu": "_layers:FusedBatchNorm",
     "convolution": "_convolution:Convolution",
     "convolution+relu": "_convolution:Convolution",
     "lrn": "_layers:LRN",
+    "merge": "_layers:Merge",
+    "merge+relu": "_layers:Merge",
     "pooling": "_layers:Pooling",
     "relu": "_layers:ReLU",
     "rnn": "_rnn:Recurrent",
@@ -20,9 +24,7 @@ _OWN = {
     "tanh": "_layers:Activation",
 }
 
-# cuDNN's dropout would draw other masks, and its fused batch norm needs half precision. A run fuses only if all its
-# members belong to one engine, so merge comes along.
-_BORROWED = ("dropout", "merge", "merge+relu", "batchnorm+relu", "batchnorm+merge+relu")
+_BORROWED = ("dropout",)  # cuDNN's would draw other masks
 
 
 @hookimpl

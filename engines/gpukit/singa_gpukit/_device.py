@@ -32,6 +32,14 @@ class Matrix(NamedTuple):
     transposed: bool = False
 
 
+class Products(NamedTuple):
+    """`GpuDevice.matmul` and `GpuDevice.batched_matmul`, with the precision that they round their operands to."""
+
+    precision: str
+    matmul: Callable[..., None]
+    batched_matmul: Callable[..., None]
+
+
 class GpuDevice(Device):
     """A device that runs `KERNELS`. Beyond the four methods of any device, it implements `build`.
 
@@ -66,6 +74,10 @@ class GpuDevice(Device):
         from singa_gpukit._kernels.product import multiply
 
         multiply(self, m, n, k, a, b, c, batch=batch)
+
+    def products(self, precision: str) -> Products:
+        """The two products for a kernel that may round to `precision`. A device with tensor cores overrides this."""
+        return Products("float32", self.matmul, self.batched_matmul)
 
     def publish(self) -> None:
         """Called once a kernel has queued the filling of arrays that it keeps, and that any thread may then read.

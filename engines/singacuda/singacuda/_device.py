@@ -15,21 +15,19 @@ from numpy.typing import NDArray
 
 from singa.engine import DeviceArray
 from singa.errors import DeviceMemoryError, EngineError
-from singa_gpukit import GPU, GpuDevice, Launcher, Matrix, Parameter, Program
+from singa_gpukit import GPU, GpuDevice, Launcher, Matrix, Parameter, Products, Program
 from singacuda import _driver
+from singacuda._cublas import Cublas
 
 T = TypeVar("T")
 
 _LARGEST_STAGED_UPLOAD = 4 << 20
 _MOST_PARAMETERS = 128
+_FIRST_WITH_TF32 = 8  # the compute capability that also brought bfloat16
 _SLOT_FORMATS: dict[Any, str] = {None: "Q", np.int32: "i4x", np.uint32: "I4x", np.float32: "f4x"}  # 8 bytes each
 
 _OUT_OF_MEMORY = 2  # in the runtime's statuses and in the driver's
 _CUBLAS_STATUS_ALLOC_FAILED = 3
-_CUBLAS_TF32_TENSOR_OP_MATH = 3
-_ZERO_ONE = (ctypes.c_float * 2)(0, 1)
-_ZERO = ctypes.addressof(_ZERO_ONE)
-_ONE = _ZERO + 4
 
 
 class _PerThread(threading.local):
@@ -51,7 +49,7 @@ class CudaDevice(GpuDevice):
     kind = "cuda"
 
     tf32: bool
-    """Whether libraries may round the operands of products to TF32. ``SINGA_TF32=1`` asks for that."""
+    """Whether ``SINGA_TF32=1`` is set, which `matmul` follows. Kernels follow their spec's precision instead."""
 
     autotune: bool
     """Whether libraries may time their algorithms, and use unrepeatable ones. ``SINGA_AUTOTUNE=1`` asks for that."""
@@ -191,37 +189,26 @@ class CudaDevice(GpuDevice):
         return {name: self._launcher(functions[name], parameters) for name, parameters in program.signatures.items()}
 
     def matmul(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, *, accumulate: bool = False) -> None:
-        self.activate()
-        try:
-            # cuBLAS is column-major, so it sees the transposes, and cᵀ = bᵀ·aᵀ. CuPy sets the handle's stream.
-            self._cublas.sgemm(
-                *(self.handle(self._create_cublas), int(b.transposed), int(a.transposed), n, m, k, _ONE),
-                *(b.array.buffer.ptr + 4 * b.offset, b.leading),
-                *(a.array.buffer.ptr + 4 * a.offset, a.leading),
-                _ONE if accumulate else _ZERO,
-                *(c.array.buffer.ptr + 4 * c.offset, c.leading),
-            )
-        except self._cublas.CUBLASError as error:
-            raise self._cublas_failure(error, m, n, k) from error
+        self.products("tf32" if self.tf32 else "float32").matmul(m, n, k, a, b, c, accumulate=accumulate)
 
     def batched_matmul(self, batch: int, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix) -> None:
-        self.activate()
-        try:
-            self._cublas.sgemmStridedBatched(
-                *(self.handle(self._create_cublas), int(b.transposed), int(a.transposed), n, m, k, _ONE),
-                *(b.array.buffer.ptr + 4 * b.offset, b.leading, k * n),
-                *(a.array.buffer.ptr + 4 * a.offset, a.leading, m * k),
-                _ZERO,
-                *(c.array.buffer.ptr + 4 * c.offset, c.leading, m * n),
-                batch,
-            )
-        except self._cublas.CUBLASError as error:
-            raise self._cublas_failure(error, m, n, k) from error
+        self.products("tf32" if self.tf32 else "float32").batched_matmul(batch, m, n, k, a, b, c)
 
-    def _cublas_failure(self, error: Any, m: int, n: int, k: int) -> Exception:
+    def products(self, precision: str) -> Products:
+        if self._properties["major"] < _FIRST_WITH_TF32:
+            precision = "float32"
+        cublas = Cublas(self._cublas, precision, self._cublas_handle, self._cublas_failure)
+        return Products(precision, cublas.matmul, cublas.batched_matmul)
+
+    def _cublas_handle(self) -> int:
+        self.activate()
+        handle: int = self.handle(self._cublas.create)  # CuPy's own would not do: others may change its math mode
+        return handle
+
+    def _cublas_failure(self, error: Any, task: str) -> Exception:
         if error.status == _CUBLAS_STATUS_ALLOC_FAILED:
             return self._out_of_memory("cuBLAS's workspace")
-        return EngineError(f"cuBLAS failed on {self} to multiply {m}x{k} by {k}x{n}: {error}")
+        return EngineError(f"cuBLAS failed on {self} to {task}: {error}")
 
     def _wait(self, *copy: int) -> None:
         """Wait for the queue, after adding a `copy` to it."""
@@ -232,13 +219,6 @@ class CudaDevice(GpuDevice):
             self._runtime.streamSynchronize(stream)
         except self._runtime.CUDARuntimeError as error:
             raise self._failure(error) from error
-
-    def _create_cublas(self) -> int:
-        # CuPy's own handle would not do: others may change its math mode.
-        handle: int = self._cublas.create()
-        if self.tf32:
-            self._cublas.setMathMode(handle, _CUBLAS_TF32_TENSOR_OP_MATH)
-        return handle
 
     def _launcher(self, function: Any, parameters: Sequence[Parameter]) -> Launcher:
         """Launch through the driver. Calling `function` would need a NumPy scalar for each number, to fix its type."""

@@ -37,17 +37,23 @@ def read(what, descriptor, letters, *others):
     return tuple(result.value for result in results)
 
 
-def shape(descriptor):
-    """Of a tensor or a filter, which must hold packed floats."""
+def layout(descriptor):
+    """The shape of a tensor or a filter, which must hold packed floats, and whether it is channels-last."""
     if "Filter" in ffi.typeof(descriptor).cname:
-        data_type, layout, *sizes = read("Filter4dDescriptor", descriptor, "iiiiii")
-        assert (data_type, layout) == (0, 0)
-        return tuple(sizes)
+        data_type, order, *sizes = read("Filter4dDescriptor", descriptor, "iiiiii")
+        assert data_type == 0 and order in (0, 1)
+        return tuple(sizes), order == 1
     data_type, rank, sizes, strides = ctypes.c_int(), ctypes.c_int(), (ctypes.c_int * 8)(), (ctypes.c_int * 8)()
     query("cudnnGetTensorNdDescriptor", descriptor, 8, ctypes.byref(data_type), ctypes.byref(rank), sizes, strides)
-    sizes = sizes[: rank.value]
-    assert data_type.value == 0 and strides[: rank.value] == [np.prod(sizes[i + 1 :]) for i in range(rank.value)]
-    return tuple(sizes)
+    sizes, strides = sizes[: rank.value], strides[: rank.value]
+    channels_last = strides != [np.prod(sizes[axis + 1 :]) for axis in range(rank.value)]
+    assert data_type.value == 0
+    assert not channels_last or strides == [np.prod(sizes[1:]), 1, sizes[3] * sizes[1], sizes[1]]
+    return tuple(sizes), channels_last
+
+
+def shape(descriptor):
+    return layout(descriptor)[0]
 
 
 class Call(NamedTuple):
@@ -57,8 +63,11 @@ class Call(NamedTuple):
     handle: int
 
     def tensor(self, descriptor, address):
-        assert len(shape(descriptor)) == 4, "descriptors of other ranks are accepted, and then fail to run"
-        return self.machine.array(address, shape(descriptor))
+        sizes, channels_last = layout(descriptor)
+        assert len(sizes) == 4, "descriptors of other ranks are accepted, and then fail to run"
+        if channels_last:
+            return self.machine.array(address, (sizes[0], *sizes[2:], sizes[1])).transpose(0, 3, 1, 2)
+        return self.machine.array(address, sizes)
 
     def values(self, descriptor, address):
         return self.tensor(descriptor, address).astype(np.float64)

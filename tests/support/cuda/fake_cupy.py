@@ -18,6 +18,7 @@ from support.cuda import emulator
 
 _GUARD = 512
 _TO_DEVICE, _TO_HOST = 1, 2
+COMPUTE_TYPES = {"CUBLAS_COMPUTE_32F": 68, "CUBLAS_COMPUTE_32F_FAST_16BF": 75, "CUBLAS_COMPUTE_32F_FAST_TF32": 77}
 
 
 class StatusError(RuntimeError):
@@ -71,7 +72,7 @@ class Machine:
         self.calls, self.faults = [], []
         self.thread = _ThreadState()
         self.allocations = {}  # address: (size, device)
-        self.math_modes = {}  # by cuBLAS handle
+        self.compute_types = set()  # that cuBLAS was asked for
         self._pinned, self._late_copies, self._functions, self._owners = set(), [], {}, {}
         self._numbers = itertools.count(1000)
         self._lock = threading.RLock()
@@ -178,7 +179,11 @@ class Machine:
         self.queue(function.name, stream)
         function(grid_x, block_x, table)
 
-    def _sgemm(self, handle, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+    def _gemm(self, handle, transa, transb, m, n, k, alpha, *operands):
+        a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute_type, algorithm = operands
+        assert (a_type, b_type, c_type, algorithm) == (0, 0, 0, -1) and compute_type in COMPUTE_TYPES.values()
+        self.compute_types.add(compute_type)
+
         def matrix(address, rows, columns, leading, transposed=0):
             if transposed:
                 return matrix(address, columns, rows, leading).T
@@ -187,17 +192,17 @@ class Machine:
             return np.lib.stride_tricks.as_strided(flat, (rows, columns), (4, 4 * leading))
 
         self.check_handle(handle)
-        self.queue("sgemm", self.current_stream().ptr)
+        self.queue("gemm", self.current_stream().ptr)
         alpha, beta, result = view(alpha, ()), view(beta, ()), matrix(c, m, n, ldc)
         with np.errstate(all="ignore"):
             product = alpha * (matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb))
             result[...] = product + beta * result if beta else product
 
-    def _sgemm_strided_batched(self, handle, transa, transb, m, n, k, alpha, *operands):
-        a, lda, a_stride, b, ldb, b_stride, beta, c, ldc, c_stride, batch = operands
-        for step in range(0, 4 * batch, 4):
-            matrices = a + step * a_stride, lda, b + step * b_stride, ldb, beta, c + step * c_stride, ldc
-            self._sgemm(handle, transa, transb, m, n, k, alpha, *matrices)
+    def _gemm_strided_batched(self, handle, transa, transb, m, n, k, alpha, *operands):
+        a, b, beta, c, (batch, *how) = operands[:4], operands[4:8], operands[8], operands[9:13], operands[13:]
+        for index in range(batch):
+            x, y, z = ((start + 4 * index * stride, kind, leading) for start, kind, leading, stride in (a, b, c))
+            self._gemm(handle, transa, transb, m, n, k, alpha, *x, *y, beta, *z, *how)
 
     # The rest of CuPy.
 
@@ -252,9 +257,9 @@ class Machine:
         cublas = SimpleNamespace(
             CUBLASError=CUBLASError,
             create=lambda: self.new_handle(),
-            setMathMode=lambda handle, mode: self.math_modes.update({handle: mode}),
-            sgemm=self._sgemm,
-            sgemmStridedBatched=self._sgemm_strided_batched,
+            gemmEx=self._gemm,
+            gemmStridedBatchedEx=self._gemm_strided_batched,
+            **COMPUTE_TYPES,
         )
         cuda = SimpleNamespace(
             runtime=runtime,

@@ -8,7 +8,16 @@ from typing import NamedTuple
 from singa.engine import Array, specs
 from singa.errors import EngineError
 from singa_gpukit._device import GpuDevice, Matrix
-from singa_gpukit._kernels.base import LARGEST_ARRAY, GpuKernel, Result, ceil_div, divisors, function, upload_plan
+from singa_gpukit._kernels.base import (
+    LARGEST_ARRAY,
+    GpuKernel,
+    ProductKernel,
+    Result,
+    ceil_div,
+    divisors,
+    function,
+    upload_plan,
+)
 from singa_gpukit._tuning import Tuning
 
 _REDUCTIONS = ("sum", "max", "min")  # in the order of arrays.cl's enum
@@ -65,7 +74,7 @@ def _passes(tuning: Tuning, outer: int, length: int, inner: int) -> Iterator[_Pa
         yield from _passes(tuning, outer, parts, inner)
 
 
-class BatchedMatmul(GpuKernel[specs.BatchedMatmul]):
+class BatchedMatmul(ProductKernel[specs.BatchedMatmul]):
     @classmethod
     def sizes(cls, op: specs.BatchedMatmul) -> Iterable[int]:
         return [math.prod(op.batch) * size for size in (op.m * op.k, op.k * op.n, op.m * op.n)]
@@ -75,9 +84,9 @@ class BatchedMatmul(GpuKernel[specs.BatchedMatmul]):
         y = self.device.empty((*op.batch, op.m, op.n))
         matrices = Matrix(a, a.shape[-1], 0, op.transpose_a), Matrix(b, b.shape[-1], 0, op.transpose_b), Matrix(y, op.n)
         if (batch := math.prod(op.batch)) == 1:
-            self.device.matmul(op.m, op.n, op.k, *matrices)
+            self.products.matmul(op.m, op.n, op.k, *matrices)
         else:
-            self.device.batched_matmul(batch, op.m, op.n, op.k, *matrices)
+            self.products.batched_matmul(batch, op.m, op.n, op.k, *matrices)
         return y, None
 
 

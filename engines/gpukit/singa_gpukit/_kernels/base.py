@@ -70,6 +70,15 @@ class GpuKernel(Kernel[S]):
         return None if values is None else self.device.from_host(values.astype(np.int32, copy=False))
 
 
+class ProductKernel(GpuKernel[S]):
+    """A kernel whose products are the device's own, at the precision that its spec permits."""
+
+    def __init__(self, spec: Any, device: GpuDevice) -> None:
+        super().__init__(spec, device)
+        self.products = device.products(_first_member(spec).precision)
+        self.precision = self.products.precision
+
+
 def _first_member(spec: Any) -> Any:
     return spec.members[0] if isinstance(spec, specs.Fused) else spec
 

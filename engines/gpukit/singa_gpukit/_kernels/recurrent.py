@@ -8,7 +8,7 @@ from singa_gpukit._device import GpuDevice, Matrix
 from singa_gpukit._kernels.base import (
     THIN_SPAN,
     Arrays,
-    GpuKernel,
+    ProductKernel,
     Result,
     Wanted,
     ceil_div,
@@ -47,7 +47,7 @@ def without_padding(device: GpuDevice, sequences: Array, lengths: Array) -> Arra
     return cleared
 
 
-class Recurrent(GpuKernel[specs.Recurrent]):
+class Recurrent(ProductKernel[specs.Recurrent]):
     def __init__(self, spec: specs.Recurrent, device: GpuDevice) -> None:
         super().__init__(spec, device)
         cell = _CELLS.index(spec.mode), spec.gates, spec.skip
@@ -110,14 +110,14 @@ class Recurrent(GpuKernel[specs.Recurrent]):
         memory = device.empty((self._moments, op.hidden)) if op.training and op.gates > 1 else None
         if not op.skip:
             w = Matrix(weights, op.inputs, at.w, transposed=True)
-            device.matmul(self._moments, width, op.inputs, Matrix(x, op.inputs), w, Matrix(gates, width))
+            self.products.matmul(self._moments, width, op.inputs, Matrix(x, op.inputs), w, Matrix(gates, width))
 
         state = Matrix(h, op.hidden, direction * op.batch * op.hidden)
         operands = state, Matrix(weights, op.hidden, at.r, transposed=True), Matrix(feedback, width)
         arrays = lengths, x, weights, at.bias, feedback, gates, h, c, y, past_h, memory
         advance = function(device, "recurrent.step_forward")
         for step in self._steps(direction):
-            device.matmul(op.batch, width, op.hidden, *operands)
+            self.products.matmul(op.batch, width, op.hidden, *operands)
             advance(self._groups, self._plan, direction, step, *arrays)
         return _Trace(gates, past_h, memory)
 
@@ -135,7 +135,7 @@ class Recurrent(GpuKernel[specs.Recurrent]):
         for step in reversed(self._steps(direction)):
             retreat(self._groups, self._plan, direction, step, *arrays)
             at_step = Matrix(db, op.steps * width, step * width)
-            device.matmul(op.batch, op.hidden, width, at_step, r, state, accumulate=True)
+            self.products.matmul(op.batch, op.hidden, width, at_step, r, state, accumulate=True)
         return da, db
 
     def _input_gradient(self, direction: int, da: Array, weights: Array, dx: Array) -> None:
@@ -144,14 +144,14 @@ class Recurrent(GpuKernel[specs.Recurrent]):
             self.each("recurrent.add_gates", dx.size, da, dx, dx.size, op.gates, op.hidden, direction)
         else:
             operands = Matrix(da, width), Matrix(weights, op.inputs, self._offsets(direction).w), Matrix(dx, op.inputs)
-            self.device.matmul(self._moments, op.inputs, width, *operands, accumulate=direction > 0)
+            self.products.matmul(self._moments, op.inputs, width, *operands, accumulate=direction > 0)
 
     def _weight_gradient(self, direction: int, da: Array, db: Array, x: Array, past_h: Array, dweights: Array) -> None:
         op, width, at = self.op, self._width, self._offsets(direction)
         products = [(db, past_h, op.hidden, at.r)] + ([] if op.skip else [(da, x, op.inputs, at.w)])
         for gradient, source, size, start in products:
             operands = Matrix(gradient, width, transposed=True), Matrix(source, size), Matrix(dweights, size, start)
-            self.device.matmul(width, size, self._moments, *operands)
+            self.products.matmul(width, size, self._moments, *operands)
         by_gate = by_channel(self.device, da.shape)
         by_gate.sum(da, into=dweights, start=at.bias)
         by_gate.sum(db, into=dweights, start=at.bias + width)

@@ -1,0 +1,102 @@
+"""Images that stay channels-last between this engine's kernels, which is how tensor cores want them.
+
+Nobody else can tell: such an array becomes row-major as soon as its buffer is asked for.
+"""
+
+import functools
+import math
+import threading
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from singa.engine import Array, DeviceArray, Kernel, specs
+from singa_gpukit import GpuDevice, parts
+
+_turning = threading.Lock()
+
+
+class ChannelsLast(DeviceArray):
+    """Images ``(N, C, H, W)``, held as `pixels`: a matrix with a row for each pixel, and a column for each channel."""
+
+    __slots__ = ("_buffer", "pixels")
+
+    def __init__(self, pixels: DeviceArray, shape: specs.Shape) -> None:
+        self.device, self.shape, self.dtype = pixels.device, shape, pixels.dtype
+        self.pixels: DeviceArray | None = pixels
+
+    @property
+    def buffer(self) -> Any:  # type: ignore[override]
+        with _turning:
+            if self.pixels is not None:
+                self._buffer = _turned(self.pixels, self.shape[0], math.prod(self.shape[2:]), self.shape[1]).buffer
+                self.pixels = None  # the buffer may be written to, so it has to be the only copy
+        return self._buffer
+
+
+def pixels_shape(shape: specs.Shape) -> specs.Shape:
+    return math.prod(shape) // shape[1], shape[1]
+
+
+def held_pixels(array: Array) -> Array | None:
+    return array.pixels if type(array) is ChannelsLast else None
+
+
+def pixels_of(images: Array) -> Array:
+    """`images` in either layout, as a matrix of pixels."""
+    if (pixels := held_pixels(images)) is not None:
+        return pixels
+    shape = images.shape
+    return _turned(images, shape[0], shape[1], math.prod(shape[2:])).reshape(pixels_shape(shape))
+
+
+def _turned(matrices: Array, count: int, rows: int, columns: int) -> Array:
+    if rows == 1 or columns == 1:
+        return matrices
+    return _transposition(matrices.device, (count, rows, columns)).forward(matrices)[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def _transposition(device: GpuDevice, shape: specs.Shape) -> Kernel[Any]:
+    return parts.Transpose(specs.Transpose(shape, (0, 2, 1)), device)
+
+
+class EitherLayout(Kernel[Any]):
+    """A kernel that treats all pixels alike. If an argument is channels-last, it runs on the matrix of pixels."""
+
+    for_planes: ClassVar[type[Kernel[Any]]]
+    for_pixels: ClassVar[type[Kernel[Any]]]
+
+    def __init__(self, spec: Any, device: GpuDevice) -> None:
+        super().__init__(spec, device)
+        self._on_planes = self.for_planes(spec, device)
+
+    @classmethod
+    def declines(cls, spec: Any) -> str | None:
+        return cls.for_planes.declines(spec)
+
+    @functools.cached_property
+    def _on_pixels(self) -> Kernel[Any]:
+        return self.for_pixels(_for_pixels(self.spec), self.device)
+
+    def forward(self, *arguments: Array) -> tuple[Array, Any]:
+        shape = arguments[0].shape
+        if len(shape) != 4 or not any(held_pixels(each) for each in arguments):
+            y, saved = self._on_planes.forward(*arguments)
+            return y, (saved, None)
+        y, saved = self._on_pixels.forward(*(pixels_of(each) if each.shape == shape else each for each in arguments))
+        return ChannelsLast(y, shape), (saved, shape)
+
+    def backward(self, kept: tuple[Any, specs.Shape | None], dy: Array, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
+        saved, shape = kept
+        if shape is None:
+            return self._on_planes.backward(saved, dy, wanted)
+        gradients = self._on_pixels.backward(saved, pixels_of(dy), wanted)
+        # One array that is the gradient of several arguments stays one, so that it is turned at most once.
+        images = {each: ChannelsLast(each, shape) for each in gradients if each is not None and len(each.shape) == 2}
+        return tuple(images.get(each, each) for each in gradients)
+
+
+def _for_pixels(spec: Any) -> Any:
+    if isinstance(spec, specs.Fused):
+        return replace(spec, members=tuple(map(_for_pixels, spec.members)))
+    return replace(spec, shape=pixels_shape(spec.shape))
