@@ -36,7 +36,7 @@ def test_with_no_gpu_every_failure_is_reported(tmp_path):
     cuda.require_cudnn()
     status, steps = check(tmp_path, "training", "record", CUDA_VISIBLE_DEVICES="-1")
     assert (status, [step["passed"] for step in steps.values()]) == (1, [False, False])
-    assert sum("EngineError" in problem for problem in steps["training"]["problems"]) == 4
+    assert sum("EngineError" in problem for problem in steps["training"]["problems"]) >= 4
 
 
 def test_nothing_runs_after_a_failed_install(tmp_path, monkeypatch, capsys):

@@ -80,6 +80,8 @@ def conformance_cases(engine):
     if _GPU_MODE in ("stream", "sanitized"):
         # Addresses and order do not depend on the values. With any layout but the first, each pass runs only once.
         cases = [replace(case, layout="reversed") for case in cases if case.values in ("normal", "bare")]
+    share, shares = map(int, os.environ.get("SINGA_TEST_SHARE", "1/1").split("/"))  # for running side by side
+    cases = cases[share - 1 :: shares]
     first = {case.kind: case for case in reversed(cases)}
     return [
         pytest.param(case, id=str(case), marks=[] if first[case.kind] is case else pytest.mark.slow) for case in cases
