@@ -26,6 +26,8 @@ def to_numpy(value: Any) -> Any:
         narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16
         return (value.float() if narrow else value).numpy(force=True)
     array = np.asarray(value)
+    if array.dtype.name == "bfloat16":  # JAX's
+        return array.astype(np.float32)
     # Columns of different types, and the types that allow a missing value, come as Python objects.
     if array.dtype == object and is_instance(value, "pandas", "DataFrame", "Series"):
         with contextlib.suppress(ValueError, TypeError):

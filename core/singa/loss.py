@@ -150,7 +150,9 @@ class _KernelLoss(Loss):
 
     @graph.traced
     def _record(self, x: Any, y: Any, training: bool) -> tuple[Array, Any]:
-        x = _taken(f"{type(self).__name__}: x", x)
+        name = type(self).__name__
+        x = _taken(f"{name}: x", x, copy=training)  # the caller may write to either before `backward`
+        y = graph.as_array(f"{name}: y", y) if training else y
         with graph.Tape(lambda storage: False) as tape:
             x = tape.watch(x) if training else x
             rows = self._by_row(found := self._scores(x, y))
@@ -179,9 +181,9 @@ class _KernelLoss(Loss):
 _SETTINGS = frozenset(("ignore_index", "class_weights", "label_smoothing", "forward", "backward", "evaluate"))
 
 
-def _taken(what: str, x: Any) -> Array:
+def _taken(what: str, x: Any, *, copy: bool = False) -> Array:
     """Scores as floating-point numbers. Only a Tensor or an Array keeps float64."""
-    array = graph.as_array(what, x, copy=False)
+    array = graph.as_array(what, x, copy=copy)
     keeps_dtype = isinstance(x, Tensor | Array) and array.dtype.kind == "f"
     return array if keeps_dtype else graph.move(array, array.device, np.dtype("float32"))
 

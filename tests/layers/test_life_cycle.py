@@ -193,7 +193,7 @@ def test_same_padding(size, kernel, stride, want):
         (lambda: layer.LSTM("l", 4, input_mode="skip", input_sample_shape=(3,)), "needs 4 features"),
         (lambda: layer.Embedding("e", 5, 2, input_sample_shape=()).forward(True, np.array([5])), "from 0 to 4, got 5"),
         (lambda: layer.Softmax("s", layer_attr=attr.ExtraAttr(drop_rate=0.5)), "does not support drop_rate"),
-        (lambda: layer.Dummy("d", (1,)).forward(2, normal(1)), "The flag must be"),
+        (lambda: layer.Flatten("d", 1, (1,)).forward(2, normal(1)), "The flag must be"),
         (lambda: layer.create("singa_dens", "d"), "Did you mean 'singa_dense'"),
         (lambda: layer.create("singacp_dense", "d", 3), "Unknown engine 'singacp'. Did you mean 'singacpp'"),
     ],

@@ -34,7 +34,8 @@ class Dummy(_PassThrough):
     """Returns its input. It names an input or an output of a net."""
 
     _kind = "dummy"
-    _keywords: ClassVar = {"input_sample_shape": "in_shapes"}
+    _keywords: ClassVar = {"input_sample_shape": "in_shapes", "falg": "flag"}  # the manual's spelling
+    _ignores_flag = True
 
     def __init__(
         self, name: str, input_sample_shape: Any = None, *, layer_attr: ExtraLayerAttribute | None = None

@@ -130,7 +130,8 @@ class BuiltIn(TracedLayer):
     def _take(self, x: Any) -> Any:
         if self._needs_setup:
             self._require_setup()
-        arrays = [graph.reshape(item, item.shape or (1,)) for item in self._taken(x, copy=False)]
+        taken = self._taken(x, copy=bool(graph.current().training))  # the caller may write to it before `backward`
+        arrays = [graph.reshape(item, item.shape or (1,)) for item in taken]
         return arrays if self._many_inputs else arrays[0]
 
     def _compute_forward(self, x: Any) -> Any:

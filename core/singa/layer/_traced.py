@@ -60,7 +60,6 @@ class TracedLayer(Layer):
 
     @with_documented_keywords
     def backward(self, flag: bool | int, dy: Any) -> tuple[Any, list[Tensor]]:
-        self._is_training(flag)
         call: Call = self._history.latest(f"{self.name}: ")
         result = call.backward(dy)
         self._history = self._history.after_backward()

@@ -181,9 +181,9 @@ class FeedForwardNet(LayerGroup):
         batch = self._as_batch(x)
         scores = as_tensor("The net's output", self._infer([self._wiring.output()], batch)[0])
         loss = self._linking_loss()
-        if self.loss is None and loss and scores.size() == scores.shape[0]:
-            message = "With no loss, predict applies a softmax, which is always 1 for a single output."
-            warnings.warn(f"{message} Use forward(False, x), or give the net its loss.", stacklevel=2)
+        if isinstance(loss, SoftmaxCrossEntropy) and scores.size() == scores.shape[0]:
+            message = "predict applies a softmax, which is always 1 for a single output."
+            warnings.warn(f"{message} Use forward(False, x), or give the net a loss that fits.", stacklevel=2)
         result = loss.link(scores) if loss else scores
         is_single = batch is not x and result.ndim() > 1 and result.shape[0] == 1
         return reshaped(result, result.shape[1:]) if is_single else result

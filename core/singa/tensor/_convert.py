@@ -1,13 +1,15 @@
 """What users pass in, as clean shapes, dtypes and host arrays. Each function takes the argument's description."""
 
+import itertools
 import math
+import operator
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks
+from singa import _checks, _foreign
 from singa.engine.device import Device
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, SingaError
@@ -67,7 +69,7 @@ def any_rank(what: str, value: Any) -> NDArray[Any]:
     if not hasattr(value, "__array__"):
         raise ArgumentTypeError(f"{what} must be a Tensor or a NumPy array, got {type(value).__name__}.")
     try:
-        values = np.asarray(value)
+        values = np.asarray(_foreign.to_numpy(value))
     except SingaError:
         raise
     except (TypeError, RuntimeError) as error:
@@ -80,7 +82,7 @@ def any_rank(what: str, value: Any) -> NDArray[Any]:
 def array_like(what: str, value: Any) -> NDArray[Any]:
     """As `real_array`, from nested lists too."""
     try:
-        values = np.asarray(value)
+        values = np.asarray(_foreign.to_numpy(value))
     except ValueError as error:
         raise ShapeError(f"{what} has items of different shapes.") from error
     if not values.ndim:
@@ -130,6 +132,12 @@ def lengths(value: Any, of: Shape) -> NDArray[np.int32]:
         raise ArgumentError(f"lengths must be at least 1, got 0 at position {int(np.argmin(result))}.")
     result.flags.writeable = False
     return result
+
+
+def only_joins_axes(one: Shape, other: Shape) -> bool:
+    """Whether one of two shapes of equal size is the other with some neighbouring axes joined."""
+    first, second = ({1, *itertools.accumulate(shape, operator.mul)} for shape in (one, other))
+    return first <= second or second <= first
 
 
 def real_steps(lengths: NDArray[np.int32], steps: int) -> NDArray[np.bool_]:

@@ -120,8 +120,7 @@ class Tensor(Handle):
         if offset + values.size > self.size() or (not offset and values.size != self.size()):
             at = f" at offset {offset}" if offset else ""
             raise ShapeError(f"copy_from_numpy: an array of shape {values.shape}{at} does not fit {self._shape}.")
-        given, own = ([size for size in shape if size != 1] for shape in (values.shape, self._shape))
-        if not offset and given != own and sorted(given) == sorted(own):
+        if not offset and values.size and not _convert.only_joins_axes(values.shape, self._shape):
             warnings.warn(
                 f"copy_from_numpy: an array of shape {values.shape} is copied element by element into {self._shape}, "
                 "not transposed. Transpose it first, or reshape it if that order is meant.",
