@@ -5,6 +5,8 @@ import json
 import sys
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,11 +21,8 @@ from singa.errors import (
     StateError,
     UnsupportedError,
 )
-from singa.onnx._layers import WRITERS
 from support.graphs import random_problem
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
+from support.onnx_runtime import assert_same, floats, session_of
 
 
 def chain(sample, *layers, cost=None):
@@ -39,25 +38,6 @@ def randomized(model):
     for name, value in zip(model.param_names(), model.param_values(), strict=True):
         value.copy_from_numpy(rng.uniform(0.5, 2, value.shape) if "/var" in name else rng.normal(0, 0.4, value.shape))
     return model
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, "f4")
-
-
-def session_of(model, **options):
-    exported = singa.onnx.to_model(model, **options)
-    onnx.checker.check_model(exported, full_check=True)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(exported.SerializeToString(), settings)
-
-
-def assert_same(session, feeds, expected):
-    found = session.run(None, feeds)
-    for described, theirs, ours in zip(session.get_outputs(), found, expected, strict=True):
-        np.testing.assert_allclose(theirs, np.asarray(ours), atol=1e-4, rtol=0, strict=True)
-        assert all(a == b for a, b in zip(described.shape, ours.shape, strict=True) if isinstance(a, int))
 
 
 def check(model, *batches):
@@ -113,15 +93,6 @@ CASES = [
 @pytest.mark.parametrize(("kind", "arguments", "options", "sample"), CASES, ids=lambda x: getattr(x, "__name__", ""))
 def test_each_layer(kind, arguments, options, sample):
     check(chain(sample, kind("it", *arguments, **options)), floats(3, *sample), floats(5, *sample))
-
-
-def test_every_built_in_layer_has_a_writer():
-    kinds = [kind for name in layer.__all__ if isinstance(kind := getattr(layer, name), type)]
-    assert {kind for kind in kinds if not issubclass(kind, tuple(WRITERS))} == {
-        layer.Layer,
-        layer.KernelLayer,
-        layer.Module,
-    }
 
 
 PAIRS = st.tuples(st.integers(1, 4), st.integers(1, 4))

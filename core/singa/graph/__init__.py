@@ -6,6 +6,7 @@ This package is internal. `singa.ops` and the layers are written with it, and do
 from singa.graph._array import (
     BOOL,
     Array,
+    ValueRead,
     apply,
     is_differentiated,
     read,
@@ -16,10 +17,11 @@ from singa.graph._array import (
 )
 from singa.graph._changes import Changes
 from singa.graph._custom import python, with_gradient
-from singa.graph._elementwise import COMPARISONS
+from singa.graph._elementwise import COMPARISONS, Elementwise
 from singa.graph._functions import (
     concat,
     constant,
+    decomposition,
     decomposition_of,
     elementwise,
     full,
@@ -40,8 +42,9 @@ from singa.graph._functions import (
 from singa.graph._kernels import KernelCall
 from singa.graph._operators import methods
 from singa.graph._parameter import Parameter, ParameterArray
+from singa.graph._primitives import Host
 from singa.graph._program import needed
-from singa.graph._replay import Replays, require_eager, to_plain
+from singa.graph._replay import NotReplayable, Replays, require_eager, to_plain
 from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, note, placeholder, write
 from singa.graph._tape import One, Tape, Visit, is_trained, no_second_derivative, one_like, rules
 from singa.graph._trace import Recording, Trace, active, current, traced, using
@@ -55,7 +58,10 @@ __all__ = [
     "Array",
     "Changes",
     "DType",
+    "Elementwise",
+    "Host",
     "KernelCall",
+    "NotReplayable",
     "One",
     "Op",
     "Parameter",
@@ -67,6 +73,7 @@ __all__ = [
     "Tape",
     "Trace",
     "Value",
+    "ValueRead",
     "Visit",
     "active",
     "apply",
@@ -77,6 +84,7 @@ __all__ = [
     "concat",
     "constant",
     "current",
+    "decomposition",
     "decomposition_of",
     "draw",
     "elementwise",

@@ -157,10 +157,14 @@ def _refuse_if_watched(array: Array) -> None:
         )
 
 
+class ValueRead(StateError):
+    """Python asked for an array's values in a trace that runs nothing."""
+
+
 def _computed(value: Value) -> Data:
     if value.data is PENDING and (trace := _trace.active()):
         if trace.recording:
-            raise StateError(
+            raise ValueRead(
                 "Under ops.compile an array has a shape but no values, since its Python runs only once. So it cannot "
                 "be read or decide a branch. Use ops.where, return the array, or leave compile out."
             )

@@ -175,6 +175,11 @@ def decomposition_of(kind: str, *, composite: bool = False) -> Callable[[Decompo
     return register
 
 
+def decomposition(kind: str) -> Decomposition | None:
+    """The formula that is registered for a kind of kernel."""
+    return _decompositions[kind][0] if kind in _decompositions else None
+
+
 def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None) -> list[Array]:
     """The results of a kernel, and then the new values of the arguments that it writes.
 

@@ -70,6 +70,21 @@ def sample_shapes(layer: Layer) -> Sequence[SampleShape]:
     return layer._in_shapes if isinstance(layer, BuiltIn) else ()
 
 
+def set_up_for(layer: Layer) -> Sequence[SampleShape]:
+    """The sample shapes that any layer was set up for, as far as they are known."""
+    stated = layer._stated_shape
+    return getattr(layer, "_in_shapes", ()) or (() if stated is None else _shapes.parse(layer.name, stated))
+
+
+def takes_many_inputs(layer: Layer) -> bool:
+    return len(set_up_for(layer)) > 1 or (isinstance(layer, BuiltIn) and layer._many_inputs)
+
+
+def layers_within(layer: Layer) -> list[Layer]:
+    """The layer itself, and its children at any depth."""
+    return [layer, *(inner for _, inner in layer._descendants())]
+
+
 def dtype_of(layer: Layer) -> graph.DType:
     return layer._dtype
 

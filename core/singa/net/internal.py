@@ -9,7 +9,7 @@ from singa.net import _passes
 from singa.net._net import FeedForwardNet, Trained
 from singa.net._wiring import Port, Wiring
 from singa.ops.scores import Mean
-from singa.proto.model_pb2 import kTrain
+from singa.proto.model_pb2 import kEval, kTrain
 from singa.tensor import Tensor
 
 __all__: list[str] = []
@@ -42,6 +42,11 @@ def evaluate(net: FeedForwardNet, x: Any, y: Any) -> tuple[Mean | None, Mean | N
 def infer(net: FeedForwardNet, results: Sequence[Port], x: Any) -> list[Any]:
     """The values at `results` in evaluation mode. Only the layers and the inputs that lead to them are needed."""
     return net._infer(results, x)
+
+
+def record_evaluation(net: FeedForwardNet, x: dict[str, graph.Array], results: Sequence[Port]) -> list[Any]:
+    """As `infer`, on the open trace, for arrays by the names of the input layers."""
+    return _passes.forward(net._wiring, x, results, kEval)
 
 
 def inspect(net: FeedForwardNet, x: Any, look: Callable[[Layer, list[Any]], None]) -> None:

@@ -1,0 +1,121 @@
+"""The public functions, and the choice of the exported model's inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from singa import _checks, _optional, formats, ops
+from singa.errors import ArgumentError, ArgumentTypeError
+from singa.formats._files import PathLike, named, storable_text
+from singa.layer import Layer
+from singa.net import FeedForwardNet
+from singa.onnx._input import Input
+from singa.onnx._writing import file, free_axes
+from singa.onnx._writing.draft import INT64, stored_dtype
+from singa.onnx._writing.subjects import subject_of
+from singa.onnx._writing.trials import Trial, Trials, lengths_names
+
+Inputs = Mapping[str, Input | Sequence[int | str]]
+
+
+def export(
+    net: FeedForwardNet | Layer,
+    path: PathLike,
+    *,
+    predict: bool = False,
+    lengths: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    inputs: Inputs | None = None,
+) -> Any:
+    """Write `to_model` of the net or the Module to a file, atomically, and return it."""
+    model = to_model(net, predict=predict, lengths=lengths, metadata=metadata, inputs=inputs)
+    with formats.atomic_write(path) as target:
+        target.write(model.SerializeToString())
+    return model
+
+
+def to_model(
+    net: FeedForwardNet | Layer,
+    *,
+    predict: bool = False,
+    lengths: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    inputs: Inputs | None = None,
+) -> Any:
+    """An ``onnx.ModelProto`` of a net, a Module or any layer, in evaluation mode.
+
+    For a net it computes ``net.forward(False, x)``, or with `predict`, ``net.predict(x)``. With `lengths`, padded
+    sequences come with a further int64 input, ``lengths`` or ``<input>/lengths``.
+
+    `inputs` names the inputs in order, each with an `Input` or just a shape, such as ``{"x": ("batch", "steps", 8)}``.
+    By default they have the sample shapes that the model was set up for, behind a free batch axis, and a time axis is
+    free if the model allows it. Ids for an Embedding are then int64, and all else is float32.
+
+    >>> from singa import layer
+    >>> model = to_model(layer.Dense("fc", 2), inputs={"x": ("batch", "steps", 8)})
+    >>> [node.op_type for node in model.graph.node]
+    ['MatMul', 'Add', 'Identity']
+    """
+    subject = subject_of(net, _checks.boolean("predict", predict))
+    notes = {} if metadata is None else named("metadata", metadata)
+    notes = {key: storable_text(f"metadata: {key}", text) for key, text in notes.items()}
+    onnx = _optional.require("onnx", package="onnx", purpose="Exporting to ONNX")
+    trials = Trials(subject, net.named_parameters, _checks.boolean("lengths", lengths))
+    if inputs is None:
+        taken, found = _first_that_fits(trials, _likely_inputs(subject.samples(), trials, net, lengths))
+    else:
+        taken = {name: _checked_input(name, given) for name, given in named("inputs", inputs).items()}
+        found = trials.run(taken)
+    draft = free_axes.merged([trial.draft for trial in found], list(taken))
+    outputs = {name: (_axes_of(name, found), y.dtype) for name, y in found[0].outputs.items()}
+    read = file.nodes_for(draft, outputs)[1]
+    counts = {name: Input(taken[x].shape[:1], INT64) for x, name in lengths_names(taken).items() if name in read}
+    if lengths and not counts:
+        raise ArgumentError("The net has no use for lengths: none of its layers reads those of a sequence input.")
+    return file.model_of(onnx, draft, {**taken, **(counts if lengths else {})}, outputs, notes)
+
+
+def _checked_input(name: str, given: Any) -> Input:
+    shape, dtype = given if isinstance(given, Input) else Input(given)
+    if not isinstance(shape, tuple | list):
+        raise ArgumentTypeError(f"inputs: {name} needs an onnx.Input, or a shape such as ('batch', 8); got {given!r}.")
+    what = f"inputs: each axis of {name} that is not free"
+    axes = [axis if isinstance(axis, str) and axis else _checks.integer(what, axis) for axis in shape]
+    return Input(tuple(axes), stored_dtype(ops.result_type(np.dtype(dtype) if dtype is int else dtype)))
+
+
+def _likely_inputs(
+    samples: Mapping[str, tuple[int | None, ...]], trials: Trials, net: Any, lengths: bool
+) -> Iterator[dict[str, Input]]:
+    """Signatures for those sample shapes, from the freest to the least free."""
+
+    def signature(samples: Mapping[str, Any], ids: set[str], *, alike: bool) -> dict[str, Input]:
+        steps = {name: "steps" if alike or len(samples) == 1 else f"{name}/steps" for name in samples}
+        shapes = {name: ("batch", *(size or steps[name] for size in sample)) for name, sample in samples.items()}
+        return {name: Input(shape, "int64" if name in ids else "float32") for name, shape in shapes.items()}
+
+    ids = trials.ids_among(signature(samples, set(), alike=True))
+    choices = [samples]
+    if isinstance(net, Layer):  # it knows only the shapes of its first call, in which the steps had some number
+        counts = {sample[0] for name, sample in samples.items() if sample and (lengths or name in ids)}
+        for freed in [{count} for count in counts] + [counts]:
+            choices.insert(0, {name: (None, *x[1:]) if x and x[0] in freed else x for name, x in samples.items()})
+    for choice in choices:
+        yield from (signature(choice, ids, alike=alike) for alike in (False, True))
+
+
+def _first_that_fits(trials: Trials, signatures: Iterator[dict[str, Input]]) -> tuple[dict[str, Input], list[Trial]]:
+    *freer, last = {repr(signature): signature for signature in signatures}.values()
+    for signature in freer:
+        try:
+            return signature, trials.run(signature)
+        except ArgumentError:  # the model itself refuses other sizes there
+            continue
+    return last, trials.run(last)
+
+
+def _axes_of(output: str, trials: Sequence[Trial]) -> list[int | str | None]:
+    names = {tuple([trial.sizes[axis] for trial in trials]): axis for axis in trials[0].sizes}
+    sizes = zip(*[trial.outputs[output].shape for trial in trials], strict=True)
+    return [size[0] if len(set(size)) == 1 else names.get(size) for size in sizes]

@@ -1,0 +1,116 @@
+"""The functions that the trace runs on the host: arithmetic on integers, positions, and the lengths of sequences.
+
+Their options arrive as keywords.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from singa.engine.specs import Shape
+from singa.graph import Op
+from singa.onnx._writing import elementwise
+from singa.onnx._writing.draft import INT64, Draft, Operand, Term
+
+_OPERATORS = elementwise.OPERATORS | {"add": "Add", "remainder": "Mod", "matmul": "MatMul"}
+_OPERATORS |= dict.fromkeys(("positive", "floor", "ceil", "round", "trunc"), "Identity")
+
+
+def real_steps(draft: Draft, lengths: Term, steps: int) -> str:
+    """Booleans ``(N, T)`` that are false on the padding."""
+    return draft.op("Less", draft.steps(steps), draft.op("Unsqueeze", draft.cast(lengths, INT64), [-1]))
+
+
+def _checked_ids(draft: Draft, op: Op, ids: Term, lengths: Term | None, **_: Any) -> Operand:
+    y = draft.cast(ids, INT64)
+    if lengths is not None:
+        y = draft.op("Where", real_steps(draft, lengths, ids.shape[1]), y, 0)
+    return Term(draft.name_of(y), ids.shape, INT64)
+
+
+def _step_mask(draft: Draft, op: Op, lengths: Term, steps: int) -> str:
+    return draft.op("Unsqueeze", draft.number(real_steps(draft, lengths, steps)), [-1])
+
+
+def _flat_positions(draft: Draft, op: Op, *indices: Term, sizes: Shape) -> Term:
+    flat = draft.name_of(draft.cast(indices[0], INT64))  # Gather itself counts a negative position from the end
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        flat = draft.op("Add", draft.op("Mul", flat, size), draft.op("Mod", draft.cast(index, INT64), size))
+    return Term(flat, np.broadcast_shapes(*[index.shape for index in indices]), INT64)
+
+
+def _floor_divide(draft: Draft, op: Op, a: Term, b: Term) -> str:
+    return draft.op("Div", draft.op("Sub", a, draft.op("Mod", a, b)), b)
+
+
+def _power_of_two(draft: Draft, exponent: Term) -> Term:
+    power = draft.op("Round", draft.op("Pow", 2.0, draft.cast(exponent, np.dtype("float32"))))
+    return exponent._replace(name=draft.op("Cast", power, to=exponent.dtype), values=None)
+
+
+def _bitwise(combine: str, draft: Draft, op: Op, a: Term, b: Term) -> str:
+    """Our opset has no operator for these, so they go bit by bit. The highest bit of a signed integer is negative."""
+    bits = np.arange(8 * a.dtype.itemsize)
+    weights = np.left_shift(1, bits).astype(a.dtype).astype(INT64)
+
+    def bits_of(x: Term) -> str:
+        wide = draft.op("Unsqueeze", draft.cast(x, INT64), [-1])
+        lower = draft.op("GreaterOrEqual", draft.op("Mod", wide, 2 << bits[:62]), 1 << bits[:62])
+        if len(bits) <= 62:
+            return lower
+        is_negative = draft.op("Less", wide, 0)
+        offset = draft.op("Where", is_negative, -(1 << 62), 1 << 62)
+        return draft.op("Concat", lower, draft.op("GreaterOrEqual", wide, offset), is_negative, axis=-1)
+
+    chosen = draft.cast(draft.op(combine, bits_of(a), bits_of(b)), INT64)
+    return draft.op("Cast", draft.op("MatMul", chosen, weights), to=a.dtype)
+
+
+def _sum(draft: Draft, op: Op, x: Term, axis: tuple[int, ...], keepdims: bool) -> str:
+    return draft.op("Cast", draft.op("ReduceSum", draft.cast(x, INT64), axis), to=x.dtype)
+
+
+def _order(draft: Draft, op: Op, x: Term, axis: int, descending: bool) -> str:
+    return draft.multiple(2, "TopK", x, [x.shape[axis]], axis=axis, largest=int(descending))[1]
+
+
+def _searchsorted(draft: Draft, op: Op, ordered: Term, x: Term, side: str) -> str:
+    before = draft.op("Less" if side == "left" else "LessOrEqual", ordered, draft.op("Unsqueeze", x, [-1]))
+    return draft.op("ReduceSum", draft.cast(before, INT64), [-1], keepdims=0)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"bitwise_{name}": functools.partial(_bitwise, name.title()) for name in ("and", "or", "xor")},
+    "argmax": lambda draft, op, x, axis, keepdims: draft.op("ArgMax", x, axis=axis),
+    "argmin": lambda draft, op, x, axis, keepdims: draft.op("ArgMin", x, axis=axis),
+    "checked_ids": _checked_ids,
+    "flat_positions": _flat_positions,
+    "floor_divide": _floor_divide,
+    "invert": lambda draft, op, x: draft.op("Sub", np.array(-1).astype(x.dtype), x),
+    "left_shift": lambda draft, op, a, b: draft.op("Mul", a, _power_of_two(draft, b)),
+    "lengths_if_ragged": lambda draft, op, lengths, steps: lengths,
+    "max": lambda draft, op, x, axis, keepdims: draft.op("ReduceMax", x, axes=axis),
+    "min": lambda draft, op, x, axis, keepdims: draft.op("ReduceMin", x, axes=axis),
+    "right_shift": lambda draft, op, a, b: _floor_divide(draft, op, a, _power_of_two(draft, b)),
+    "searchsorted": _searchsorted,
+    "stable_order": _order,
+    "step_mask": _step_mask,
+    "sum": _sum,
+    "take": lambda draft, op, table, ids, axis: draft.op("Gather", table, ids, axis=axis),
+    "where": lambda draft, op, condition, a, b: elementwise.FORMULAS["where"](draft, condition, a, b),
+}
+_NUMPY_NAMES = {"absolute": "abs", "power": "pow"}
+
+
+def writer_of(name: str) -> Callable[..., Any] | None:
+    """The writer for the host function of that name, if it has one."""
+    name = _NUMPY_NAMES.get(name, name)
+    if name in _FUNCTIONS:
+        return lambda draft, op, *inputs: _FUNCTIONS[name](draft, op, *inputs, **op.primitive.options)
+    if name in elementwise.TESTS:
+        return lambda draft, op, *inputs: elementwise.TESTS[name](draft, *[draft.cast(x, INT64) for x in inputs])
+    if name in _OPERATORS:
+        return lambda draft, op, *inputs: draft.op(_OPERATORS[name], *inputs)
+    return None

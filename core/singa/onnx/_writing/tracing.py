@@ -1,0 +1,85 @@
+"""From a function of arrays to a `Draft`: it is traced without running, and each operation is written."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from singa import graph
+from singa.engine.storage import Storage
+from singa.graph import Array, Op, Value
+from singa.onnx._writing import elementwise, integers, kernels, layout, recurrent
+from singa.onnx._writing.draft import Draft, Term, stored_dtype
+
+WRITERS: dict[str, Callable[..., Any]] = layout.WRITERS | kernels.WRITERS | recurrent.WRITERS
+"""By the primitive's name. A writer takes the draft, the operation and its inputs, and returns the output or a list."""
+
+
+class Recorder(graph.Trace):
+    """A trace that also keeps the integer arithmetic on constants, which may depend on the size of a free axis."""
+
+    def __init__(self) -> None:
+        super().__init__(graph.Recording())
+        self.watches.append(graph.Tape(lambda _: False))  # so that gradients inside a model are formulas, and unfused
+
+    def record(self, primitive: graph.Primitive, inputs: Sequence[Value | None], outputs: list[Value]) -> None:
+        count = len(self.ops)
+        super().record(primitive, inputs, outputs)
+        if len(self.ops) == count and _writer_of(primitive):
+            self.ops.append(Op(primitive, inputs, outputs, self.site))
+
+    def leading_to(self, results: Sequence[Value]) -> list[Op]:
+        """Checks of the input have no results, and are left out."""
+        wanted, kept = set[Value | None](results), []
+        for op in reversed(self.ops):
+            if not wanted.isdisjoint(op.outputs):
+                kept.append(op)
+                wanted.update(op.inputs)
+        return kept[::-1]
+
+
+def _writer_of(primitive: graph.Primitive) -> Callable[..., Any] | None:
+    if isinstance(primitive, graph.Elementwise):
+        return elementwise.write
+    return integers.writer_of(primitive.name) if isinstance(primitive, graph.Host) else WRITERS.get(primitive.name)
+
+
+class Writing:
+    """Writes traces into one draft. `parameter` gives the constant for each tensor that a trace reads."""
+
+    def __init__(self, draft: Draft, inputs: Mapping[Value, Term], parameter: Callable[[Storage], Term]) -> None:
+        self._draft, self._terms, self._parameter = draft, dict(inputs), parameter
+
+    def write(self, trace: Recorder, results: Sequence[Value]) -> list[Term]:
+        draft, outer_scope = self._draft, self._draft.scope
+        self._terms |= {value: self._parameter(storage) for storage, (value, _) in trace.leaves.items()}
+        for op in trace.leading_to(results):
+            draft.scope = op.site.name if op.site else outer_scope
+            made = self._written(op)
+            for y, result in zip(op.outputs, made if isinstance(made, list) else [made], strict=False):
+                if isinstance(result, str):
+                    result = Term(result, y.shape, stored_dtype(y.dtype))
+                if isinstance(result, Term) and result.values is None:
+                    draft.shapes[result.name] = result.shape
+                self._terms[y] = result if y.dtype == graph.OBJECT else draft.reshape(result, y.shape)
+        draft.scope = outer_scope
+        return [self._term(y) for y in results]
+
+    def _written(self, op: Op) -> Any:
+        primitive, draft = op.primitive, self._draft
+        if isinstance(primitive, graph.KernelCall) and primitive.writes:
+            raise draft.refusal("it changes its statistics as it runs. Call it with training=False.")
+        if writer := _writer_of(primitive):
+            return writer(draft, op, *map(self._term, op.inputs))
+        if not isinstance(primitive, graph.KernelCall) or not (formula := graph.decomposition(primitive.name)):
+            raise draft.refusal(f"{primitive.name} has no ONNX form.")
+        with graph.using(trace := Recorder()):
+            y = formula(primitive, *[None if x is None else Array(x) for x in op.inputs])
+        return self.write(trace, [graph.value_of(y)])
+
+    def _term(self, value: Value | None) -> Any:
+        """A Python object, such as a random draw, stays what it is."""
+        if value is None or value in self._terms:
+            return value and self._terms[value]
+        if value.dtype == graph.OBJECT:
+            return value.data
+        self._terms[value] = self._draft.constant(value.device.to_host(graph.read(Array(value))))
+        return self._terms[value]
