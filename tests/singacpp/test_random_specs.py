@@ -7,15 +7,17 @@ from hypothesis import strategies as st
 import singacpp
 from singa.engine import specs
 from singa.testing import conformance
-from support.specs import FAMILIES
+from support.specs import FAMILIES, in_training, residual_norms
+
+SPECS = FAMILIES | {"residualnorm": residual_norms().map(in_training)}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SPECS)
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(data=st.data())
 def test_matches_reference(family, data):
     layout = data.draw(st.sampled_from(["channels-last", "row-major"]) | st.sampled_from(conformance.LAYOUTS))
-    case = conformance.Case(data.draw(FAMILIES[family]), layout=layout, seed=data.draw(st.integers(0, 1000)))
+    case = conformance.Case(data.draw(SPECS[family]), layout=layout, seed=data.draw(st.integers(0, 1000)))
     singacpp.set_num_threads(data.draw(st.sampled_from([1, 2, 3, 16])))
     assert case.check("singacpp").status == "passed"
 

@@ -86,6 +86,14 @@ def attentions(draw):
 
 
 @st.composite
+def residual_norms(draw):
+    shape = draw(shapes)
+    dropout = [specs.Dropout(shape, draw(st.sampled_from([0.0, 0.3])))] * draw(flags)
+    norm = specs.LayerNorm((math.prod(shape[:-1]), shape[-1]), 0.01, draw(flags))
+    return specs.Fused((*dropout, specs.Merge(shape), norm))
+
+
+@st.composite
 def elementwises(draw):
     op = draw(st.sampled_from(specs.Elementwise.UNARY + specs.Elementwise.BINARY))
     operands = ["full", "single", "row", "column", *["number"] * (op != "axpby")]

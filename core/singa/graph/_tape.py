@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
+from singa.engine import specs
 from singa.engine.storage import Storage
 from singa.errors import UnsupportedError
 from singa.graph import _functions, _trace
@@ -160,6 +161,8 @@ def _by_kernel(
     call: KernelCall, inputs: Sequence[Value | None], saved: Value, dys: list[Any], wanted: list[bool]
 ) -> list[Array | None]:
     by_row = dys[0] if call.takes_scale and dys[0].dtype != OBJECT else None
+    if isinstance(call.spec, specs.Fused):  # such a kernel scales each row by itself
+        by_row = None
     if by_row is not None:  # a loss's kernel can scale all rows only alike
         dys[0] = _functions.host_object(1.0)
     outputs = {at: Value(x.shape, x.dtype, x.device) for at, x in enumerate(inputs) if x is not None and wanted[at]}

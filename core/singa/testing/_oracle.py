@@ -1,14 +1,14 @@
 """The right answers: the reference engine in float64, one member of a fused run at a time."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from singa.engine import Array, Kernel, RowSparse, plugin, registry
 from singa.engine.device import HOST
-from singa.engine.specs import PRECISIONS, Fused, Product, Spec
+from singa.engine.specs import PRECISIONS, Fused, LayerNorm, Product, SoftmaxCrossEntropy, Spec
 from singa.testing._source import Source
 from singa.testing._table import TABLE, Arguments
 
@@ -65,7 +65,13 @@ def draw_problem(spec: Spec, source: Source) -> Problem:
     if not spec.training or entry.gradient is None:
         return problem
     traced = Solution(problem, trace_kinks=True).output
+    if isinstance(spec, Fused) and spec.gives_sum:
+        absent = source.rng.integers(4)
+        pair = [None if index == absent else source.normal(result.shape) for index, result in enumerate(traced)]
+        return dataclasses.replace(problem, dy=tuple(pair))
     dy = entry.gradient(source, arguments, traced)
+    if isinstance(spec, Fused) and isinstance(dy, float) and source.rng.integers(2):
+        dy = source.normal(traced.shape)  # a scale for each row
     if isinstance(spec, Fused) and is_floating(dy) and np.isnan(traced).any():
         finite_inputs = all(np.isfinite(value).all() for value in arguments.values() if is_floating(value))
         dy[np.isnan(traced) & (finite_inputs or ~np.isnan(Solution(problem).output))] = 0
@@ -91,24 +97,40 @@ class Solution:
             dtype = member.dtype if TABLE[member.kind][0].rounds else "float64"
             kernel = kernel_class(dataclasses.replace(member, dtype=dtype, training=problem.spec.training), HOST)
             x = self._prepare(self.output) if index else self.output
-            output, saved = kernel.forward(*_cast((x, *self.arguments[start : start + member.arity - 1]), dtype))
+            seen = x.reshape(member.shape) if isinstance(member, LayerNorm) else x
+            output, saved = kernel.forward(*_cast((seen, *self.arguments[start : start + member.arity - 1]), dtype))
             self.output = _cast(output, "float64")
             if trace_kinks and index and (near_kink := TABLE[member.kind][0].near_kink):
                 self.output[near_kink(member, x, self.output, _KINK_MARGIN[precision_of(problem.spec)])] = np.nan
             self._tape.append((kernel, saved))
             start += member.arity - 1
-        self.gradients = () if problem.dy is None else self._backward(problem.dy)
+        if isinstance(problem.spec, Fused) and problem.spec.gives_sum:
+            self.output = self.output.reshape(x.shape), x
+        self.gradients = () if problem.dy is None else self._backward(problem.spec, problem.dy)
 
     def _prepare(self, array: Array) -> Array:
         return self._disturb(array.astype(np.float64))
 
-    def _backward(self, dy: Any) -> tuple[Any, ...]:
-        others: Sequence[Any] = ()
-        for kernel, saved in reversed(self._tape):
-            arity = kernel.spec.arity
-            dy, *own = kernel.backward(saved, on_arrays(self._prepare, dy), (True,) * arity)
-            others = [*own, *[None] * (arity - 1 - len(own)), *others]
-        return dy, *others
+    def _backward(self, spec: Spec, dy: Any) -> tuple[Any, ...]:
+        last = members(spec)[-1]
+        if isinstance(spec, Fused) and spec.gives_sum:
+            dy, dsum = (np.zeros_like(self.output[0]) if part is None else part for part in dy)
+            dx, *others = self._step_back(-1, dy.reshape(-1, dy.shape[-1]))
+            dx = dx.reshape(dy.shape) + self._prepare(dsum)
+        elif isinstance(last, SoftmaxCrossEntropy) and is_floating(dy):
+            dx, *others = self._step_back(-1, 1.0)
+            dx = dx * self._prepare(dy)[:, None]
+        else:
+            dx, *others = self._step_back(-1, dy)
+        for index in reversed(range(len(self._tape) - 1)):
+            dx, *others = *self._step_back(index, dx), *others
+        return dx, *others
+
+    def _step_back(self, index: int, dy: Any) -> list[Any]:
+        """A gradient, or None, for each argument of one member."""
+        kernel, saved = self._tape[index]
+        gradients = kernel.backward(saved, on_arrays(self._prepare, dy), (True,) * kernel.spec.arity)
+        return [*gradients, *[None] * (kernel.spec.arity - len(gradients))]
 
 
 def densified(gradient: RowSparse, rows: int) -> Array:

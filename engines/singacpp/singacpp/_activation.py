@@ -102,17 +102,22 @@ def _untransposed(array: Floats, axes: tuple[int, ...]) -> Floats:
     return array.transpose([axes.index(axis) for axis in range(len(axes))])
 
 
+def threshold_and_scale(spec: specs.Dropout) -> tuple[int, float]:
+    """Return what follows the draw in a ``dropout_mask``."""
+    return (spec.threshold, 1 / (1 - spec.rate)) if spec.rate < 1 else (0, 0)
+
+
 class Dropout(NativeKernel[specs.Dropout]):
     def __init__(self, spec: specs.Dropout, device: Device) -> None:
         super().__init__(spec, device)
-        self._mask = (spec.threshold, 1 / (1 - spec.rate)) if spec.rate < 1 else (0, 0)
+        self._mask = threshold_and_scale(spec)
 
     def forward(self, x: Floats, draw: Draw, addend: Floats | None = None) -> tuple[Floats, Draw]:
         channels_last = is_channels_last(x)
         sizes = (x.shape[0], x.shape[2] * x.shape[3], x.shape[1]) if channels_last else (x.size, 1, 1)
         x, addend = dense(x, channels_last), None if addend is None else dense(addend, channels_last)
         y = empty(x.shape)
-        check(lib.dropout(draw, *self._mask, *sizes, floats(x), floats(addend), floats(y)))
+        check(lib.dropout((draw, *self._mask), *sizes, floats(x), floats(addend), floats(y)))
         return restored(y, channels_last), draw
 
     def backward(self, draw: Draw, dy: Floats, wanted: Wanted) -> Gradients:

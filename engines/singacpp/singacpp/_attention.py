@@ -6,12 +6,10 @@ So neither cutting a projection into heads nor joining them again needs a copy.
 from typing import Any
 
 from singa.engine import Device, Draw, specs
-from singacpp._kernel import Gradients, NativeKernel, Wanted
+from singacpp._kernel import NO_DRAW, Gradients, NativeKernel, Wanted
 from singacpp._layout import Floats, Indices, address, empty, indices, row_major
 from singacpp._native import check, ffi, floats, lib
 from singacpp._walks import FLOAT_BYTES
-
-_NO_DRAW = Draw(0, 0, 0)
 
 
 def _head_array(array: Floats | None) -> tuple[Any, ...]:
@@ -52,7 +50,7 @@ class Attention(NativeKernel[specs.Attention]):
             *map(_head_array, (q, k, v, mask)),
             mask is not None and mask.shape[3] > 1,
             *map(indices, (query_lengths, key_lengths)),
-            draw or _NO_DRAW,
+            draw or NO_DRAW,
             _head_array(y),
             floats(statistics),
         )

@@ -2,11 +2,13 @@
 
 from typing import Any, TypeAlias, TypeVar
 
-from singa.engine import Kernel, specs
+from singa.engine import Draw, Kernel, specs
 
 S = TypeVar("S", bound=specs.Spec)
 Wanted: TypeAlias = tuple[bool, ...]
 Gradients: TypeAlias = tuple[Any, ...]
+
+NO_DRAW = Draw(0, 0, 0)
 
 
 class NativeKernel(Kernel[S]):

@@ -1,9 +1,13 @@
 """Losses and metrics."""
 
+import functools
 from typing import Any
 
-from singa.engine import specs
-from singacpp._kernel import Gradients, NativeKernel, Wanted
+import numpy as np
+
+from singa.engine import Device, specs
+from singacpp._dense import Dense, Matmul
+from singacpp._kernel import FusedKernel, Gradients, NativeKernel, Wanted
 from singacpp._layout import Floats, Indices, empty, indices, row_major
 from singacpp._native import check, ffi, floats, lib
 
@@ -11,25 +15,76 @@ _CROSS_ENTROPY = ffi.typeof("cross_entropy *")
 _SUMMARIES = ffi.typeof("softmax_summary[]")
 
 
+def _cross_entropy(
+    spec: specs.SoftmaxCrossEntropy, x: Floats, target: Any, keep: Indices | None, class_weights: Floats | None
+) -> tuple[Any, Any]:
+    """Return a ``cross_entropy *``, and its pointers: a struct does not keep alive what it points to."""
+    pointers = (
+        floats(row_major(x)),
+        *((ffi.NULL, floats(row_major(target))) if spec.distributions else (indices(target), ffi.NULL)),
+        indices(keep),
+        ffi.NULL if class_weights is None else floats(row_major(class_weights)),
+        ffi.new(_SUMMARIES, spec.rows),
+    )
+    return ffi.new(_CROSS_ENTROPY, (spec.rows, spec.columns, spec.smoothing, *pointers)), pointers
+
+
 class SoftmaxCrossEntropy(NativeKernel[specs.SoftmaxCrossEntropy]):
     def forward(self, x: Floats, target: Any, keep: Indices | None, class_weights: Floats | None) -> tuple[Floats, Any]:
-        spec = self.spec
-        pointers = (
-            floats(row_major(x)),
-            *((ffi.NULL, floats(row_major(target))) if spec.distributions else (indices(target), ffi.NULL)),
-            indices(keep),
-            ffi.NULL if class_weights is None else floats(row_major(class_weights)),
-            ffi.new(_SUMMARIES, spec.rows),
-        )
-        problem = ffi.new(_CROSS_ENTROPY, (spec.rows, spec.columns, spec.smoothing, *pointers))
-        losses = empty((spec.rows,))
-        check(lib.cross_entropy_forward(problem, floats(losses)))
-        return losses, (problem, pointers)  # a struct does not keep alive what it points to
+        problem, losses = _cross_entropy(self.spec, x, target, keep, class_weights), empty((self.spec.rows,))
+        check(lib.cross_entropy_forward(problem[0], floats(losses)))
+        return losses, problem
 
     def backward(self, saved: Any, scale: float, wanted: Wanted) -> Gradients:
         dx = empty((self.spec.rows, self.spec.columns))
         check(lib.cross_entropy_backward(saved[0], scale, floats(dx)))
         return (dx,)
+
+
+class DenseCrossEntropy(FusedKernel):
+    """The scores are overwritten by their gradient at once. Its scale comes later, and goes on the smaller operands."""
+
+    def __init__(self, spec: specs.Fused, device: Device) -> None:
+        super().__init__(spec, device)
+        dense, self._loss = self.member(specs.Dense), self.member(specs.SoftmaxCrossEntropy)
+        rows, inputs, outputs = dense.rows, dense.inputs, dense.outputs
+        self._dense, self._ones = Dense(dense, device), np.ones((rows, 1), np.float32)
+        self.precision, self._transposed = self._dense.precision, dense.transposed
+        product = functools.partial(specs.Matmul, precision=self.precision)
+        self._for_x = Matmul(product(rows, inputs, outputs, transpose_b=not dense.transposed), device)
+        self._for_weight = Matmul(product(*dense.weight_shape, rows, transpose_a=True), device)
+        self._for_bias = Matmul(specs.Matmul(1, outputs, rows, transpose_a=True), device)
+
+    def forward(self, x: Floats, weight: Floats, bias: Floats | None, *of_loss: Any) -> tuple[Floats, Any]:
+        x, losses = row_major(x), empty((len(x),))
+        scores = self._dense.forward(x, weight, bias)[0]
+        problem = _cross_entropy(self._loss, scores, *of_loss)
+        if not self.spec.training:
+            check(lib.cross_entropy_forward(problem[0], floats(losses)))
+            return losses, None
+        check(lib.cross_entropy_with_gradient(problem[0], floats(losses), floats(scores)))
+        return losses, (x, weight, bias is not None, scores)
+
+    def backward(self, saved: Any, scale: float | Floats, wanted: Wanted) -> Gradients:
+        x, weight, has_bias, dscores = saved
+        dx = dweight = dbias = None
+        if wanted[0]:
+            dx = _scaled_rows(self._for_x.forward(dscores, weight)[0], scale)
+        if wanted[1]:
+            operands = _scaled_rows(x, scale), dscores
+            dweight = self._for_weight.forward(*operands[:: -1 if self._transposed else 1])[0]
+        if has_bias and wanted[2]:
+            dbias = self._for_bias.forward(_scaled_rows(self._ones, scale), dscores)[0][0]
+        return dx, dweight, dbias
+
+
+def _scaled_rows(x: Floats, scale: float | Floats) -> Floats:
+    factors, number = (row_major(scale), 0.0) if isinstance(scale, np.ndarray) else (None, scale)
+    y = empty(x.shape)
+    check(
+        lib.elementwise(lib.OP_MUL, *x.shape, floats(x), floats(factors), factors is not None, 0, 0, number, floats(y))
+    )
+    return y
 
 
 class PointwiseLoss(NativeKernel[specs.SigmoidCrossEntropy | specs.SquaredError]):

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from singa.engine import Device, specs
+from singacpp._activation import threshold_and_scale
 from singacpp._dense import vector
-from singacpp._kernel import Gradients, NativeKernel, Wanted
+from singacpp._kernel import NO_DRAW, FusedKernel, Gradients, NativeKernel, Wanted
 from singacpp._layout import Floats, empty, logical, pixels, pointer, row_major
 from singacpp._native import check, ffi, floats, lib
+
+_ZERO = np.zeros((), np.float32)
 
 
 class Softmax(NativeKernel[specs.Softmax]):
@@ -54,6 +57,40 @@ class LayerNorm(NativeKernel[specs.LayerNorm]):
         dbias = empty(dy.shape[1:]) if has_bias and wanted[2] else None
         check(lib.layernorm_backward(self._plan, *arrays, *map(floats, (row_major(dy), dx, dscale, dbias))))
         return dx, dscale, dbias
+
+
+class ResidualNorm(FusedKernel):
+    """``dropout+merge+layernorm`` and ``merge+layernorm``."""
+
+    def __init__(self, spec: specs.Fused, device: Device) -> None:
+        super().__init__(spec, device)
+        norm, self._drops = self.member(specs.LayerNorm), spec.members[0].kind == "dropout"
+        self._rows, self._columns = norm.shape
+        self._plan = ffi.new("layernorm_plan *", (*norm.shape, norm.epsilon, norm.rms))
+        self._mask = threshold_and_scale(self.member(specs.Dropout)) if self._drops else (0, 1.0)
+
+    @classmethod
+    def declines(cls, spec: specs.Fused) -> str | None:
+        return "only a sum of two terms is fused" if spec.members[-2].arity > 2 else super().declines(spec)
+
+    def forward(self, branch: Floats, *arguments: Any) -> tuple[tuple[Floats, Floats], Any]:
+        draw, other, scale, bias = arguments if self._drops else (NO_DRAW, *arguments)
+        y, total, mask = empty(branch.shape), empty(branch.shape), (draw, *self._mask)
+        operands, statistics = (floats(total), vector(scale)), pointer("row_statistics[]", empty((self._rows, 3)))
+        terms = floats(row_major(branch)), floats(row_major(other))
+        check(lib.residual_norm_forward(self._plan, mask, *terms, *operands, vector(bias), floats(y), statistics))
+        return (y, total), ((mask, *operands, statistics), y.shape, scale is not None, bias is not None)
+
+    def backward(self, saved: Any, dys: tuple[Floats | None, Floats | None], wanted: Wanted) -> Gradients:
+        (arrays, shape, has_scale, has_bias), (dy, dsum) = saved, dys
+        dy = np.broadcast_to(_ZERO, shape) if dy is None else dy
+        dother = empty(shape) if wanted[0] or wanted[-3] else None
+        dbranch = empty(shape) if wanted[0] and self._mask != (0, 1.0) else None
+        dscale = empty((self._columns,)) if has_scale and wanted[-2] else None
+        dbias = empty((self._columns,)) if has_bias and wanted[-1] else None
+        gradients = map(floats, (dother, dbranch, dscale, dbias))
+        check(lib.residual_norm_backward(self._plan, *arrays, vector(dy), vector(dsum), *gradients))
+        return dother if dbranch is None else dbranch, *[None] * self._drops, dother, dscale, dbias
 
 
 class LRN(NativeKernel[specs.LRN]):

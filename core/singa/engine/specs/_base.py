@@ -50,6 +50,12 @@ class Fused(Spec):
 
     Each member's output is the next one's first argument. So `forward` takes all arguments of the first member, and
     then those of each later member but its first. For that example: ``forward(x, gamma, beta, mean, var, other)``.
+
+    Two endings add to that:
+
+    * ``merge+layernorm`` gives ``(y, sum)``, since a residual path reads the sum too. `backward` takes a pair of
+      gradients, either of which may be None. All these have the terms' shape, whose last axis is the norm's columns.
+    * After a loss, `backward` takes the scale as a number, or as a ``(rows,)`` array with one for each row.
     """
 
     members: tuple[Spec, ...]
@@ -57,6 +63,11 @@ class Fused(Spec):
     @property
     def kind(self) -> str:
         return "+".join(member.kind for member in self.members)
+
+    @property
+    def gives_sum(self) -> bool:
+        """Whether the results are ``(y, sum)``."""
+        return self.kind.endswith("merge+layernorm")
 
     @property
     def arity(self) -> int:

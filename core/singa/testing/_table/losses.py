@@ -39,6 +39,11 @@ def _with_keep(source: Source, x: Array, target: Array) -> Arguments:
     ],
     values=("bare", "mixed", "shifted", "huge", "masked", "nan"),
     gradient=_scale,
+    following=lambda shape: [
+        SoftmaxCrossEntropy(shape[0], shape[1], distributions, smoothing)
+        for distributions, smoothing in [(False, 0.0), (True, 0.0), (False, 0.1)]
+        if len(shape) == 2
+    ],
 )
 def softmax_cross_entropy(spec: SoftmaxCrossEntropy, source: Source) -> Arguments:
     shape, masked = (spec.rows, spec.columns), source.values == "masked"

@@ -1,9 +1,11 @@
 """Cases for attention, layer norm and GELU."""
 
+import math
+
 import numpy as np
 
 from singa.engine import Array
-from singa.engine.specs import GELU, Attention, LayerNorm
+from singa.engine.specs import GELU, Attention, LayerNorm, Shape
 from singa.testing._source import Source
 from singa.testing._table.entry import Arguments, Entry
 
@@ -24,6 +26,10 @@ def _mask(spec: Attention, source: Source) -> Array:
         mask[0, ..., : mask.shape[3] * 2 // 3] = -np.inf
         mask[1:2, ..., mask.shape[3] // 3 :] = -np.inf
     return mask
+
+
+def _as_matrix(shape: Shape) -> Shape:
+    return math.prod(shape[:-1]), shape[-1]
 
 
 def _lengths(batch: int, steps: int, source: Source) -> Array:
@@ -84,7 +90,7 @@ def attention(spec: Attention, source: Source) -> Arguments:
     ],
     values=("bare", "mixed", "shifted", "zeros", "huge", "nan"),
     parameters=("scale", "bias"),
-    following=lambda shape: [LayerNorm(shape), LayerNorm(shape, 0.5, rms=True)] if len(shape) == 2 else [],
+    following=lambda shape: [LayerNorm(_as_matrix(shape)), LayerNorm(_as_matrix(shape), 0.5, rms=True)],
 )
 def layernorm(spec: LayerNorm, source: Source) -> Arguments:
     scale = source.normal(spec.shape[1:])

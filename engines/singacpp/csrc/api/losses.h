@@ -21,6 +21,9 @@ typedef struct {
 status cross_entropy_forward(const cross_entropy *problem, float *losses);
 status cross_entropy_backward(const cross_entropy *problem, float scale, float *dx);
 
+/* Both passes, with a scale of 1. dx may be x itself. */
+status cross_entropy_with_gradient(const cross_entropy *problem, float *losses, float *dx);
+
 /* The losses that compare each score with a target of its own. `keep` may be NULL. */
 typedef enum { LOSS_SIGMOID_CROSS_ENTROPY, LOSS_SQUARED_ERROR } pointwise_loss;
 

@@ -26,6 +26,16 @@ status layernorm_forward(const layernorm_plan *plan, const float *x, const float
 status layernorm_backward(const layernorm_plan *plan, const float *x, const float *scale, row_statistics *statistics,
                           const float *dy, float *dx, float *dscale, float *dbias);
 
+/* The same in one pass with what comes before it: x = branch · mask + other. */
+status residual_norm_forward(const layernorm_plan *plan, dropout_mask mask, const float *branch, const float *other,
+                             float *x, const float *scale, const float *bias, float *y, row_statistics *statistics);
+
+/* `passing`, unless it is NULL, is the gradient that x has from its other readers. dx gets the whole gradient of x,
+   which is that of `other` too. dbranch needs dx. */
+status residual_norm_backward(const layernorm_plan *plan, dropout_mask mask, const float *x, const float *scale,
+                              row_statistics *statistics, const float *dy, const float *passing, float *dx,
+                              float *dbranch, float *dscale, float *dbias);
+
 /* y = x · (k + weight · Σ x²)^-beta, with the sum over the channels within `reach` < channels. A row is a pixel. */
 typedef struct {
     int64_t pixels, channels, reach;

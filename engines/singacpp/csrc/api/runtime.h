@@ -15,6 +15,13 @@ typedef struct {
     uint64_t offset;
 } random_draw;
 
+/* An element's mask is `scale` where its word is at least `threshold`, and 0 elsewhere. */
+typedef struct {
+    random_draw draw;
+    uint32_t threshold;
+    float scale;
+} dropout_mask;
+
 enum { MAX_THREADS = 1024 };
 
 /* Whether this processor and its operating system can run the module built for the named instruction set. */

@@ -1,45 +1,56 @@
 /* The mask is never stored: the backward pass is the forward pass on dy, with the same draw. */
+#include "layers/dropout.h"
+
 #include "runtime/ranges.h"
 #include "runtime/transpose.h"
-#include "tensor/philox.h"
 
-enum { CHUNK = 1024, TILE_PIXELS = 256, TILE_CHANNELS = 16 };
+enum { TILE_PIXELS = 256, TILE_CHANNELS = 16 };
 
 typedef struct {
-    random_draw draw;
-    uint32_t threshold;
-    float scale;
+    dropout_mask mask;
     int64_t pixels, channels;
     const float *x, *addend;
     float *y;
 } masking;
 
+/* With no words, every element is kept. */
 INLINE void mask_run(const masking *m, const float *words, int64_t at, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
-        vec mask = vec_where((uvec)vec_load_first(words + i, count - i) >= m->threshold, vec_splat(m->scale));
+        vec mask = vec_splat(m->mask.scale);
+        if (words)
+            mask = vec_where((uvec)vec_load_first(words + i, count - i) >= m->mask.threshold, mask);
         vec y = vec_load_first(m->x + at + i, count - i) * mask;
         vec_store_first(m->y + at + i, m->addend ? y + vec_load_first(m->addend + at + i, count - i) : y, count - i);
     }
 }
 
-/* For arrays that lie in the order of their words. */
-static void mask_range(const void *context, range r, void *scratch) {
-    const masking m = *(const masking *)context;
-    for (int64_t at = r.begin; at < r.end; at += CHUNK) {
-        int64_t count = min64(CHUNK, r.end - at);
-        mask_run(&m, philox_words(m.draw, at, count, scratch), at, count);
+void dropout_elements(const dropout_mask *mask, range elements, const float *x, const float *addend, float *y,
+                      void *scratch) {
+    const masking m = {*mask, 1, 1, x, addend, y};
+    for (int64_t at = elements.begin; at < elements.end; at += DROPOUT_CHUNK) {
+        int64_t count = min64(DROPOUT_CHUNK, elements.end - at);
+        if (m.mask.threshold)
+            mask_run(&m, philox_words(m.mask.draw, at, count, scratch), at, count);
+        else
+            mask_run(&m, NULL, at, count);
     }
+}
+
+static void mask_range(const void *context, range r, void *scratch) {
+    const masking *m = context;
+    dropout_elements(&m->mask, r, m->x, m->addend, m->y, scratch);
 }
 
 /* Makes the words of a tile, whose first is word `first`, as tile[pixel][channel]. */
 static void make_tile(const masking *m, int64_t first, int64_t pixels, int64_t channels, float *buffer, float *tile) {
     if (pixels == m->pixels) { /* whole planes follow one another */
-        const float *words = philox_words(m->draw, first, channels * pixels, buffer);
+        const float *words = philox_words(m->mask.draw, first, channels * pixels, buffer);
         transpose_block(channels, pixels, words, pixels, tile, TILE_CHANNELS);
         return;
     }
     for (int64_t c = 0; c < channels; c++)
-        memcpy(buffer + c * pixels, philox_words(m->draw, first + c * m->pixels, pixels, tile), pixels * sizeof(float));
+        memcpy(buffer + c * pixels, philox_words(m->mask.draw, first + c * m->pixels, pixels, tile),
+               pixels * sizeof(float));
     transpose_block(channels, pixels, buffer, pixels, tile, TILE_CHANNELS);
 }
 
@@ -60,12 +71,11 @@ static void mask_strips(const void *context, range strips, void *scratch) {
     }
 }
 
-status dropout(random_draw draw, uint32_t threshold, float scale, int64_t images, int64_t pixels, int64_t channels,
-               const float *x, const float *addend, float *y) {
-    masking m = {draw, threshold, scale, pixels, channels, x, addend, y};
+status dropout(dropout_mask mask, int64_t images, int64_t pixels, int64_t channels, const float *x, const float *addend,
+               float *y) {
+    masking m = {mask, pixels, channels, x, addend, y};
     if (pixels == 1 || channels == 1)
-        return parallel_ranges(images * pixels * channels, PHILOX_BATCH, 2, mask_range, &m,
-                               sizeof(float) * philox_buffer_floats(CHUNK));
+        return parallel_ranges(images * pixels * channels, PHILOX_BATCH, 2, mask_range, &m, dropout_scratch_bytes());
     double cycles = 2.5 * (double)(min64(pixels, TILE_PIXELS) * channels);
     return parallel_ranges(images * ceil_div(pixels, TILE_PIXELS), 1, cycles, mask_strips, &m,
                            2 * sizeof(float) * philox_buffer_floats(TILE_PIXELS * TILE_CHANNELS));

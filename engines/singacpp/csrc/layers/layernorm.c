@@ -3,6 +3,7 @@
    sums. */
 #include "api/rows.h"
 #include "api/tensor.h"
+#include "layers/dropout.h"
 #include "layers/row_math.h"
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
@@ -19,6 +20,11 @@ typedef struct {
     row_statistics *statistics;
     float *output;
     float *sums; /* for each part of the rows, its share of dscale and then of dbias */
+    /* The residual sum, if there is one. Going forward it is made in `residual`, which is x. Going backward `other` is
+       added to the output, and `residual` gets that under the mask. */
+    dropout_mask mask;
+    const float *branch, *other;
+    float *residual;
 } layernorm;
 
 typedef struct {
@@ -51,12 +57,14 @@ INLINE two_sums moments(const float *x, int64_t cols, float centre) {
     return total;
 }
 
-static void forward_rows(const void *context, range rows, UNUSED void *scratch) {
+static void forward_rows(const void *context, range rows, void *scratch) {
     const layernorm n = *(const layernorm *)context;
     const layernorm_plan p = *n.plan;
     double share = 1.0 / (double)p.cols;
     for (int64_t top = rows.begin; top < rows.end; top += ROWS) {
         int64_t bottom = min64(top + ROWS, rows.end);
+        if (n.residual)
+            dropout_elements(&n.mask, (range){top * p.cols, bottom * p.cols}, n.branch, n.other, n.residual, scratch);
         for (int64_t i = top; i < bottom; i++)
             n.statistics[i].estimate = p.rms ? 0 : (float)(moments(n.x + i * p.cols, p.cols, 0).first * share);
         for (int64_t i = top; i < bottom; i++) {
@@ -85,6 +93,12 @@ status layernorm_forward(const layernorm_plan *p, const float *x, const float *s
     return parallel_ranges(p->rows, ROWS, row_cycles(p->cols, 0.6), forward_rows, &n, 0);
 }
 
+status residual_norm_forward(const layernorm_plan *p, dropout_mask mask, const float *branch, const float *other,
+                             float *x, const float *scale, const float *bias, float *y, row_statistics *statistics) {
+    layernorm n = {p, x, scale, bias, NULL, statistics, y, NULL, mask, branch, other, x};
+    return parallel_ranges(p->rows, ROWS, row_cycles(p->cols, 1.5), forward_rows, &n, dropout_scratch_bytes());
+}
+
 INLINE vec scaled(const layernorm *n, vec dy, int64_t col, int64_t count) {
     return n->scale ? dy * vec_load_first(n->scale + col, count) : dy;
 }
@@ -107,7 +121,7 @@ INLINE two_sums add_row(const layernorm *n, int64_t row, int64_t cols, float *ds
     return total;
 }
 
-static void backward_parts(const void *context, range parts, UNUSED void *scratch) {
+static void backward_parts(const void *context, range parts, void *scratch) {
     const layernorm n = *(const layernorm *)context;
     const layernorm_plan p = *n.plan;
     int64_t stride = round_up(p.cols, LINE_FLOATS), end = min64(p.rows, parts.end * PART_ROWS);
@@ -127,19 +141,32 @@ static void backward_parts(const void *context, range parts, UNUSED void *scratc
             for (int64_t j = 0, at = i * p.cols; j < p.cols; j += LANES, at += LANES) {
                 vec g = scaled(&n, vec_load_first(n.dy + at, p.cols - j), j, p.cols - j);
                 vec dx = vec_fma(normalised(n.x + at, p.cols - j, s), -along, g - mean) * s.gain;
+                if (n.other)
+                    dx += vec_load_first(n.other + at, p.cols - j);
                 vec_store_first(n.output + at, dx, p.cols - j);
             }
         }
+        if (n.residual)
+            dropout_elements(&n.mask, (range){top * p.cols, bottom * p.cols}, n.output, NULL, n.residual, scratch);
     }
+}
+
+status residual_norm_backward(const layernorm_plan *p, dropout_mask mask, const float *x, const float *scale,
+                              row_statistics *statistics, const float *dy, const float *passing, float *dx,
+                              float *dbranch, float *dscale, float *dbias) {
+    int64_t parts = ceil_div(p->rows, PART_ROWS), stride = round_up(p->cols, LINE_FLOATS);
+    float *sums = workspace_acquire(sizeof(float) * parts * 2 * stride);
+    layernorm n = {p, x, scale, NULL, dy, statistics, dx, sums, mask, NULL, passing, dbranch};
+    bool failed =
+        !n.sums ||
+        parallel_ranges(parts, 1, PART_ROWS * row_cycles(p->cols, 1), backward_parts, &n, dropout_scratch_bytes()) ||
+        (dscale && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums, 2 * stride, dscale)) ||
+        (dbias && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums + stride, 2 * stride, dbias));
+    workspace_release(n.sums);
+    return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 
 status layernorm_backward(const layernorm_plan *p, const float *x, const float *scale, row_statistics *statistics,
                           const float *dy, float *dx, float *dscale, float *dbias) {
-    int64_t parts = ceil_div(p->rows, PART_ROWS), stride = round_up(p->cols, LINE_FLOATS);
-    layernorm n = {p, x, scale, NULL, dy, statistics, dx, workspace_acquire(sizeof(float) * parts * 2 * stride)};
-    bool failed = !n.sums || parallel_ranges(parts, 1, PART_ROWS * row_cycles(p->cols, 1), backward_parts, &n, 0) ||
-                  (dscale && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums, 2 * stride, dscale)) ||
-                  (dbias && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums + stride, 2 * stride, dbias));
-    workspace_release(n.sums);
-    return failed ? STATUS_NO_MEMORY : STATUS_OK;
+    return residual_norm_backward(p, (dropout_mask){0}, x, scale, statistics, dy, NULL, dx, NULL, dscale, dbias);
 }

@@ -78,3 +78,17 @@ status cross_entropy_backward(const cross_entropy *problem, float scale, float *
     pass p = {*problem, scale, dx};
     return parallel_ranges(problem->rows, 1, row_cycles(problem->cols, 1), backward_rows, &p, 0);
 }
+
+/* Each row's gradient is made while the row is still in the cache. */
+static void both_ways(const void *context, range rows, void *scratch) {
+    const pass *passes = context;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        forward_rows(&passes[0], (range){row, row + 1}, scratch);
+        backward_rows(&passes[1], (range){row, row + 1}, scratch);
+    }
+}
+
+status cross_entropy_with_gradient(const cross_entropy *problem, float *losses, float *dx) {
+    pass passes[2] = {{*problem, 0, losses}, {*problem, 1, dx}};
+    return parallel_ranges(problem->rows, 1, row_cycles(problem->cols, 2.5), both_ways, passes, 0);
+}
