@@ -135,7 +135,8 @@ FUNCTION uint kept_keys(Draw draw, Attention op, Place at, Run run) {
     const uint query = first_query(op, at) + run.row, keys = op.keys;
     const uint row_low = draw.offset_low + query * keys, low = row_low + at.key + run.column;
     const uint carries = (row_low < draw.offset_low ? 1u : 0u) + (low < row_low ? 1u : 0u);
-    const uint high = draw.offset_high + mul_hi(query, keys) + carries, first_block = high << 30 | low >> 2;
+    const uint high = draw.offset_high + mul_hi(query, keys) + carries;
+    const uint first_block = (high << 30) + mul_hi(low, 1u << 30); // low / 4 would make a shift that Oclgrind lacks
     uint kept = 0u;
     for (int j = -(int)(low & 3u), n = 0; j < min(RUN, run.seen); j += 4, n++) {
         const uint block = first_block + n;
