@@ -22,7 +22,7 @@ class WithMetric:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The net's metric under its class's name in lower case, or nothing if it has none.
+        """The net's metrics, or a Module's figures. A metric's name is by default its class's, in lower case.
 
         An accuracy comes with its complement, under Paddle's name ``classification_error_evaluator``.
         """
@@ -49,7 +49,7 @@ class BeginIteration:
 
 @dataclass(frozen=True)
 class EndForwardBackward:
-    """The gradients are ready (see `Parameters.get_grad`), and no weight has changed yet. `gm` is the net."""
+    """The gradients are ready (see `Parameters.get_grad`), and no weight has changed yet. `gm` is the model."""
 
     pass_id: int
     batch_id: int
@@ -69,7 +69,7 @@ class EndIteration(WithMetric):
 
 @dataclass(frozen=True)
 class EndPass(WithMetric):
-    """The reader has run out. The metrics are means over the pass's training batches."""
+    """The reader has run out. The metrics are those of all the pass's training batches."""
 
     pass_id: int
     evaluator: Mapping[str, float]
@@ -78,7 +78,7 @@ class EndPass(WithMetric):
 
 @dataclass(frozen=True)
 class TestResult(WithMetric):
-    """What `SGD.test` returns: means over all samples."""
+    """What `SGD.test` returns: the figures of all samples together."""
 
     __test__ = False  # or pytest would collect it, by its name, from any test module that imports it
 

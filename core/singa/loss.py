@@ -289,7 +289,7 @@ class SquaredError(_KernelLoss):
     def _by_row(self, scores: Scores) -> Losses:
         spec = specs.SquaredError(scores.rows, scores.columns, dtype=scores.dtype)
         rows = losses.by_kernel(scores, spec, scores.matrix_target())
-        return rows._replace(count=graph.host_object(scores.leading[0]))
+        return rows._replace(count=graph.host_object(scores.leading[0]), shares=None)
 
     def _by_sample(self, rows: Array, scores: Scores) -> Array:
         return rows if len(scores.leading) == 1 else ops.sum(graph.reshape(rows, scores.leading), axis=1)

@@ -9,30 +9,32 @@ from numpy.typing import NDArray
 
 from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from singa.formats import _parameter_tar
-from singa.layer import Layer
-from singa.layer.internal import named_spec, parameters_of, require_setup
+from singa.formats.internal import read_archive, read_tensor, tensor_bytes, write_archive
+from singa.graph import Parameter
+from singa.layer import Layer, Module
+from singa.layer.internal import parameters_of, require_setup
 from singa.net import FeedForwardNet
-from singa.net._net import net_of
-from singa.net.internal import wiring_of
+from singa.net.internal import net_of, wiring_of
 from singa.proto.model_pb2 import ParamSpec
 from singa.tensor import Tensor
+from singa.tensor.internal import storage_of
 
 __all__ = ["Parameters", "create"]
+
+_NO_LAYER = ""  # of a parameter from an archive, which the first net to have its name takes over
 
 
 class Parameters:
     """Named parameters. The pool is a live view of the nets attached to it; what it hands out are copies."""
 
     def __init__(self) -> None:
-        self._tensors: dict[str, list[Tensor]] = {}  # reads come from the first, and writes go to all
-        self._attached: set[str] = set()
-        self._static: set[str] = set()
+        self._records: dict[str, list[Parameter]] = {}
+        """That of each attached net. Reads come from the first, and writes go to all."""
         self._gradients: dict[str, Tensor] = {}
 
     def keys(self) -> list[str]:
         """The names, in the order of creation."""
-        return list(self._tensors)
+        return list(self._records)
 
     names = keys
 
@@ -46,15 +48,15 @@ class Parameters:
 
     def has_key(self, key: str) -> bool:
         """Whether the pool has a parameter of that name."""
-        return isinstance(key, str) and key in self._tensors
+        return isinstance(key, str) and key in self._records
 
     def get_shape(self, key: str) -> tuple[int, ...]:
         """The parameter's shape."""
-        return self._find(key)[0].shape
+        return self._first(key).tensor.shape
 
     def get(self, parameter_name: str) -> NDArray[Any]:
         """A copy of the parameter's values."""
-        return tensor.to_numpy(self._find(parameter_name)[0])
+        return tensor.to_numpy(self._first(parameter_name).tensor)
 
     def set(self, parameter_name: str, value: NDArray[Any]) -> None:
         """Copy an array of exactly the parameter's shape into every attached net."""
@@ -63,50 +65,52 @@ class Parameters:
             raise ArgumentError(f"{parameter_name}: the value must be a NumPy array, got {_checks.kind_of(value)}.")
         if value.shape != shape:
             raise ShapeError(f"{parameter_name} has shape {shape} in the pool, which {value.shape} does not match.")
-        for target in self._tensors[parameter_name]:
-            target.copy_from_numpy(np.asarray(value))
+        for target in self._records[parameter_name]:
+            target.tensor.copy_from_numpy(np.asarray(value))
 
     def get_grad(self, key: str) -> NDArray[Any]:
         """A copy of the gradient from the trainer's latest batch; zeros for a parameter that got none."""
         shape = self.get_shape(key)
         if key in self._gradients:
             return tensor.to_numpy(self._gradients[key])
-        if not self._gradients and key not in self._static:
+        if not self._gradients and not self._first(key).spec.is_static:
             raise StateError(f"get_grad: {key} has no gradient yet. Ask from an event handler, or after training.")
         return np.zeros(shape, np.float32)
 
-    def append_gradient_machine(self, gradient_machine: FeedForwardNet) -> None:
+    def append_gradient_machine(self, gradient_machine: FeedForwardNet | Module) -> None:
         """Attach a net. It takes the pool's values for the names that they have in common, and all later writes."""
-        if not isinstance(gradient_machine, FeedForwardNet):
-            raise ArgumentError(f"append_gradient_machine: expected a FeedForwardNet, got {gradient_machine!r}.")
-        self._attach(gradient_machine)
+        if not isinstance(gradient_machine, FeedForwardNet | Module):
+            raise ArgumentError(
+                f"append_gradient_machine: expected a FeedForwardNet or Module, got {gradient_machine!r}."
+            )
+        self._attach(_parameters_of(gradient_machine))
 
     # Files
 
     def serialize(self, name: str, f: IO[bytes]) -> None:
         """Write one parameter to a binary file, as float32."""
-        _binary("serialize", f, "write").write(_parameter_tar.tensor_bytes(self.get(name)))
+        _binary("serialize", f, "write").write(tensor_bytes(self.get(name)))
 
     def deserialize(self, name: str, f: IO[bytes]) -> None:
         """Read one parameter from where `f` stands."""
-        self.set(name, _parameter_tar.read_tensor(_binary("deserialize", f, "read"), name, self.get_shape(name)))
+        self.set(name, read_tensor(_binary("deserialize", f, "read"), name, self.get_shape(name)))
 
     def to_tar(self, f: IO[bytes]) -> None:
         """Write the whole pool to a binary file, which stays open."""
-        self._to_tar(f, {})
+        write_tar(self, f, {})
 
     @staticmethod
     def from_tar(f: IO[bytes]) -> "Parameters":
         """A new pool from an archive alone."""
         pool = Parameters()
-        for name, values in _parameter_tar.read_archive(_binary("from_tar", f, "read")).items():
-            pool._tensors[name] = [tensor.from_numpy(values)]
+        for name, values in read_archive(_binary("from_tar", f, "read")).items():
+            pool._records[name] = [Parameter(name, ParamSpec(name=name), tensor.from_numpy(values), _NO_LAYER)]
         return pool
 
     def init_from_tar(self, f: IO[bytes], exclude_params: Collection[str] = ()) -> None:
         """Take the archive's values for the names that the pool has too, apart from `exclude_params`."""
         excluded = [exclude_params] if isinstance(exclude_params, str) else exclude_params
-        found = _parameter_tar.read_archive(_binary("init_from_tar", f, "read"))
+        found = read_archive(_binary("init_from_tar", f, "read"))
         taken = {name: values for name, values in found.items() if name in self and name not in excluded}
         for name, values in taken.items():
             _require_shape(name, values.shape, self.get_shape(name), "the archive", "the pool")
@@ -123,86 +127,97 @@ class Parameters:
         return iter(self.keys())
 
     def __len__(self) -> int:
-        return len(self._tensors)
+        return len(self._records)
 
     def __repr__(self) -> str:
         return f"Parameters({', '.join(f'{name}: {self.get_shape(name)}' for name in self)})"
 
-    def _find(self, name: Any) -> list[Tensor]:
+    def _first(self, name: Any) -> Parameter:
         if name not in self:
-            raise ArgumentError(f"There is no parameter {name!r}.{_checks.suggestion(name, self._tensors)}")
-        return self._tensors[name]
+            raise ArgumentError(f"There is no parameter {name!r}.{_checks.suggestion(name, self._records)}")
+        return self._records[name][0]
 
-    def _to_tar(self, f: IO[bytes], instead: Mapping[str, Tensor]) -> None:
-        values = [(name, np.asarray(instead.get(name, tensors[0]))) for name, tensors in self._tensors.items()]
-        _parameter_tar.write_archive(_binary("to_tar", f, "write"), values)
-
-    def _copy_into(self, net: FeedForwardNet) -> dict[str, Tensor]:
-        """Give `net` the pool's values, and return its parameters that the pool has too."""
-        common = {name: value for name, value in net.named_parameters().items() if name in self}
-        for name, value in common.items():
-            _require_shape(name, self.get_shape(name), value.shape, "the pool", "the net")
-        for name, value in common.items():
-            if value._storage is not self._tensors[name][0]._storage:
-                value.copy_from_numpy(np.asarray(self._tensors[name][0]).reshape(value.shape))
+    def _copy_into(self, parameters: Sequence[Parameter]) -> list[Parameter]:
+        """Give the pool's values to those of `parameters` that it has too, and return them."""
+        common = [each for each in parameters if each.name in self]
+        for each in common:
+            _require_shape(each.name, self.get_shape(each.name), each.tensor.shape, "the pool", "the net")
+        for each in common:
+            if not _is_same(each, first := self._first(each.name)):
+                each.tensor.copy_from_numpy(np.asarray(first.tensor).reshape(each.tensor.shape))
         return common
 
-    def _attach(self, net: FeedForwardNet) -> None:
-        for name, value in self._copy_into(net).items():
-            held = self._tensors[name] if name in self._attached else []
-            if all(value._storage is not other._storage for other in held):
-                self._tensors[name] = [*held, value]
-            self._attached.add(name)
+    def _attach(self, parameters: Sequence[Parameter]) -> None:
+        for each in self._copy_into(parameters):
+            held = [other for other in self._records[each.name] if other.layer != _NO_LAYER]
+            self._records[each.name] = held if any(_is_same(each, other) for other in held) else [*held, each]
 
-    def _follow(self, net: FeedForwardNet) -> None:
-        """Become a view of all of a net that is to be trained. Reads come from that net from now on."""
-        self._require_common_names(net)
-        self._attach(net)
-        for spec, value in _parameters_of(net):
-            others = [other for other in self._tensors.get(spec.name, ()) if other._storage is not value._storage]
-            self._tensors[spec.name] = [value, *others]
-            self._adopt(spec, value)
-
-    def _require_common_names(self, net: FeedForwardNet) -> None:
-        names = net.param_names()
-        if names and len(self) and not any(name in self for name in names):
+    def _require_common_names(self, parameters: Sequence[Parameter]) -> None:
+        if parameters and len(self) and not any(each.name in self for each in parameters):
             raise ArgumentError(
-                f"The parameters ({self.keys()[0]}, ...) and the net's ({names[0]}, ...) have no name in common."
+                f"The parameters ({self.keys()[0]}, ...) and the net's ({parameters[0].name}, ...) "
+                "have no name in common."
             )
-
-    def _is_view_of(self, net: FeedForwardNet) -> bool:
-        values = net.named_parameters().items()
-        return all(name in self and self._tensors[name][0]._storage is value._storage for name, value in values)
-
-    def _adopt(self, spec: ParamSpec, value: Tensor) -> None:
-        if self._tensors.setdefault(spec.name, [value])[0]._storage is not value._storage:
-            raise ArgumentError(f"create: two different parameters are called {spec.name!r}.")
-        self._attached.add(spec.name)
-        if spec.is_static:
-            self._static.add(spec.name)
 
 
 def create(layers: FeedForwardNet | Layer | Sequence[FeedForwardNet | Layer]) -> Parameters:
-    """The pool of a net, a layer or a list of them. A layer in a net brings all the parameters that it depends on."""
+    """The pool of a net, a layer or a list of them. A layer in a net brings all the parameters that it depends on.
+
+    Those that a Module has yet to make join the pool when a trainer first calls it.
+    """
     pool = Parameters()
     for item in layers if isinstance(layers, list | tuple) else [layers]:
-        for spec, value in _parameters_of(item):
-            pool._adopt(spec, value)
+        for each in _parameters_of(item):
+            if not _is_same(each, pool._records.setdefault(each.name, [each])[0]):
+                raise ArgumentError(f"create: two different parameters are called {each.name!r}.")
     return pool
 
 
-def _parameters_of(item: Any) -> list[tuple[ParamSpec, Tensor]]:
+# For the trainer
+
+
+def follow(pool: Parameters, parameters: Sequence[Parameter]) -> None:
+    """Give a model that is to be trained the pool's values. The pool then has all of it, and reads from it."""
+    pool._require_common_names(parameters)
+    pool._attach(parameters)
+    for each in parameters:
+        others = [other for other in pool._records.get(each.name, ()) if not _is_same(each, other)]
+        pool._records[each.name] = [each, *others]
+
+
+def copy_into(pool: Parameters, parameters: Sequence[Parameter]) -> None:
+    pool._require_common_names(parameters)
+    pool._copy_into(parameters)
+
+
+def is_view_of(pool: Parameters, parameters: Sequence[Parameter]) -> bool:
+    return all(each.name in pool and _is_same(each, pool._first(each.name)) for each in parameters)
+
+
+def show_gradients(pool: Parameters, gradients: dict[str, Tensor]) -> None:
+    pool._gradients = gradients
+
+
+def write_tar(pool: Parameters, f: IO[bytes], instead: Mapping[str, Tensor]) -> None:
+    values = [(name, np.asarray(instead.get(name, pool._first(name).tensor))) for name in pool]
+    write_archive(_binary("to_tar", f, "write"), values)
+
+
+def _parameters_of(item: Any) -> list[Parameter]:
     if isinstance(item, FeedForwardNet):
-        return list(zip(item.param_specs(), item.param_values(), strict=True))
+        return wiring_of(item).parameters()
     if not isinstance(item, Layer):
         raise ArgumentTypeError(f"create: expected a net, a layer or a list of them, got {item!r}.")
     if net := net_of(item):
         wiring = wiring_of(net)
-        found = wiring.parameters(wiring.ancestors(wiring.node(item.name, "create").ports))
-    else:
+        return wiring.parameters(wiring.ancestors(wiring.node(item.name, "create").ports))
+    if not isinstance(item, Module):
         require_setup(item)
-        found = parameters_of(item)
-    return [(named_spec(each), each.tensor.copy()) for each in found]
+    return parameters_of(item)
+
+
+def _is_same(first: Parameter, second: Parameter) -> bool:
+    return storage_of(first.tensor) is storage_of(second.tensor)
 
 
 def _require_shape(name: str, found: tuple[int, ...], wanted: tuple[int, ...], source: str, target: str) -> None:

@@ -113,7 +113,7 @@ def test_a_missing_matplotlib_costs_only_the_plot(singa, monkeypatch):
 
 def final(folder):
     saved = checkpoint.load(Path(folder) / "checkpoints")
-    return saved.step, saved.weights, saved._optimizer_arrays
+    return saved.step, saved.weights, saved._contents.optimizer_arrays
 
 
 def test_a_resumed_run_ends_with_the_same_bits(singa):

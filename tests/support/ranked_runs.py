@@ -24,7 +24,7 @@ from singa import (
     trainer,
     zoo,
 )
-from singa.distributed import _step, _world
+from singa.distributed import _gradients, _world
 from support.training import (
     classifier,
     linear,
@@ -86,7 +86,7 @@ def report(folder, name, sgd, **figures):
 
 def train_all(folder):
     if distributed.size() > 1:
-        _step.BUCKET_BYTES = 64
+        _gradients.BUCKET_BYTES = 64
     for name, (build, data) in RUNS.items():
         sgd, seen = trainer_of(build(), momentum()), []
         for value in sgd.net.param_values() if distributed.rank() else ():

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from singa import _checks, schedule
 from singa.errors import ArgumentTypeError
+from singa.metric.internal import by_name
+from singa.net import FeedForwardNet
 
 if TYPE_CHECKING:
     from singa.event import TestResult
-    from singa.net import FeedForwardNet
     from singa.trainer import SGD
 
 Logs: TypeAlias = dict[str, Any]
@@ -131,9 +132,13 @@ class CallbackList:
             self.by_name[name].load_state_dict(states[name])
 
 
-def metric_names(net: "FeedForwardNet") -> list[str]:
-    """What the net's metric is called in events and logs, if it has one."""
-    return [type(net.metric).__name__.lower()] if net.metric else []
+def metrics_of(model: Any) -> dict[str, Any]:
+    """A net's metrics, by their names in events and logs. A Module's figures are not known until it runs."""
+    return by_name(model.metric) if isinstance(model, FeedForwardNet) else {}
+
+
+def metric_names(model: Any) -> list[str]:
+    return list(metrics_of(model))
 
 
 def interval(what: str, every: Any) -> int | None:

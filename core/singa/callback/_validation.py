@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from singa import _checks
-from singa.callback._base import Callback, CentralizedCallback, Logs, interval, metric_names
+from singa.callback._base import Callback, CentralizedCallback, Logs, interval, metric_names, metrics_of
 from singa.errors import ArgumentError
+from singa.layer import Module
 from singa.reader import Reader
-from singa.reader._source import require_reader
+from singa.reader.internal import require_reader
 
 if TYPE_CHECKING:
     from singa.trainer import SGD
@@ -67,6 +68,7 @@ class Monitor:
         self._min_delta = _checks.real(f"{owner}: min_delta", min_delta, 0)
         self._training_figures: list[str] = []
         self._trainer: SGD | None = None  # whose run `best` is about; None for a new or a loaded one
+        self._is_unconfirmed = False  # whether a Module has yet to show that it gives the figure
         self.best: float | None = None
 
     def begin(self, trainer: "SGD", callbacks: Sequence[Callback]) -> None:
@@ -75,9 +77,13 @@ class Monitor:
             self.best = None
         self._trainer = trainer
         known = self._training_figures = ["cost", *metric_names(trainer.net)]
+        is_builtin_only = all(type(item).__module__.startswith("singa.") for item in callbacks)
+        self._is_unconfirmed = isinstance(trainer.net, Module) and is_builtin_only
+        if isinstance(trainer.net, Module):
+            known.append(self.name.removeprefix(PREFIX))
         if any(isinstance(callback, Validator) for callback in callbacks):
             known = known + [PREFIX + name for name in known]
-        if self.name not in known and all(type(item).__module__.startswith("singa.") for item in callbacks):
+        if self.name not in known and is_builtin_only:
             hint = " Add a Validator." if self.name.removeprefix(PREFIX) in known else ""
             raise ArgumentError(
                 f"{self._owner} follows {self.name!r}, but the logs have only {', '.join(known)}.{hint}"
@@ -86,10 +92,10 @@ class Monitor:
         self._sign = 1 if rises else -1
 
     def _rises(self, trainer: "SGD") -> bool:
-        metric = trainer.net.metric if self.name.removeprefix(PREFIX) in metric_names(trainer.net) else None
-        stated = metric.higher_is_better if metric else None
+        metric = metrics_of(trainer.net).get(self.name.removeprefix(PREFIX))
+        stated = getattr(metric, "higher_is_better", None)
         # A subclass of Accuracy that is called TopError inherits a direction that is not its own.
-        inherited = metric and "higher_is_better" not in vars(metric) | vars(type(metric))
+        inherited = stated is not None and "higher_is_better" not in vars(metric) | vars(type(metric))
         if self.name.lower().endswith(_FALLING) and (stated is None or inherited):
             return False
         if stated is None and not self.name.lower().endswith(_RISING):
@@ -102,6 +108,10 @@ class Monitor:
 
     def improved(self, logs: Logs | None, *, end_of_pass: bool) -> bool | None:
         """Whether `logs` bring a new best; None if they have nothing to say."""
+        if self._is_unconfirmed and logs:
+            self._is_unconfirmed = False
+            if self.name.removeprefix(PREFIX) not in logs:
+                raise ArgumentError(f"{self._owner} follows {self.name!r}, but the logs have only {', '.join(logs)}.")
         if not logs or self.name not in logs or (not end_of_pass and self.name in self._training_figures):
             return None
         value = float(logs[self.name])

@@ -1,19 +1,24 @@
-"""A net as JSON, and back. Only the classes listed here are ever built, by their public constructors."""
+"""A model as JSON, and back. Only this project's own classes are ever built."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from singa import _checks, attr, layer, loss, metric
+from singa.checkpoint import _rebuildable
+from singa.checkpoint._rebuildable import Rebuildable, Recipe
 from singa.engine.specs import Shape
-from singa.errors import UnsupportedError
-from singa.layer import _caffe_only, internal
+from singa.errors import ShapeError, UnsupportedError
+from singa.layer import internal
+from singa.metric.internal import by_name
 from singa.net import FeedForwardNet
-from singa.net._wiring import Node
-from singa.net.internal import wiring_of
+from singa.net.internal import Node, wiring_of
 
 
 def _classes(module: Any, base: type, *abstract: str) -> dict[str, Any]:
@@ -22,57 +27,122 @@ def _classes(module: Any, base: type, *abstract: str) -> dict[str, Any]:
 
 
 _LAYERS = _classes(layer, layer.Layer, "KernelLayer", "Layer", "Module") | {
-    kind.__name__: kind for kind in _caffe_only.LAYERS
+    kind.__name__: kind for kind in internal.CAFFE_ONLY_LAYERS
 }
 _LOSSES = _classes(loss, loss.Loss, "Loss")
 _METRICS = _classes(metric, metric.Metric, "Metric")
 _ATTRIBUTES = {"ParamAttr": attr.ParamAttr, "ExtraAttr": attr.ExtraAttr}
 # `build` sets each layer up from the shapes that it really got, however it came by them.
 _SHAPE_ARGUMENTS = "input_sample_shape", "input_sample_shapes"
+# Layers that share a parameter each make it, and then let go of all but one.
+_MOST_SHARERS = 10_000
 
 
-def describe(net: FeedForwardNet) -> dict[str, Any]:
-    """What `build` needs, or the obstacle to that. A metric of the user's own is left out, since no output needs it."""
+def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """What `build` needs, or the obstacle to that; and the files of the model's recipes."""
+    files: dict[str, bytes] = {}
     try:
+        if isinstance(model, layer.Module):
+            return {"module": _describe_layer(model, files)}, files
+        if not isinstance(model, FeedForwardNet):
+            raise UnsupportedError("it is not one net or Module.")
         return {
-            "layers": [_describe_layer(net, node) for node in wiring_of(net).nodes],
-            "loss": net.loss and _describe_measure(net.loss, _LOSSES),
-            "metric": _describe_measure(net.metric, _METRICS) if type(net.metric) in _METRICS.values() else None,
-        }
+            "layers": [_describe_node(model, node, files) for node in wiring_of(model).nodes],
+            "loss": model.loss and _describe_measure(model.loss, _LOSSES),
+            **_describe_metrics(model.metric),
+        }, files
     except UnsupportedError as obstacle:
-        return {"obstacle": str(obstacle)}
+        return {"obstacle": str(obstacle)}, {}
 
 
-def build(description: Mapping[str, Any], shapes: Mapping[str, Shape]) -> FeedForwardNet:
-    """The net, with fresh weights. `shapes` are those of the stored ones, and no others get any memory."""
-    measures = (("loss", _LOSSES), ("metric", _METRICS))
-    net = FeedForwardNet(
-        *(_construct(description[key], known) if description[key] else None for key, known in measures)
-    )
-    for record in description["layers"]:
-        made = _construct(record, _LAYERS)
-        internal.set_up_for_weights(made, record["inputs"], shapes)
-        made.as_type(record["dtype"])
-        for spec in made.param_specs:
-            if spec.is_static != (spec.name in record["static"]):
-                spec.is_static = not spec.is_static
-        net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
-    return net
+def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Collection[Shape]) -> Any:
+    """The model, with weights of zero. `shapes` are those of the stored ones."""
+    with _allocating_only(shapes):
+        if "module" in description:
+            return _build_layer(description["module"], files, None)
+        net = FeedForwardNet(
+            *(
+                _construct(description[key], known) if description[key] else None
+                for key, known in (("loss", _LOSSES), ("metric", _METRICS))
+            )
+        )
+        if "metrics" in description:
+            net.metric = {name: _construct(record, _METRICS) for name, record in description["metrics"].items()}
+        for record in description["layers"]:
+            made = _build_layer(record, files, record["inputs"])
+            net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
+        return net
 
 
-def _describe_layer(net: FeedForwardNet, node: Node) -> dict[str, Any]:
-    built = node.layer
-    if type(built) not in _LAYERS.values() or not internal.is_built_in(built):
+@contextlib.contextmanager
+def _allocating_only(shapes: Collection[Shape]) -> Iterator[None]:
+    """A damaged description may ask for any amount of memory. Only parameters like the stored ones get any."""
+    known, left = set(shapes), _MOST_SHARERS * sum(map(math.prod, shapes))
+
+    def zeros(name: str, shape: Shape) -> NDArray[np.float32]:
+        nonlocal left
+        left -= math.prod(shape)
+        if tuple(shape) not in known or left < 0:
+            raise ShapeError(f"its net needs {name} of shape {shape}, which it does not hold.")
+        return np.zeros(shape, np.float32)
+
+    token = internal.initializer.set(zeros)
+    try:
+        yield
+    finally:
+        internal.initializer.reset(token)
+
+
+def _describe_node(net: FeedForwardNet, node: Node, files: dict[str, bytes]) -> dict[str, Any]:
+    return _describe_layer(node.layer, files) | {
+        "sources": [source.name for source in net.src_of_layer[node.layer.name]],
+        "inputs": internal.set_up_for(node.layer),
+    }
+
+
+def _describe_layer(built: layer.Layer, files: dict[str, bytes]) -> dict[str, Any]:
+    record: dict[str, Any]
+    if isinstance(built, Rebuildable) and (stored_name := _rebuildable.stored_name(type(built))):
+        arguments, own_files = built._recipe()
+        files.update({f"{built.name}/{name}": content for name, content in own_files.items()})
+        record = {"class": stored_name, "name": built.name, "files": list(own_files)}
+    elif type(built) in _LAYERS.values() and internal.is_built_in(built):
+        arguments = {key: value for key, value in internal.arguments_of(built).items() if key not in _SHAPE_ARGUMENTS}
+        record = {"class": type(built).__name__}
+    else:
         raise UnsupportedError(f"its layer {built.name} is not built in.")
-    arguments = internal.arguments_of(built)
-    return {
-        "class": type(built).__name__,
-        "arguments": {name: _encode(value) for name, value in arguments.items() if name not in _SHAPE_ARGUMENTS},
-        "sources": [source.name for source in net.src_of_layer[built.name]],
-        "inputs": internal.sample_shapes(built),
+    return record | {
+        "arguments": {name: _encode(value) for name, value in arguments.items()},
         "dtype": internal.dtype_of(built).name,
         "static": [spec.name for spec in built.param_specs if spec.is_static],
     }
+
+
+def _build_layer(record: Mapping[str, Any], files: Mapping[str, bytes], inputs: Any) -> layer.Layer:
+    made: layer.Layer
+    if kind := _rebuildable.find(record["class"]):
+        arguments = {name: _decode(value) for name, value in record["arguments"].items()}
+        own_files = {name: files[f"{record['name']}/{name}"] for name in record["files"]}
+        made = kind._from_recipe(record["name"], Recipe(arguments, own_files))
+    else:
+        made = _construct(record, _LAYERS)
+    if inputs is not None:
+        made.setup(inputs)
+    made.as_type(record["dtype"])
+    static = set(record["static"])
+    for spec in made.param_specs:
+        if spec.is_static != (spec.name in static):
+            spec.is_static = not spec.is_static
+    return made
+
+
+def _describe_metrics(given: Any) -> dict[str, Any]:
+    """One of the user's own is left out, since no output needs it."""
+    built_in = {name: each for name, each in by_name(given).items() if type(each) in _METRICS.values()}
+    records = {name: _describe_measure(each, _METRICS) for name, each in built_in.items()}
+    if isinstance(given, list | tuple | Mapping):
+        return {"metric": None, "metrics": records}
+    return {"metric": next(iter(records.values()), None)}
 
 
 def _describe_measure(measure: Any, known: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The checkpoint file.
 
-Weights stand under their own names, and the optimizer's arrays under a prefix. The rest is JSON, in the metadata.
+Weights stand under their own names, and all other arrays under a prefix. The rest is JSON, in the metadata.
 A second entry there holds a checksum of all that; the earliest files have none.
 """
 
@@ -8,17 +8,21 @@ import contextlib
 import copy
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, distributed, formats
+from singa._blame import prefixed
 from singa.checkpoint import _description, _folder
+from singa.checkpoint._model import Model, parameters_of, require_model
+from singa.checkpoint._random import GlobalGenerators, Streams
 from singa.errors import (
+    ArgumentError,
     ArgumentTypeError,
     EngineError,
     FormatError,
@@ -27,21 +31,33 @@ from singa.errors import (
     ShapeError,
     UnsupportedError,
 )
-from singa.formats._files import PathLike, path_text
-from singa.formats._safetensors import CHECKSUM, checksum
-from singa.net import FeedForwardNet
-from singa.net.internal import wiring_of
-from singa.tensor import Tensor
+from singa.formats.internal import CHECKSUM, PathLike, checksum, path_text
+from singa.graph import Parameter
+from singa.optimizer import Optimizer
 
 VERSION = 1
 _ENTRY = "singa.checkpoint"
-_OPTIMIZER = "__optimizer__/"
+_OPTIMIZER, _FIGURES, _FILES = _PREFIXES = "__optimizer__/", "__figures__/", "__files__/"
 _AVERAGE = "average/"
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class Contents(NamedTuple):
+    """The state of a run, beside its weights."""
+
+    training: Any = None
+    """A trainer's, as JSON."""
+    loop: Any = None
+    """That of a hand-written loop, as JSON."""
+    optimizer_arrays: Arrays = {}  # noqa: RUF012 - it is never changed
+    figure_arrays: Arrays = {}  # noqa: RUF012
+    """What the metrics have gathered in the pass so far."""
 
 
 @dataclass(eq=False, repr=False)
 class Checkpoint:
-    """What `load` found in a file."""
+    """What `load` found in a file. Where it takes a `net`, that may also be a Module, or a list of nets and Modules."""
 
     path: Path
     step: int
@@ -49,45 +65,77 @@ class Checkpoint:
     metadata: dict[str, Any]
     """Whatever the writer added, such as class names."""
     weights: dict[str, NDArray[Any]]
-    _optimizer_arrays: dict[str, NDArray[Any]] = field(init=False, default_factory=dict)
     _net: dict[str, Any] = field(init=False, default_factory=dict)
-    _training: Any = field(init=False, default=None)
+    _files: Arrays = field(init=False, default_factory=dict)
+    _contents: Contents = field(init=False, default=Contents())
 
     @property
     def describes_net(self) -> bool:
-        """Whether `build_net` can work, which takes built-in layers and a built-in loss."""
-        return "layers" in self._net
+        """Whether `build_net` can work, which takes built-in layers or Modules, and a built-in loss."""
+        return "layers" in self._net or "module" in self._net
 
-    def build_net(self, *, averaged: bool = True) -> FeedForwardNet:
-        """The net, with its loss, metric and weights, on the current `layer.engine`. See `load_weights`."""
+    def build_net(self, *, averaged: bool = True) -> Any:
+        """The net or Module, with its loss, metrics and weights, on the current `layer.engine`. See `load_weights`."""
         if not self.describes_net:
             raise UnsupportedError(
                 f"{self.path} does not describe its net: {self._net.get('obstacle')} "
                 "Build the net in code, and pass it to load_weights."
             )
+        files = {name: array.tobytes() for name, array in self._files.items()}
         with parsing(self.path):
-            net = _description.build(self._net, {name: array.shape for name, array in self.weights.items()})
+            net = _description.build(self._net, files, [array.shape for array in self.weights.values()])
         self.load_weights(net, averaged=averaged)
         return net
 
-    def load_weights(self, net: FeedForwardNet, *, averaged: bool = True) -> None:
+    def load_weights(self, net: Model, *, averaged: bool = True) -> None:
         """Copy the weights into a net with the same parameters; if `averaged`, the run's moving averages if any."""
-        self._require_fit(net)
-        for name, value in net.named_parameters().items():
-            average = self._optimizer_arrays.get(_AVERAGE + name) if averaged else None
-            fits = average is not None and average.size == value.size()
-            value.copy_from_numpy(self._optimizer_arrays[_AVERAGE + name] if fits else self.weights[name])
+        arrays, loop = self._contents.optimizer_arrays, self._contents.loop
+        with parsing(self.path):
+            owners = [] if not averaged else [f"{owner}/" for owner in loop["optimizers"]] if loop else [""]
+        for each in self._fitted("load_weights", net):
+            averages = [arrays.get(owner + _AVERAGE + each.name) for owner in owners]
+            fitting = [array for array in averages if array is not None and array.size == each.tensor.size()]
+            each.tensor.copy_from_numpy(fitting[0] if fitting else self.weights[each.name])
+
+    def restore(self, net: Model, optimizers: Mapping[str, Optimizer]) -> None:
+        """Put a hand-written loop back as `save` found it: the weights, the optimizers and all random state.
+
+        If the file does not fit, nothing changes.
+        """
+        loop, optimizers = self._contents.loop, _checked_optimizers("restore", optimizers)
+        if loop is None:
+            cure = "Use the trainer's restore." if self._contents.training else "Give checkpoint.save the optimizers."
+            raise ArgumentError(f"{self.path} holds no hand-written loop. {cure}")
+        self._fitted("restore", net)
+        with parsing(self.path):
+            streams, generators = Streams.from_json(loop), GlobalGenerators.from_json(loop["generators"])
+            states = {
+                name: (_section(self._contents.optimizer_arrays, f"{name}/"), settings)
+                for name, settings in loop["optimizers"].items()
+            }
+        if states.keys() != optimizers.keys():
+            raise ArgumentError(f"{self.path} has the optimizers {list(states)}, but got {list(optimizers)}.")
+        for name, optimizer in optimizers.items():  # try them all before one changes
+            with prefixed(f"{self.path}, optimizer {name!r}: "):
+                copy.copy(optimizer).load_state_dict(*states[name])
+        for name, optimizer in optimizers.items():
+            optimizer.load_state_dict(*states[name])
+        self.load_weights(net, averaged=False)
+        streams.reinstate(net)
+        generators.reinstate()
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, step={self.step})"
 
-    def _require_fit(self, net: FeedForwardNet) -> None:
-        require_same_parameters(str(self.path), self.weights, _require_net("load_weights", net).named_parameters())
+    def _fitted(self, what: str, net: Model) -> list[Parameter]:
+        require_model(what, net)
+        parameters = parameters_of(net)
+        require_same_parameters(str(self.path), self.weights, parameters)
+        return parameters
 
-    def _without_arrays(self) -> "Checkpoint":
-        light = copy.copy(self)
-        light.weights, light._optimizer_arrays = {}, {}
-        return light
+
+def contents_of(saved: Checkpoint) -> Contents:
+    return saved._contents
 
 
 def load(path: PathLike) -> Checkpoint:
@@ -121,45 +169,78 @@ def _read(file: Path) -> Checkpoint:
         record = json.loads(entries[_ENTRY])
         if _checks.integer("version", record["version"]) > VERSION:
             raise FormatError(f"{file} is a checkpoint of version {record['version']}. Upgrade singa-core to read it.")
-        weights = {name: array for name, array in arrays.items() if not name.startswith(_OPTIMIZER)}
+        weights = {name: array for name, array in arrays.items() if not name.startswith(_PREFIXES)}
         step = _checks.integer("step", record["step"], 0, 2**64)
         found = Checkpoint(file, step, dict(record["metadata"].items()), weights)
-        found._optimizer_arrays = {
-            name.removeprefix(_OPTIMIZER): arrays[name] for name in arrays if name not in weights
-        }
-        found._net, found._training = dict(record["net"].items()), record["training"]
+        found._net, found._files = dict(record["net"].items()), _section(arrays, _FILES)
+        found._contents = Contents(
+            record["training"], record.get("loop"), _section(arrays, _OPTIMIZER), _section(arrays, _FIGURES)
+        )
         if spoiled := next((name for name, array in weights.items() if np.isnan(array).any()), None):
-            if found._training and CHECKSUM not in entries:  # a run never writes NaN weights
+            if record["training"] and CHECKSUM not in entries:  # a run never writes NaN weights
                 raise ValueError(f"its parameter {spoiled} holds NaN")
             warnings.warn(f"The parameter {spoiled} in {file} holds NaN.", stacklevel=3)
     return found
 
 
-def save(path: PathLike, net: FeedForwardNet, metadata: Mapping[str, Any] | None = None) -> None:
-    """Write a net that is not being trained, atomically, on rank 0. `metadata` is a dict of JSON values."""
-    net, metadata = _require_net("save", net), checked_metadata(metadata)
-    if not distributed.rank():
-        write(path, net, metadata, 0, {}, None)
+def _section(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-def write(
+def save(
     path: PathLike,
-    net: FeedForwardNet,
-    metadata: Mapping[str, Any],
-    step: int,
-    optimizer_arrays: Mapping[str, NDArray[Any]],
-    training: Mapping[str, Any] | None,
+    net: Model,
+    metadata: Mapping[str, Any] | None = None,
+    *,
+    optimizers: Mapping[str, Optimizer] | None = None,
+    step: int = 0,
 ) -> None:
-    weights = {name: np.asarray(value) for name, value in net.named_parameters().items()}
-    arrays = weights | {_OPTIMIZER + name: array for name, array in optimizer_arrays.items()}
-    if training:
-        _require_finite(path, net, weights, step)
+    """Write a net, a Module or a list of them, atomically, on rank 0. `metadata` is a dict of JSON values.
+
+    With `optimizers`, a dict by names of your choice, it holds all that a hand-written loop needs to go on exactly.
+    See `Checkpoint.restore`.
+    """
+    require_model("save", net)
+    metadata, step = checked_metadata(metadata), _checks.integer("save: step", step, 0, 2**63)
+    contents = Contents() if optimizers is None else _loop_state(net, _checked_optimizers("save", optimizers))
+    if not distributed.rank():
+        write(path, net, metadata, step, contents)
+
+
+def _loop_state(net: Model, optimizers: Mapping[str, Optimizer]) -> Contents:
+    arrays, settings = {}, {}
+    for name, optimizer in optimizers.items():
+        own, settings[name] = optimizer.state_dict()
+        arrays |= {f"{name}/{key}": array for key, array in own.items()}
+    loop = {"optimizers": settings, "generators": GlobalGenerators.capture(), **Streams.capture(net).to_json()}
+    return Contents(loop=loop, optimizer_arrays=arrays)
+
+
+def _checked_optimizers(what: str, given: Any) -> Mapping[str, Optimizer]:
+    if not isinstance(given, Mapping) or not all(isinstance(item, Optimizer) for item in given.values()):
+        raise ArgumentTypeError(f"{what}: optimizers must be a dict such as {{'adam': adam}}, got {given!r}.")
+    for name in given:
+        if "/" in _checks.text(f"{what}: an optimizer's name", name):
+            raise ArgumentError(f"{what}: an optimizer's name must have no slash, got {name!r}.")
+    return given
+
+
+def write(path: PathLike, net: Model, metadata: Mapping[str, Any], step: int, contents: Contents) -> None:
+    parameters = parameters_of(net)
+    arrays = {each.name: np.asarray(each.tensor) for each in parameters}
+    if contents.training or contents.loop:
+        _require_finite(path, parameters, arrays, step)
+    description, files = _description.describe(net)
+    attached = {name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+    for prefix, section in zip(_PREFIXES, (contents.optimizer_arrays, contents.figure_arrays, attached), strict=True):
+        arrays |= {prefix + name: array for name, array in section.items()}
     record = {
         "version": VERSION,
         "step": step,
         "metadata": checked_metadata(metadata),
-        "net": _description.describe(net),
-        "training": training,
+        "net": description,
+        "training": contents.training,
+        "loop": contents.loop,
     }
     entries = {_ENTRY: _to_json("A callback's state", record, allow_nan=True)}
     formats.write_safetensors(path, arrays, entries | {CHECKSUM: checksum(arrays, entries)})
@@ -172,7 +253,8 @@ def checked_metadata(metadata: Any) -> dict[str, Any]:
     return json.loads(_to_json("metadata", dict(metadata or {}), allow_nan=False))  # type: ignore[no-any-return]
 
 
-def require_same_parameters(source: str, weights: Mapping[str, NDArray[Any]], values: Mapping[str, Tensor]) -> None:
+def require_same_parameters(source: str, weights: Arrays, parameters: Sequence[Parameter]) -> None:
+    values = {each.name: each.tensor for each in parameters}
     for name, value in values.items():
         if name not in weights:
             raise ShapeError(f"{source} has no parameter {name!r}.{_checks.suggestion(name, weights)}")
@@ -194,15 +276,9 @@ def parsing(path: Path) -> Iterator[None]:
         raise FormatError(f"{path} is a damaged checkpoint: {cause:.300}.") from error
 
 
-def _require_net(what: str, net: Any) -> FeedForwardNet:
-    if not isinstance(net, FeedForwardNet):
-        raise ArgumentTypeError(f"{what}: net must be a FeedForwardNet, got {net!r}.")
-    return net
-
-
-def _require_finite(path: PathLike, net: FeedForwardNet, weights: Mapping[str, NDArray[Any]], step: int) -> None:
+def _require_finite(path: PathLike, parameters: Sequence[Parameter], weights: Arrays, step: int) -> None:
     """An update can ruin the weights a step before the cost shows it. A constant, such as a mask, may be infinite."""
-    for each in wiring_of(net).parameters():
+    for each in parameters:
         name = each.name
         if (each.is_state or not each.spec.is_static) and not np.isfinite(weights[name]).all():
             raise NonFiniteError(

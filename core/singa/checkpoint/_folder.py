@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from singa.formats._files import PathLike, path_text
+from singa.formats.internal import PathLike, path_text
 
 BEST = "best.safetensors"
 _NUMBERED = re.compile(r"step-([0-9]+)\.safetensors")

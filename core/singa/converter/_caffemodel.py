@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import layer
+from singa._weights import assign, listed, squeezed
 from singa.converter import _schema
 from singa.converter._assembly import Origin, origins_of
 from singa.errors import ArgumentError, FormatError, ShapeError
 from singa.layer import _caffe_only
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
-from singa.net._weights import assign, listed, squeezed
 from singa.net.internal import wiring_of
 
 # These treat each channel by itself, so the order of the colours passes through them.

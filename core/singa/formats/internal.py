@@ -6,6 +6,12 @@ from singa.formats._files import open_to_read as open_to_read
 from singa.formats._files import path_text as path_text
 from singa.formats._files import read_bytes as read_bytes
 from singa.formats._lock import sole_writer as sole_writer
+from singa.formats._parameter_tar import read_archive as read_archive
+from singa.formats._parameter_tar import read_tensor as read_tensor
+from singa.formats._parameter_tar import tensor_bytes as tensor_bytes
+from singa.formats._parameter_tar import write_archive as write_archive
+from singa.formats._safetensors import CHECKSUM as CHECKSUM
+from singa.formats._safetensors import checksum as checksum
 from singa.formats._spreadsheet import inert as inert
 
 __all__: list[str] = []

@@ -15,7 +15,7 @@ from singa.engine import dispatch, random, registry, selection
 from singa.engine.device import HOST, Device
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, ArgumentTypeError, EngineError, ShapeError, StateError, UnsupportedError
+from singa.errors import ArgumentError, ArgumentTypeError, EngineError, StateError, UnsupportedError
 from singa.graph import Array, Parameter
 from singa.layer import _opaque, _parameter
 from singa.layer._parameter import SpecDict
@@ -49,7 +49,6 @@ class Layer:
     _owns_children: ClassVar = False
     """Whether the layers in its attributes move, convert and freeze with it."""
     _kind = ""
-    _stored_shapes: Mapping[str, Shape] | None = None
     _revision = 0
     """Raised by each change that may alter what the layer records, so that replays of it end."""
 
@@ -270,8 +269,6 @@ class Layer:
     def _allocate(self, index: int, shape: Shape, fans: tuple[int, int] | None = None) -> Tensor:
         """Fill a declared parameter. `fans` is its fan-in and fan-out."""
         own, draw = self._own[index], self._stream.initial_draw(index)
-        if self._stored_shapes is not None and self._stored_shapes.get(own.spec.name) != tuple(shape):
-            raise ShapeError(f"its net needs {own.spec.name} of shape {shape}, which it does not hold.")
         values = _parameter.initial_values(own, shape, fans or (shape[0], shape[-1]), draw)
         move_storage(tensor := wrap(values, HOST), self._device, self._dtype)
         storage_of(tensor).mark_parameter(own.spec)
@@ -348,6 +345,14 @@ class Layer:
     def _require_constructed(self) -> None:
         if "_stream" not in vars(self):
             raise StateError(f"The __init__ of {type(self).__name__} must call super().__init__(name).")
+
+    def _lacks_parameters(self) -> bool:
+        """Whether the layer has yet to be set up, and will make parameters then."""
+        return not self.has_setup and any(own.tensor.is_empty() for own in self._own)
+
+    def _require_parameters(self) -> None:
+        if self._lacks_parameters():
+            raise StateError(f"{self.name} makes its parameters at its first call. Call it once, on any batch.")
 
     def _require_setup(self) -> None:
         if not self.has_setup:

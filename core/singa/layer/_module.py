@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -105,6 +106,24 @@ class Module(TracedLayer):
     def summary(self) -> str:
         """A table of the layers within it: their shapes, and which kernel ran each in its latest call, and why."""
         return _summary.table(_summary.rows(self, self.name, None), self._parameters())
+
+    def save(self, f: str | os.PathLike[str]) -> None:
+        """Write the parameters, as `FeedForwardNet.save` does."""
+        from singa import _weights
+
+        self._require_parameters()
+        _weights.save(self.named_parameters(), f, False)
+
+    def load(self, f: str | os.PathLike[str], *, strict: bool = True) -> list[str]:
+        """Read the parameters by name, as `FeedForwardNet.load` does."""
+        from singa import _weights
+
+        self._require_parameters()
+        return _weights.load(self.named_parameters(), f, False, strict)
+
+    def _lacks_parameters(self) -> bool:
+        has_own_setup = type(self).setup is not Module.setup
+        return not self.has_setup and (has_own_setup or any(child._lacks_parameters() for _, child in self._children()))
 
     def _apply(self, *inputs: Any, **options: Any) -> Any:
         if type(self).call is Module.call and "call" not in vars(self):

@@ -3,7 +3,8 @@
 import copy
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ SpecDict = Mapping[str, Any]
 XAVIER = FillerConf(type="xavier")
 ZEROS = FillerConf(type="constant", value=0.0)
 ONES = FillerConf(type="constant", value=1.0)
+
+initializer: ContextVar[Callable[[str, Shape], NDArray[Any]] | None] = ContextVar("initializer", default=None)
+"""If set, it gives each new parameter its values, from its name and shape, in the place of its filler."""
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FILLERS = ("constant", "uniform", "gaussian", "xavier", "glorot", "msra")
@@ -106,6 +110,8 @@ def _from_attribute(owner: str, attribute: ParameterAttribute | None) -> dict[st
 
 def initial_values(parameter: Parameter, shape: Shape, fans: tuple[int, int], draw: Draw) -> NDArray[Any]:
     """A parameter's first values. They never depend on the layer's engine, so that a seed means one net everywhere."""
+    if instead := initializer.get():
+        return instead(parameter.name, shape)
     filler = parameter.spec.filler if parameter.spec.filler.type in _FILLERS else parameter.default_filler or ZEROS
     # Caffe's fillers say which fan they scale by. Otherwise msra takes the fan-in, and the others the mean.
     usual = FillerConf.FAN_IN if filler.type == "msra" else FillerConf.AVERAGE

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from singa.layer._base import Layer, is_training
 from singa.layer._base import LayerGroup as LayerGroup
 from singa.layer._built_in import BuiltIn
 from singa.layer._by_hand import History as History
+from singa.layer._caffe_only import LAYERS as CAFFE_ONLY_LAYERS  # noqa: F401
 from singa.layer._convolution import Conv2D
 from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
+from singa.layer._parameter import initializer as initializer
 from singa.layer._parameter import named_spec as named_spec
 from singa.layer._shapes import SampleShape
 from singa.layer._traced import TracedLayer
@@ -44,15 +46,10 @@ def parameters_of(layer: Layer) -> list[Parameter]:
     return layer._parameters()
 
 
-def streams_of(layer: Layer) -> dict[str, Stream]:
-    """The random stream of the layer and of each one within it, by path. Change one in place to restore it."""
-    streams = {layer.name: layer._stream}
-    for path, inner in layer._descendants():
-        key = f"{layer.name}/{path}"
-        while key in streams:  # layers without parameters may share a name
-            key += "'"
-        streams[key] = inner._stream
-    return streams
+def streams_of(layer: Layer) -> list[tuple[str, Stream]]:
+    """The random stream of the layer and of each one within it, with its path."""
+    within = [(f"{layer.name}/{path}", inner._stream) for path, inner in layer._descendants()]
+    return [(layer.name, layer._stream), *within]
 
 
 def kind_of(layer: Layer) -> str:
@@ -127,13 +124,12 @@ def require_setup(layer: Layer) -> None:
     layer._require_setup()
 
 
-def set_up_for_weights(layer: Layer, in_shapes: Any, stored: Mapping[str, Shape]) -> None:
-    """`setup`, with memory only for parameters that a file has in those shapes. A damaged one may ask for any size."""
-    layer._stored_shapes = stored
-    try:
-        layer.setup(in_shapes)
-    finally:
-        del layer._stored_shapes
+def lacks_parameters(layer: Layer) -> bool:
+    return layer._lacks_parameters()
+
+
+def require_parameters(layer: Layer) -> None:
+    layer._require_parameters()
 
 
 def set_up(layer: Layer, shapes: list[SampleShape]) -> None:

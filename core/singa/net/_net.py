@@ -17,6 +17,7 @@ from singa.layer import Layer, _shapes, internal, is_training
 from singa.layer.internal import History, LayerGroup
 from singa.loss import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy
 from singa.metric import Metric
+from singa.metric import internal as metrics
 from singa.net import _by_hand, _passes
 from singa.net._wiring import Node, Port, Wiring, sources_first
 from singa.ops.scores import Mean
@@ -27,6 +28,7 @@ from singa.tensor.internal import reshaped
 
 L = TypeVar("L", bound=Layer)
 Function = Callable[[graph.Array, graph.Array], Any]
+Metrics = Metric | Function | Sequence[Metric | Function] | Mapping[str, Metric | Function]
 
 _TRANSPARENT_KINDS = "dummy", "dropout", "flatten", "reshape", "split"
 
@@ -39,7 +41,7 @@ class Trained(NamedTuple):
 
     gradients: list[Tensor]
     cost: Mean
-    metric: Mean | None
+    figures: dict[str, metrics.Tally]
     undo: Callable[[], None]
     """Puts the running statistics and the random streams back as they were before the pass."""
 
@@ -47,7 +49,8 @@ class Trained(NamedTuple):
 class FeedForwardNet(LayerGroup):
     """A graph of layers, with a loss and a metric on the output of the last one added.
 
-    Either may be a function of the scores and the targets, written with `singa.ops`.
+    Either may be a function of the scores and the targets, written with `singa.ops`. For several metrics, give a
+    list of them, or a dict by name: their values then come as a dict.
 
     Wherever it takes `x`, that is a tensor for the input layer, or a dict from input layers' names to theirs.
     """
@@ -57,7 +60,7 @@ class FeedForwardNet(LayerGroup):
         net = _nets[next(_serial_numbers)] = super().__new__(cls)
         return net
 
-    def __init__(self, loss: Loss | Function | None = None, metric: Metric | Function | None = None) -> None:
+    def __init__(self, loss: Loss | Function | None = None, metric: Metrics | None = None) -> None:
         self.loss, self.metric = loss, metric
         self._require_types()
         self.layers: list[Layer] = []
@@ -142,7 +145,7 @@ class FeedForwardNet(LayerGroup):
 
         `use_pickle` adds the ending ``.pickle``. No size depends on `buffer_size`.
         """
-        from singa.net import _weights
+        from singa import _weights
 
         _weights.save(self.named_parameters(), f, use_pickle)
 
@@ -154,26 +157,26 @@ class FeedForwardNet(LayerGroup):
         One that is missing or has another shape is an error, and then no weight changes. With ``strict=False`` it is
         skipped with a warning; the result lists the skipped names.
         """
-        from singa.net import _weights
+        from singa import _weights
 
         return _weights.load(self.named_parameters(), f, use_pickle, strict)
 
     # Whole passes
 
-    def train(self, x: Any, y: Any) -> tuple[list[Tensor], tuple[float, float | None]]:
+    def train(self, x: Any, y: Any) -> tuple[list[Tensor], tuple[float, Any]]:
         """One forward and backward pass: ``(gradients, (loss, metric))``. It updates no weight.
 
         The gradients are those of the mean loss, in the order of `param_values`. Static parameters get empty ones.
         """
         trained = self._train(x, y)
-        return trained.gradients, (trained.cost.value, trained.metric and trained.metric.value)
+        return trained.gradients, (trained.cost.value, metrics.reported(self.metric, trained.figures))
 
     backprob = train
 
-    def evaluate(self, x: Any, y: Any) -> tuple[float | None, float | None]:
-        """The mean loss and the mean metric in evaluation mode; None for the one that the net lacks."""
-        cost, metric = self._evaluate(x, y)
-        return cost and cost.value, metric and metric.value
+    def evaluate(self, x: Any, y: Any) -> tuple[float | None, Any]:
+        """The mean loss and the metric in evaluation mode; None for the one that the net lacks."""
+        cost, figures = self._evaluate(x, y)
+        return cost and cost.value, metrics.reported(self.metric, figures)
 
     def predict(self, x: Any) -> Tensor:
         """The output in evaluation mode, through the loss's link: softmax, sigmoid or none. With no loss, softmax."""
@@ -251,17 +254,19 @@ class FeedForwardNet(LayerGroup):
         self,
         x: Any,
         y: Any,
-        *,
+        weights: Any = None,
         global_count: Callable[[float], float] | None = None,
         on_gradient: Callable[[int, Tensor], None] | None = None,
+        compile: bool = False,
     ) -> Trained:
         self._require_types()
         if self.loss is None:
             raise StateError("train needs a loss. Give the net one: FeedForwardNet(loss.SoftmaxCrossEntropy()).")
         given = self._inputs(self._as_batch(x), [self._wiring.output()])
         with graph.Changes() as changes:
-            found, cost, metric = self._run(FeedForwardNet._record_training, given, y, global_count, on_gradient)
-        return Trained([empty_tensor() if each is None else each for each in found], cost, metric, changes.undo)
+            arguments = given, y, weights, global_count, on_gradient
+            found, cost, figures = self._run(FeedForwardNet._record_training, *arguments, compile=compile)
+        return Trained([empty_tensor() if each is None else each for each in found], cost, figures, changes.undo)
 
     def _record_training(self, *arguments: Any) -> Any:
         if isinstance(self.loss, Loss) and self._linking_loss() is None:
@@ -270,11 +275,12 @@ class FeedForwardNet(LayerGroup):
             warnings.warn(message, stacklevel=1)
         return _passes.train(self, *arguments)
 
-    def _evaluate(self, x: Any, y: Any) -> tuple[Mean | None, Mean | None]:
+    def _evaluate(self, x: Any, y: Any, weights: Any = None, compile: bool = False) -> Any:
         self._require_types()
         if self.loss is None and self.metric is None:
             raise StateError("evaluate needs a loss or a metric, and the net has neither.")
-        return self._run(_passes.evaluate, self._inputs(self._as_batch(x), [self._wiring.output()]), y)  # type: ignore[no-any-return]
+        given = self._inputs(self._as_batch(x), [self._wiring.output()])
+        return self._run(_passes.evaluate, given, y, weights, compile=compile)
 
     def _infer(self, results: Sequence[Port], x: Any, flag: bool | int = kEval) -> list[Any]:
         return self._run(FeedForwardNet._record_inference, self._inputs(x, results), tuple(results), flag)  # type: ignore[no-any-return]
@@ -282,15 +288,15 @@ class FeedForwardNet(LayerGroup):
     def _record_inference(self, x: Any, results: Sequence[Port], flag: bool | int) -> list[Any]:
         return _passes.forward(self._wiring, x, results, flag)
 
-    def _run(self, record: Callable[..., Any], *arguments: Any) -> Any:
-        """``record(self, *arguments)``, with Tensors for results. It is replayed unless a user's code is in it."""
-        has_functions = not isinstance(self.loss, Loss | None) or not isinstance(self.metric, Metric | None)
-        replay = not (has_functions or _passes.is_verbose())
-        return self._replays(self._record, record, *arguments, replay=replay)
+    def _run(self, record: Callable[..., Any], *arguments: Any, compile: bool = False) -> Any:
+        """``record(self, *arguments)``, with Tensors for results. A user's code is replayed only with `compile`."""
+        return self._replays(self._record, record, compile, *arguments, replay=not _passes.is_verbose())
 
-    def _record(self, record: Callable[..., Any], *arguments: Any) -> Any:
-        if not all(internal.is_built_in(node.layer) for node in self._wiring.nodes):
-            graph.require_eager("the net has a layer of the user's")
+    def _record(self, record: Callable[..., Any], compile: bool, *arguments: Any) -> Any:
+        measures = [self.loss, *metrics.by_name(self.metric).values()]
+        has_functions = not all(isinstance(measure, Loss | Metric | None) for measure in measures)
+        if not compile and (has_functions or not all(internal.is_built_in(node.layer) for node in self._wiring.nodes)):
+            graph.require_eager("the net has code of the user's")
         graph.assume(functools.partial(_measures, weakref.ref(self)))
         self.ordered_layers = list(self.layers)
         return record(self, *arguments)
@@ -343,12 +349,12 @@ class FeedForwardNet(LayerGroup):
         return None if applied and isinstance(loss, applied) else loss
 
     def _require_types(self) -> None:
-        for what, value, kind in ("loss", self.loss, Loss), ("metric", self.metric, Metric):
-            is_function = callable(value) and not isinstance(value, type | Loss | Metric | Layer)
-            if not (value is None or isinstance(value, kind) or is_function):
-                raise ArgumentTypeError(
-                    f"The net's {what} must be an instance of {what}.{kind.__name__} or a function, got {value!r}."
-                )
+        is_function = callable(self.loss) and not isinstance(self.loss, type | Metric | Layer)
+        if not (self.loss is None or is_function):
+            raise ArgumentTypeError(
+                f"The net's loss must be an instance of loss.Loss or a function, got {self.loss!r}."
+            )
+        metrics.by_name(self.metric)
 
     def __repr__(self) -> str:
         count = sum(value.size() for value in self.param_values())
@@ -360,7 +366,7 @@ class FeedForwardNet(LayerGroup):
 
 def _measures(net: Callable[[], Any]) -> tuple[Any, Any]:
     """A replay holds its net weakly, so that dropping the net frees it at once."""
-    return net().loss, net().metric
+    return net().loss, metrics.by_name(net().metric)
 
 
 def net_of(*layers: Layer) -> FeedForwardNet | None:

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from singa import graph, loss, metric
+from singa import graph, loss
 from singa.errors import ShapeError
 from singa.graph import Array
 from singa.layer import Layer, internal
+from singa.metric.internal import tallied
 from singa.net._wiring import Node, Port, Wiring
 from singa.ops.losses import reciprocal
 from singa.proto.model_pb2 import kEval, kTrain
@@ -53,10 +54,11 @@ def train(
     net: FeedForwardNet,
     x: Mapping[str, Any],
     y: Any,
+    weights: Array | None,
     global_count: Callable[[float], float] | None,
     on_gradient: Callable[[int, Tensor], None] | None,
-) -> tuple[list[Array | None], Array, Array | None]:
-    """The parameters' gradients, and the `Mean` of the loss and of the metric. See `internal.train`."""
+) -> tuple[list[Array | None], Array, dict[str, Array]]:
+    """The parameters' gradients, the `Mean` of the loss, and the metrics' tallies. See `internal.train`."""
     assert net.loss is not None
     parameters = net._wiring.parameters()
     trained = {
@@ -65,7 +67,7 @@ def train(
     slots = sorted(trained.values())
     with graph.Tape(trained.__contains__) as tape:
         (scores,) = forward(net._wiring, x, [net._wiring.output()], kTrain)
-        losses = loss.losses_of(net.loss, graph.as_array("The net's output", scores), y, True)
+        losses = loss.losses_of(net.loss, graph.as_array("The net's output", scores), y, True).weighted(weights)
     count = graph.python(global_count, [losses.count]) if global_count else losses.count
     seed = losses.terms, losses.gradient(graph.host(reciprocal, [count]))
 
@@ -74,18 +76,15 @@ def train(
             graph.python(functools.partial(on_gradient, slots[position]), [gradient])
 
     found = dict(zip(slots, tape.gradients([seed], [parameters[slot].tensor for slot in slots], deliver), strict=True))
-    return [found.get(slot) for slot in range(len(parameters))], losses.measured(), _metric(net, scores, y)
+    figures = tallied(net.metric, scores, y, net.loss)
+    return [found.get(slot) for slot in range(len(parameters))], losses.measured(), figures
 
 
-def evaluate(net: FeedForwardNet, x: Mapping[str, Any], y: Any) -> tuple[Array | None, Array | None]:
+def evaluate(net: FeedForwardNet, x: Mapping[str, Any], y: Any, weights: Array | None) -> Any:
     (scores,) = forward(net._wiring, x, [net._wiring.output()], kEval)
     scores = graph.as_array("The net's output", scores)
-    cost = None if net.loss is None else loss.losses_of(net.loss, scores, y, False).measured()
-    return cost, _metric(net, scores, y)
-
-
-def _metric(net: FeedForwardNet, scores: Array, y: Any) -> Array | None:
-    return None if net.metric is None else metric.measured(net.metric, scores, y, net.loss)
+    cost = None if net.loss is None else loss.losses_of(net.loss, scores, y, False).weighted(weights).measured()
+    return cost, tallied(net.metric, scores, y, net.loss)
 
 
 def rehearse(wiring: Wiring, batch: int) -> None:

@@ -6,9 +6,12 @@ from typing import Any
 from singa import graph
 from singa.layer import Layer
 from singa.net import _passes
-from singa.net._net import FeedForwardNet, Trained
-from singa.net._wiring import Port, Wiring
-from singa.ops.scores import Mean
+from singa.net._net import FeedForwardNet
+from singa.net._net import Trained as Trained
+from singa.net._net import net_of as net_of
+from singa.net._wiring import Node as Node
+from singa.net._wiring import Port as Port
+from singa.net._wiring import Wiring
 from singa.proto.model_pb2 import kEval, kTrain
 from singa.tensor import Tensor
 
@@ -23,20 +26,23 @@ def train(
     net: FeedForwardNet,
     x: Any,
     y: Any,
+    weights: Any = None,
     global_count: Callable[[float], float] | None = None,
     on_gradient: Callable[[int, Tensor], None] | None = None,
+    compile: bool = False,
 ) -> Trained:
     """`net.train`, in more detail. If it fails, the net is as it was.
 
     `global_count` turns this batch's count of losses into the one to divide by. `on_gradient` is called with each
     parameter's place and its non-empty gradient as soon as that is final. Pass the same two at each step, since a
-    replay is kept for each pair.
+    replay is kept for each pair. `weights` has one for each sample. With `compile`, the user's code is replayed too.
     """
-    return net._train(x, y, global_count=global_count, on_gradient=on_gradient)
+    return net._train(x, y, weights, global_count, on_gradient, compile)
 
 
-def evaluate(net: FeedForwardNet, x: Any, y: Any) -> tuple[Mean | None, Mean | None]:
-    return net._evaluate(x, y)
+def evaluate(net: FeedForwardNet, x: Any, y: Any, weights: Any, compile: bool) -> Any:
+    """The `Mean` of the loss, and the metrics' tallies by name."""
+    return net._evaluate(x, y, weights, compile)
 
 
 def infer(net: FeedForwardNet, results: Sequence[Port], x: Any) -> list[Any]:

@@ -31,6 +31,21 @@ class Losses(NamedTuple):
     """A Python number."""
     from_kernel: bool = False
     """`terms` are a loss kernel's, whose backward pass scales the gradient at no cost."""
+    shares: Array | None = None
+    """What each row or sample adds to `count`, if the samples may differ in that."""
+
+    def weighted(self, weights: Array | None) -> Losses:
+        """With each sample counted as many times as `weights` says."""
+        if weights is None:
+            return self
+        terms, samples = self.terms, weights.shape[0]
+        if not terms.shape or terms.shape[0] % samples:
+            raise ArgumentError(
+                "Sample weights need a built-in loss, or a function that gives a value for each sample, not their mean."
+            )
+        factors = graph.move(graph.reshape(weights, (samples, 1)), terms.device, terms.dtype)
+        count = graph.host(_weighted_count, [self.count, self.shares, weights])
+        return Losses(graph.reshape(terms, (samples, terms.size // samples)) * factors, count)
 
     def gradient(self, scale: Array) -> Array:
         """The gradient of `terms` for ``scale · sum(terms)``, where `scale` is a Python number."""
@@ -61,6 +76,11 @@ class Losses(NamedTuple):
         return graph.elementwise("positive", [number], self.terms.shape, self.terms.dtype, self.terms.device)
 
 
+def _weighted_count(count: float, shares: NDArray[Any] | None, weights: NDArray[Any]) -> float:
+    by_sample = count / len(weights) if shares is None else shares.reshape(len(weights), -1).sum(axis=1, dtype=float)
+    return float((weights.astype(float).reshape(-1) * by_sample).sum())
+
+
 def reciprocal(count: float) -> float:
     return 1 / count if count else 0.0
 
@@ -70,8 +90,9 @@ def by_kernel(scores: Scores, spec: Spec, target: Array, *more: Array | None) ->
     if len(graph.current().watches) > 1 or graph.is_differentiated(target):
         matrix = graph.reshape(scores.x, (scores.rows, scores.columns))
         rows = _FORMULAS[spec.kind](spec, matrix, target, *more)
-        return Losses(rows if scores.keep is None else where(scores.keep != 0, rows, 0.0), scores.count())
-    return Losses(scores.by_row(spec, target, scores.keep, *more, is_loss=True), scores.count(), True)
+        rows = rows if scores.keep is None else where(scores.keep != 0, rows, 0.0)
+        return Losses(rows, scores.count(), False, scores.keep)
+    return Losses(scores.by_row(spec, target, scores.keep, *more, is_loss=True), scores.count(), True, scores.keep)
 
 
 @graph.traced
@@ -127,11 +148,12 @@ def softmax_cross_entropy(
     losses = by_kernel(scores, spec, target, None if weights is None else graph.constant(weights, scores.device))
     if weights is None or not indexed:
         return losses
-    return losses._replace(count=graph.host(_weight_of_labels, [target, scores.keep], weights=weights))
+    shares = graph.host(_weights_of_labels, [target, scores.keep], (scores.rows,), weights.dtype, weights=weights)
+    return losses._replace(count=graph.host(_convert.total, [shares]), shares=shares)
 
 
-def _weight_of_labels(labels: NDArray[np.int32], keep: NDArray[np.int32] | None, weights: NDArray[Any]) -> float:
-    return _convert.total(weights[labels if keep is None else labels[keep > 0]])
+def _weights_of_labels(labels: NDArray[np.int32], keep: NDArray[np.int32] | None, weights: NDArray[Any]) -> Any:
+    return weights[labels] if keep is None else np.where(keep > 0, weights[labels], 0)
 
 
 def _distributions(scores: Scores) -> Array:
@@ -185,7 +207,9 @@ def of_function(function: Callable[..., Any], x: Array, y: Any) -> Losses:
         )
     values, batch = asarray(values, dtype=x.dtype if x.dtype.kind == "f" else "float32"), x.shape[0]
     if x.lengths is None or values.shape[:2] != x.shape[:2]:
-        return Losses(values.mean() * batch, graph.host_object(batch))
+        if values.shape[:1] != (batch,):
+            return Losses(values.mean() * batch, graph.host_object(batch))
+        return Losses(graph.reshape(values, (batch, values.size // batch)).mean(axis=1), graph.host_object(batch))
     real = np.arange(x.shape[1]) < x.lengths[:, None]
     by_step = graph.reshape(values, (*x.shape[:2], values.size // real.size)).mean(axis=2)
-    return Losses(where(real, by_step, 0.0), graph.host(_convert.total, [x.lengths]))
+    return Losses(where(real, by_step, 0.0), graph.host(_convert.total, [x.lengths]), shares=x.lengths)

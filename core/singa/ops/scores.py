@@ -34,6 +34,9 @@ class Mean(NamedTuple):
     def value(self) -> float:
         return self.total / self.count if self.count else 0.0
 
+    def joined(self, other: Mean) -> Mean:
+        return Mean(self.total + other.total, self.count + other.count)
+
 
 class Scores:
     """``(K,)`` is one row, ``(N, K)`` has N, and sequences ``(N, T, K)`` have N·T. Images have a row for each.

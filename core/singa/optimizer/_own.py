@@ -19,6 +19,8 @@ class Own(NamedTuple):
     is_static: bool = False
     sparse: bool | None = None
     """Whether only the rows with a gradient are updated. None leaves that to the gradient's form."""
+    source: str = ""
+    """The spec as it read then."""
 
     @classmethod
     def of(
@@ -35,7 +37,7 @@ class Own(NamedTuple):
             decay_mult = 1.0
         elif decay_mult not in (0, 1) and regularizer and type(regularizer) not in FUSED_REGULARIZERS:
             raise UnsupportedError(f"{name}: decay_mult can scale an L2Regularizer only, not {regularizer!r}.")
-        return cls(decay_mult, l1_rate, momentum, clamp, spec.is_static, spec.sparse_update)
+        return cls(decay_mult, l1_rate, momentum, clamp, spec.is_static, spec.sparse_update, repr(spec))
 
 
 UNREGISTERED = Own()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from singa import _checks, _foreign, checkpoint, loss, trainer
 from singa._blame import prefixed
-from singa.checkpoint._file import parsing
+from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text

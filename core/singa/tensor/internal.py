@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 from singa.engine.device import Array, Device
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
+from singa.tensor._sparse import add_gradients as add_gradients
 from singa.tensor._tensor import Tensor
+from singa.tensor._tensor import empty_tensor as empty_tensor
+from singa.tensor._tensor import wrap as wrap
 
 __all__: list[str] = []
 

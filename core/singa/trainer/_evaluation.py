@@ -1,65 +1,43 @@
-"""Measuring a net over a reader."""
+"""Measuring a model over a reader."""
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from singa.callback.internal import metric_names
-from singa.distributed._world import Topic, world
+from singa.checkpoint.internal import GlobalGenerators
+from singa.distributed.internal import Topic, world
 from singa.engine import random
-from singa.errors import ArgumentError, ArgumentTypeError
+from singa.errors import ArgumentError
 from singa.event import TestResult
-from singa.net import FeedForwardNet, internal
-from singa.net.internal import wiring_of
-from singa.ops.scores import Mean
+from singa.layer import Module
+from singa.net import FeedForwardNet
 from singa.reader import Pass, Reader
-from singa.reader._source import batches, require_reader
-from singa.trainer._feeding import Feeder, Feeding
-from singa.trainer._generators import GlobalGenerators
+from singa.reader.internal import batches, require_reader
+from singa.trainer._feeding import Feeding
+from singa.trainer._objective import Objective, objective_of
+from singa.trainer._totals import Totals, values_of
 
 
 class CutShort(BaseException):
     """A measurement was given up, on all ranks. Like KeyboardInterrupt, it is no error for a callback to catch."""
 
 
-@dataclass
-class Totals:
-    """The cost and the metric, added up over batches."""
-
-    cost: Mean = Mean(0, 0)  # noqa: RUF009 - it is immutable
-    metric: Mean = Mean(0, 0)  # noqa: RUF009
-
-    def add(self, cost: Mean | None, metric: Mean | None) -> None:
-        if cost:
-            self.cost = Mean(self.cost.total + cost.total, self.cost.count + cost.count)
-        if metric:
-            self.metric = Mean(self.metric.total + metric.total, self.metric.count + metric.count)
-
-
-def named_metric(net: FeedForwardNet, metric: Mean | None) -> dict[str, float]:
-    return dict.fromkeys(metric_names(net), metric.value) if metric else {}
-
-
-def require_net_with_loss(what: str, net: Any) -> FeedForwardNet:
-    if not isinstance(net, FeedForwardNet):
-        raise ArgumentTypeError(f"{what} must be a FeedForwardNet with a loss, got {net!r}.")
-    if net.loss is None:
-        raise ArgumentError(f"{what} has no loss. Give the net one: FeedForwardNet(loss.SoftmaxCrossEntropy()).")
-    return net
-
-
-def evaluate(net: FeedForwardNet, reader: Reader, feeding: Feeding = None) -> TestResult:
-    """The mean cost and metric of `net` over a reader of batches, in evaluation mode. Ranks share the work."""
-    return measure(require_net_with_loss("evaluate: net", net), reader, feeding, random.fill_stream().seed)
+def evaluate(net: FeedForwardNet | Module, reader: Reader, feeding: Feeding = None) -> TestResult:
+    """The mean cost and the metrics of `net` over a reader of batches, in evaluation mode. Ranks share the work."""
+    return measure(objective_of("evaluate: net", net), reader, feeding, random.fill_stream().seed)
 
 
 def measure(
-    net: FeedForwardNet, reader: Reader, feeding: Feeding, seed: int, give_up: Callable[[], object] = lambda: False
+    objective: Objective,
+    reader: Reader,
+    feeding: Feeding,
+    seed: int,
+    give_up: Callable[[], object] = lambda: False,
+    set_up: Callable[[Any], None] | None = None,
 ) -> TestResult:
-    """It asks `give_up` before each batch."""
+    """It asks `give_up` before each batch, and shows `set_up` the batch's inputs."""
     require_reader("reader", reader)
-    feeder, job = Feeder(net, [wiring_of(net).output()], feeding, labelled=True), world()
+    feeder, job = objective.feeder(feeding), world()
     if job.size > 1:  # the shares of a shuffled reader fit together only if all ranks shuffle alike
         seed, generators = job.broadcast(Topic.TESTING, (seed, GlobalGenerators.capture()))
         if job.rank:
@@ -72,14 +50,19 @@ def measure(
                 break
             where = f"Test batch {count - 1}"
             fed = feeder.feed(batch, where, current)
-            if fed.weight:
-                with feeder.explaining(fed.x, where):
-                    totals.add(*internal.evaluate(net, fed.x, fed.y))
+            with feeder.explaining(fed.x, where), random.batch_offset(fed.first):
+                if set_up:
+                    set_up(fed.x)
+                measured = objective.evaluate(fed)  # a stand-in's too, so that the ranks' random streams stay alike
+            if fed.fraction:
+                totals.add(*measured)
     if not count:
         raise ArgumentError("The test reader gave no batches. It must return a fresh iterable at each call.")
-    quitters, *sums = job.sums(Topic.TESTING, given_up, *totals.cost, *totals.metric)
-    if quitters:
+    if job.sums(Topic.TESTING, given_up)[0]:
         raise CutShort
-    if not Mean(*sums[:2]).count:
-        raise ArgumentError("The test set has nothing to measure: each of its labels is the loss's ignore_index.")
-    return TestResult(named_metric(net, Mean(*sums[2:])), Mean(*sums[:2]).value)
+    totals = totals.of_all_ranks(job, Topic.TESTING)
+    if not totals.cost.count:
+        raise ArgumentError(
+            "The test set has nothing to measure: each of its labels is the loss's ignore_index, or has the weight 0."
+        )
+    return TestResult(values_of(totals.figures), totals.cost.value)

@@ -1,17 +1,20 @@
 """Finding where a cost that is not finite came from."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from singa import graph
 from singa.engine import random
 from singa.layer import Layer
 from singa.layer.internal import parameters_of
 from singa.net import FeedForwardNet, internal
-from singa.trainer._feeding import LABEL, Fed, Feeder
+from singa.trainer._feeding import Fed, Feeder
+from singa.trainer._net_feeding import LABEL
 
 
-def first_fault(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
+def in_net(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
     """Repeat a training forward layer by layer, with the same masks. It leaves the net as it was."""
     faults = []
 
@@ -28,6 +31,30 @@ def first_fault(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
     if not _is_finite(fed.y):
         faults.append(f"The loss is at fault: its target, {_bad_sample(feeder, fed, LABEL, fed.y)}, is not finite.")
     return faults[0] if faults else None
+
+
+def in_module(call: Callable[[], Any], parameters: Sequence[graph.Parameter], feeder: Feeder, fed: Fed) -> str | None:
+    """Repeat a training forward, and look at every value in it. It leaves the Module as it was."""
+    for name, column in fed.x.items():
+        if not _is_finite(column):
+            return f"The input is at fault: {_bad_sample(feeder, fed, name, column)} is not finite."
+    for each in parameters:
+        if not each.spec.is_static and not _is_finite(each.tensor):
+            return f"The parameter {each.name} is not finite."
+
+    @graph.traced
+    def values_on_the_way() -> list[tuple[graph.Op, graph.Array]]:
+        call()
+        return [(op, graph.Array(y)) for op in graph.current().ops for y in op.outputs if y.dtype.kind == "f"]
+
+    with graph.Changes() as changes, random.batch_offset(fed.first), np.errstate(all="ignore"):
+        values = values_on_the_way()
+    changes.undo()
+    for kind, test in ("NaN", np.isnan), ("infinite", np.isinf):  # NaN first, since a mask may be infinite on purpose
+        for op, value in values:
+            if op.site and test(np.asarray(value)).any():
+                return f"The first layer at fault is {op.site.name}: a value of shape {value.shape} in it is {kind}."
+    return None
 
 
 def _is_finite(value: Any) -> bool:

@@ -11,11 +11,10 @@ from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.layer import Layer
 from singa.net import FeedForwardNet, internal
-from singa.net._net import net_of
-from singa.net._wiring import Port
-from singa.net.internal import wiring_of
-from singa.parameters import Parameters
-from singa.trainer._feeding import Feeder, Feeding, cut, sample_count
+from singa.net.internal import Port, net_of, wiring_of
+from singa.parameters import Parameters, copy_into, is_view_of
+from singa.trainer._feeding import Feeding, cut, sample_count
+from singa.trainer._net_feeding import NetFeeder
 
 Output: TypeAlias = FeedForwardNet | Layer | Sequence[Layer]
 
@@ -51,7 +50,7 @@ class Inference:
         names = field if isinstance(field, list | tuple) and field else [field]
         fields = [_checks.choice("infer: field", name, ("value", "id")) for name in names]
         size = _checks.integer("infer: batch_size", batch_size)
-        feeder = Feeder(self._net, self._results, feeding, labelled=False)
+        feeder = NetFeeder(self._net, self._results, feeding, labelled=False)
         columns = feeder.columns(_as_batch(input), "The input")
         parts = []
         for start in range(0, sample_count(columns), size):
@@ -64,9 +63,8 @@ class Inference:
         return arrays if len(arrays) > 1 else arrays[0]
 
     def _with_weights(self, net: FeedForwardNet, parameters: Parameters) -> FeedForwardNet:
-        parameters._require_common_names(net)
         net = copy.deepcopy(net)
-        parameters._copy_into(net)
+        copy_into(parameters, wiring_of(net).parameters())
         return net
 
 
@@ -74,7 +72,8 @@ class _SingleInference(Inference):
     """It is gone before any weight can change, so it needs no copy of a net that has the pool's weights already."""
 
     def _with_weights(self, net: FeedForwardNet, parameters: Parameters) -> FeedForwardNet:
-        return net if parameters._is_view_of(net) else super()._with_weights(net, parameters)
+        is_current = is_view_of(parameters, wiring_of(net).parameters())
+        return net if is_current else super()._with_weights(net, parameters)
 
 
 def infer(

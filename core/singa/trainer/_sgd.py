@@ -2,12 +2,14 @@
 
 import contextlib
 import copy
+import itertools
 import math
 import operator
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,29 +17,29 @@ import numpy as np
 from singa import _checks, checkpoint, event, schedule
 from singa._blame import prefixed
 from singa.callback import Callback
-from singa.callback.internal import CallbackList, Logs, Loop
-from singa.checkpoint import _file
-from singa.distributed._step import SharedStep
-from singa.distributed._world import MpiWorld, Topic, world
+from singa.callback.internal import CallbackList, Logs, Loop, metric_names
+from singa.checkpoint import internal as stored
+from singa.checkpoint.internal import GlobalGenerators, Streams
+from singa.distributed.internal import MpiWorld, Topic, world
 from singa.engine import random
 from singa.errors import ArgumentError, ArgumentTypeError, NonFiniteError, StateError
-from singa.formats._files import PathLike, path_text
-from singa.layer.internal import streams_of
-from singa.net import FeedForwardNet, internal
-from singa.net._net import Trained
-from singa.net.internal import wiring_of
+from singa.formats.internal import PathLike, path_text
+from singa.layer import Module
+from singa.net import FeedForwardNet
+from singa.net.internal import Trained
 from singa.optimizer import Optimizer
-from singa.parameters import Parameters
-from singa.proto.model_pb2 import ParamSpec
+from singa.optimizer.internal import register_changes
+from singa.parameters import Parameters, follow, show_gradients, write_tar
 from singa.reader import Pass, Reader
-from singa.reader._source import SKIPPED, batches, require_reader
+from singa.reader.internal import SKIPPED, batches, require_reader
 from singa.tensor import Tensor
-from singa.trainer._evaluation import CutShort, measure, named_metric, require_net_with_loss
-from singa.trainer._faults import first_fault
+from singa.trainer._evaluation import CutShort, measure
 from singa.trainer._feeding import Fed, Feeder, Feeding
-from singa.trainer._generators import GlobalGenerators
-from singa.trainer._position import Position, stream_from_json
+from singa.trainer._objective import objective_of, zeros_like_columns
+from singa.trainer._position import Position
 from singa.trainer._signals import DeferredSignals
+from singa.trainer._step import SplitStep
+from singa.trainer._totals import values_of
 
 
 @dataclass
@@ -50,9 +52,12 @@ class _Run:
     handler: Callable[[Any], object]
     last_step: float
     signals: DeferredSignals
-    values: dict[str, Tensor]
-    batches: int | None
+    steps: int | None
     """In a pass, once that is known."""
+    values: dict[str, Tensor] = field(default_factory=dict)
+    trained_names: Set[str] = frozenset()
+    """Those of the latest step's gradients."""
+    has_stepped: bool = False
     stop_wanted: bool = False
     signal: int = 0
     """The one that stopped the run, on any rank."""
@@ -60,33 +65,42 @@ class _Run:
 
 
 class SGD:
-    """Trains `cost`, a net with a loss, with any optimizer or `OptimizationConfig`. The name is historical.
+    """Trains `cost` with any optimizer or `OptimizationConfig`. The name is historical.
 
-    The net takes the values in `parameters`, which is a live view of all of it from then on. `metadata` is a dict of
-    JSON values, such as class names, that goes into every checkpoint.
+    `cost` is a net with a loss; or a Module that takes a batch's columns, and returns the batch's mean cost or
+    ``(cost, {name: figure})``. It takes the values in `parameters`, which is a live view of all of it from then on.
+    `metadata` is a dict of JSON values, such as class names, that goes into every checkpoint.
+
+    With `compile`, your own code in `cost` runs once for each set of shapes, as under `ops.compile`. Each step takes
+    `accumulate` batches, one after another, and updates the weights as if they were one.
     """
 
     def __init__(
         self,
-        cost: FeedForwardNet,
+        cost: FeedForwardNet | Module,
         parameters: Parameters,
         update_equation: Any,
         *,
         metadata: Mapping[str, Any] | None = None,
+        compile: bool = False,
+        accumulate: int = 1,
     ) -> None:
-        self.net = require_net_with_loss("SGD: cost", cost)
+        self._objective = objective_of("SGD: cost", cost, _checks.boolean("SGD: compile", compile))
+        self._accumulate = _checks.integer("SGD: accumulate", accumulate)
+        self.net: Any = cost
         if not isinstance(parameters, Parameters):
             raise ArgumentTypeError(f"SGD: parameters must come from parameters.create, got {parameters!r}.")
         self.parameters = parameters
         self.optimizer = _optimizer(update_equation)
-        self.metadata = _file.checked_metadata(metadata)
+        self.metadata = stored.checked_metadata(metadata)
         self._world = world()
-        self._shared_step = SharedStep(self._world, cost) if isinstance(self._world, MpiWorld) else None
-        self._registered: dict[str, ParamSpec] = {}
-        self._register()
-        parameters._follow(cost)
+        self._split_step = SplitStep(self._world, self._objective)
+        self._followed = 0
+        """How many of the model's parameters the pool follows."""
+        self._take_parameters()
         self._position = Position(random.fill_stream().seed, schedule.get_registered_initial_step())
-        self._restored: checkpoint.Checkpoint | None = None
+        self._restored: tuple[Path, Any] | None = None
+        """The checkpoint that the next `train` goes on from, and its callbacks' states."""
         self._callbacks = CallbackList(())
         self._run: _Run | None = None
 
@@ -109,6 +123,7 @@ class SGD:
         """Make `num_passes` over a reader of batches, or fewer if `step` reaches `max_steps`.
 
         `reader_dict`, or `feeding`, maps the input layers' names and "label" to columns; the default is that order.
+        A column "sample_weight" weights the loss. For a Module, the names are those of the arguments of its `call`.
         After `restore` it carries on from the checkpoint, whose passes count towards `num_passes`.
         SIGINT and SIGTERM take effect once the step is over and the callbacks have saved it.
         """
@@ -121,12 +136,11 @@ class SGD:
         run = _Run(
             require_reader("train: reader", reader),
             feeding,
-            Feeder(self.net, [wiring_of(self.net).output()], feeding, labelled=True),
+            self._objective.feeder(feeding),
             event_handler or (lambda event: None),
             math.inf if max_steps is None else _checks.integer("train: max_steps", max_steps, 0, 2**63),
             DeferredSignals(),
-            self.net.named_parameters(),
-            operator.length_hint(reader) or None,
+            math.ceil(operator.length_hint(reader) / self._accumulate) or None,
         )
         with self._running(run, CallbackList(callbacks)):
             self._callbacks.call("on_train_begin", {"passes": passes, "max_steps": max_steps})
@@ -143,7 +157,7 @@ class SGD:
             run.signals.deliver(number)
 
     def test(self, reader: Reader, reader_dict: Feeding = None, *, feeding: Feeding = None) -> event.TestResult:
-        """The mean cost and metric over a reader of batches, with the averaged weights if the optimizer keeps any."""
+        """The mean cost and the metrics over a reader of batches, with the averaged weights if there are any."""
         return self._test(reader, _either(reader_dict, feeding))
 
     def stop(self) -> None:
@@ -156,7 +170,7 @@ class SGD:
         values = self.net.named_parameters()
         self.optimizer.catch_up(values)
         with self.optimizer.averaged(values):
-            self.parameters._to_tar(f, values)
+            write_tar(self.parameters, f, values)
 
     def save_checkpoint(self, path: PathLike) -> None:
         """Write all that `restore` needs, atomically, on rank 0. It changes nothing in the run."""
@@ -165,14 +179,15 @@ class SGD:
         if self._world.rank:
             return
         arrays, settings = self.optimizer.state_dict()
+        figure_arrays: dict[str, Any] = {}
         training = {
-            "position": self._position.to_json(),
+            "position": self._position.to_json(figure_arrays),
             "optimizer": settings,
-            "streams": {path: astuple(stream) for path, stream in self._streams().items()},
-            "fills": astuple(random.fill_stream()),
-            "callbacks": self._restored._training["callbacks"] if self._restored else self._callbacks.state(),
+            **Streams.capture(self.net).to_json(),
+            "callbacks": self._restored[1] if self._restored else self._callbacks.state(),
+            "columns": self._objective.first_columns,
         }
-        _file.write(path, self.net, self.metadata, self.step, arrays, training)
+        stored.write(path, self.net, self.metadata, self.step, stored.Contents(training, None, arrays, figure_arrays))
 
     def restore(self, path: PathLike, *, missing_ok: bool = False) -> bool:
         """Go back to a checkpoint, or to the latest one in a folder, and say whether there was one.
@@ -187,20 +202,27 @@ class SGD:
         found = self._world.broadcast(Topic.RESTORING, found)
         if found is None:
             return False
-        training = found._training
-        if training is None:
-            raise ArgumentError(f"{found.path} holds a net, but no training run. Use its load_weights.")
-        found._require_fit(self.net)
-        with _file.parsing(found.path):
-            position, fills = Position.from_json(training["position"]), stream_from_json(training["fills"])
-            streams = {name: stream_from_json(stream) for name, stream in training["streams"].items()}
-            settings, _ = dict(training["optimizer"]), training["callbacks"].keys()
+        contents = stored.contents_of(found)
+        if (training := contents.training) is None:
+            cure = "Use its own restore." if contents.loop else "Use its load_weights."
+            raise ArgumentError(f"{found.path} holds a net, but no training run of a trainer. {cure}")
+        names = metric_names(self.net)
+        with stored.parsing(found.path):
+            position = Position.from_json(training["position"], contents.figure_arrays, names)
+            streams, settings = Streams.from_json(training), dict(training["optimizer"])
+            callbacks, zeros = dict(training["callbacks"].items()), zeros_like_columns(training.get("columns") or {})
+        self._objective.list_parameters()
+        if zeros:
+            self._objective.set_up(zeros)
+        stored.require_same_parameters(str(found.path), found.weights, self._objective.parameters)
         with prefixed(f"{found.path}: "):
-            self.optimizer.load_state_dict(found._optimizer_arrays, settings)
-        found.load_weights(self.net, averaged=False)
-        self._take_streams(streams, fills)
+            self.optimizer.load_state_dict(contents.optimizer_arrays, settings)
+        self._take_parameters()
+        if found.weights:
+            found.load_weights(self.net, averaged=False)
+        streams.reinstate(self.net)
         self.metadata = found.metadata | self.metadata
-        self._position, self._restored = position, found._without_arrays()
+        self._position, self._restored = position, (found.path, callbacks)
         return True
 
     # The loop
@@ -208,14 +230,13 @@ class SGD:
     @contextlib.contextmanager
     def _running(self, run: _Run, callbacks: CallbackList) -> Iterator[None]:
         if self._restored:
-            with _file.parsing(self._restored.path):
-                callbacks.load_state(self._restored._training["callbacks"])
+            with stored.parsing(self._restored[0]):
+                callbacks.load_state(self._restored[1])
         else:
             self._position.start_over()
             if not self.optimizer.iterations:
                 self._position.initial_step = schedule.get_registered_initial_step()
-        self._register()
-        self._align_ranks(run)
+        self._prepare(run)
         self._run, self._callbacks, self._restored = run, callbacks, None
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, self, "_run", None)
@@ -234,7 +255,7 @@ class SGD:
             position.generators.reinstate()
         run.handler(event.BeginPass(pass_id))
         done = position.batch_id - bool(position.unreported)
-        self._callbacks.call("on_epoch_begin", pass_id, {"batches": run.batches, "done": done})
+        self._callbacks.call("on_epoch_begin", pass_id, {"batches": run.steps, "done": done})
         if position.unreported:
             for_the_reader = GlobalGenerators.capture()
             self._callbacks.call("on_train_batch_begin", done, {})
@@ -242,20 +263,20 @@ class SGD:
             for_the_reader.reinstate()
             if self._stopping(run):
                 return
-        current = Pass(position.seed, position.earlier_passes + pass_id, position.batch_id, job.rank, job.size)
+        current = Pass(position.seed, position.earlier_passes + pass_id, position.batches_read, job.rank, job.size)
         with contextlib.closing(batches(run.reader, current)) as items:
             for batch in items:
                 if batch is not SKIPPED:
                     if self.step >= run.last_step:
                         return
-                    self._step(run, batch, current)
+                    self._step(run, itertools.chain([batch], itertools.islice(items, self._accumulate - 1)), current)
                 if self._stopping(run):
                     return
-        if run.batches and not position.batch_id:
+        if run.steps and not position.batch_id:
             raise StateError(f"The reader gave nothing in pass {pass_id}. It must return a fresh iterable each time.")
         self.optimizer.catch_up(run.values)
-        totals, run.batches = position.totals, position.batch_id
-        metrics = named_metric(self.net, totals.metric)
+        totals, run.steps = position.totals, position.batch_id
+        metrics = values_of(totals.figures)
         logs = {"cost": totals.cost.value, **metrics, "seconds": time.perf_counter() - started}
         unfinished = copy.copy(position)
         position.next_pass()
@@ -265,24 +286,33 @@ class SGD:
         except CutShort:  # validation comes first, so no callback has acted. A resumed run ends this pass again.
             self._position = unfinished
 
-    def _step(self, run: _Run, batch: Any, current: Pass) -> None:
-        position = self._position
+    def _step(self, run: _Run, group: Iterator[Any], current: Pass) -> None:
+        """One update, from a `group` of batches. Those that wait are copied, since a reader may reuse its arrays."""
+        position, parts, size = self._position, list[Fed](), 0
         ids = pass_id, batch_id = position.pass_id, position.batch_id
-        where = f"Pass {pass_id}, batch {batch_id}"
-        fed = run.feeder.feed(batch, where, current)
+        for number, batch in enumerate(group, position.batches_read):
+            fed = run.feeder.feed(batch, f"Pass {pass_id}, batch {number}", current, size)
+            parts.append(fed if self._accumulate == 1 else copy.deepcopy(fed))
+            size += fed.size
+        if not run.has_stepped and isinstance(self.net, Module):
+            with run.feeder.explaining(parts[0].x, parts[0].where):
+                self._set_up(parts[0].x)
+            self._prepare(run)
+        run.has_stepped = True
         run.handler(event.BeginIteration(*ids))
         self._callbacks.call("on_train_batch_begin", batch_id, {})
-        self.parameters._gradients = {}
-        with run.feeder.explaining(fed.x, where), random.batch_offset(fed.first):
-            trained = self._forward_backward(fed)
+        show_gradients(self.parameters, {})
+        trained = self._forward_backward(run.feeder, parts)
         try:
             run.mid_step = True
             if not math.isfinite(trained.cost.total):
-                raise self._non_finite(trained, run.feeder, fed, where)
+                raise self._non_finite(trained, run.feeder, parts)
             named = zip(run.values, trained.gradients, strict=True)
-            gradients = self.parameters._gradients = {name: found for name, found in named if not found.is_empty()}
-            if any(self._registered[name].is_static for name in gradients):  # a handler has unfrozen it
-                self._register()
+            gradients = {name: found for name, found in named if not found.is_empty()}
+            show_gradients(self.parameters, gradients)
+            if gradients.keys() != run.trained_names:  # a handler may have unfrozen some
+                register_changes(self.optimizer, self._objective.parameters)
+                run.trained_names = set(gradients)
             run.handler(event.EndForwardBackward(*ids, self.net))
             rate = self.optimizer.current_rate()
             self.optimizer.update(run.values, gradients)
@@ -292,10 +322,11 @@ class SGD:
         finally:
             run.mid_step = False
         position.batch_id += 1
-        position.totals.add(trained.cost, trained.metric)
-        cost, metrics = trained.cost.value, named_metric(self.net, trained.metric)
+        position.batches_read += len(parts)
+        position.totals.add(trained.cost, trained.figures)
+        cost, metrics = trained.cost.value, values_of(trained.figures)
         run.handler(event.EndIteration(*ids, cost, metrics, self.net))
-        self._report({"cost": cost, **metrics, "learning_rate": rate, "size": fed.size})
+        self._report({"cost": cost, **metrics, "learning_rate": rate, "size": size})
 
     def _report(self, logs: Logs) -> None:
         """End the latest step for the callbacks."""
@@ -305,16 +336,17 @@ class SGD:
         except CutShort:  # as at the end of a pass, no callback has acted
             self._position.unreported = logs
 
-    def _forward_backward(self, fed: Fed) -> Trained:
-        return (
-            self._shared_step(fed.x, fed.y, fed.weight) if self._shared_step else internal.train(self.net, fed.x, fed.y)
-        )
+    def _forward_backward(self, feeder: Feeder, parts: Sequence[Fed]) -> Trained:
+        if len(parts) > 1 or self._world.size > 1:
+            return self._split_step(feeder, parts)
+        with feeder.explaining(parts[0].x, parts[0].where):
+            return self._objective.train(parts[0])
 
     def _test(
         self, reader: Reader, feeding: Feeding, give_up: Callable[[], object] = lambda: False
     ) -> event.TestResult:
         with self.optimizer.averaged(self.net.named_parameters()):
-            return measure(self.net, reader, feeding, self._position.seed, give_up)
+            return measure(self._objective, reader, feeding, self._position.seed, give_up, self._set_up)
 
     def _validate(self, reader: Reader, feeding: Feeding) -> event.TestResult:
         """`test` for a `Validator`, by default with the training's feeding. A signal cuts it short."""
@@ -329,14 +361,16 @@ class SGD:
         run.stop_wanted, run.signal = bool(stop_wanted), int(number)
         return run.stop_wanted or bool(run.signal)
 
-    def _non_finite(self, trained: Trained, feeder: Feeder, fed: Fed, where: str) -> NonFiniteError:
+    def _non_finite(self, trained: Trained, feeder: Feeder, parts: Sequence[Fed]) -> NonFiniteError:
         trained.undo()
-        fault = first_fault(self.net, feeder, fed)
+        faults = [self._objective.first_fault(feeder, fed) for fed in parts]
         if isinstance(self._world, MpiWorld):
-            fault = next(filter(None, self._world.collect(fault)), None)
-        last = self.net.layers[-1].name
+            faults = [next(filter(None, of_part), None) for of_part in zip(*self._world.collect(faults), strict=True)]
+        fed, fault = next(((fed, fault) for fed, fault in zip(parts, faults, strict=True) if fault), (parts[0], None))
+        last = self.net.name if isinstance(self.net, Module) else self.net.layers[-1].name
         fault = fault or f"All outputs are finite, but the loss overflows on that of the last layer, {last}."
-        return NonFiniteError(f"The cost is {trained.cost.value} at step {self.step + 1} ({where.lower()}). {fault}")
+        where = fed.where.lower()
+        return NonFiniteError(f"The cost is {trained.cost.value} at step {self.step + 1} ({where}). {fault}")
 
     # State
 
@@ -345,33 +379,33 @@ class SGD:
         """The last step whose end the callbacks have heard of."""
         return self.step - bool(self._position.unreported)
 
-    def _register(self) -> None:
-        """Give the optimizer the parameters' records that are new or have changed."""
-        for spec in self.net.param_specs():
-            if self._registered.get(spec.name) != spec:
-                self.optimizer.register(spec.name, spec)
-                self._registered[spec.name] = copy.deepcopy(spec)
+    def _set_up(self, x: Mapping[str, Any]) -> None:
+        if self._objective.set_up(x):
+            self._take_parameters()
 
-    def _align_ranks(self, run: _Run) -> None:
+    def _take_parameters(self) -> None:
+        """Introduce the model's parameters to the optimizer, and to the pool those that it does not follow yet."""
+        parameters = self._objective.parameters
+        register_changes(self.optimizer, parameters)
+        if not self._objective.lacks_parameters and len(parameters) != self._followed:
+            follow(self.parameters, parameters)
+            self._followed = len(parameters)
+
+    def _prepare(self, run: _Run) -> None:
         """Start all ranks from the weights and the random streams of rank 0, whatever each one's script did."""
+        self._objective.list_parameters()
+        self._take_parameters()
+        run.values = self.net.named_parameters()
         if self._world.size == 1:
             return
-        weights = None if self._world.rank else {name: np.asarray(value) for name, value in run.values.items()}
-        own = weights, self._streams(), self._position.seed
+        weights = {} if self._world.rank else {name: np.asarray(value) for name, value in run.values.items()}
+        own = weights, Streams.capture(self.net), self._position.seed
         weights, streams, self._position.seed = self._world.broadcast(Topic.STARTING_TO_TRAIN, own)
-        if self._world.rank and weights is not None:
-            _file.require_same_parameters("The net of rank 0", weights, run.values)
+        if self._world.rank:
+            stored.require_same_parameters("The net of rank 0", weights, self._objective.parameters)
             for name, value in run.values.items():
                 value.copy_from_numpy(weights[name])
-            self._take_streams(streams, random.fill_stream())
-
-    def _streams(self) -> dict[str, random.Stream]:
-        return {path: stream for layer in self.net.layers for path, stream in streams_of(layer).items()}
-
-    def _take_streams(self, streams: Mapping[str, random.Stream], fills: random.Stream) -> None:
-        for path, stream in self._streams().items():
-            vars(stream).update(vars(streams.get(path, stream)))
-        vars(random.fill_stream()).update(vars(fills))
+            streams._replace(fills=random.fill_stream()).reinstate(self.net)
 
 
 def _optimizer(given: Any) -> Optimizer:

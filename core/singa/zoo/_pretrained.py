@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from singa import _optional, formats, layer
+from singa._weights import assign, listed
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, MissingFileError, ShapeError
 from singa.formats import _pytorch
 from singa.formats.internal import PathLike, path_text
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
-from singa.net._weights import assign, listed
 from singa.tensor import Tensor
 
 _FILE_NAME = "model.safetensors"

@@ -1,18 +1,23 @@
-"""The global generators, which have to agree across ranks and resumes because plain readers draw on them."""
+"""The random state that has to agree across ranks and resumes."""
 
+import copy
 import random
 import sys
+from dataclasses import astuple
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from singa import _checks
+from singa.checkpoint._model import Model, streams_of
+from singa.engine.random import Stream, fill_stream
+from singa.errors import ArgumentError
 
 _TWISTER, _TWISTER_WORDS = "MT19937", 624
 
 
 class GlobalGenerators(NamedTuple):
-    """The states of `random`, of `numpy.random`, and of PyTorch's if that is in use, since a DataLoader draws on it."""
+    """The states of `random`, of `numpy.random`, and of PyTorch's if that is in use. Plain readers draw on them."""
 
     python: Any
     numpy: Any
@@ -49,3 +54,34 @@ class GlobalGenerators(NamedTuple):
             np.random.set_state(self.numpy)
         if self.torch and (library := sys.modules.get("torch")):
             library.set_rng_state(library.tensor(list(bytes.fromhex(self.torch)), dtype=library.uint8))
+
+
+class Streams(NamedTuple):
+    """Copies of a model's places in our own generator, and of the place that tensors share."""
+
+    layers: dict[str, Stream]
+    fills: Stream
+
+    @classmethod
+    def capture(cls, model: Model) -> Self:
+        return cls({path: copy.copy(stream) for path, stream in streams_of(model).items()}, copy.copy(fill_stream()))
+
+    def to_json(self) -> dict[str, Any]:
+        layers = {path: astuple(stream) for path, stream in self.layers.items()}
+        return {"streams": layers, "fills": astuple(self.fills)}
+
+    @classmethod
+    def from_json(cls, record: Any) -> Self:
+        return cls({path: _stream(numbers) for path, numbers in record["streams"].items()}, _stream(record["fills"]))
+
+    def reinstate(self, model: Model) -> None:
+        for path, stream in streams_of(model).items():
+            vars(stream).update(vars(self.layers.get(path, stream)))
+        vars(fill_stream()).update(vars(self.fills))
+
+
+def _stream(record: Any) -> Stream:
+    if len(record) != 3:
+        raise ArgumentError(f"a random stream is a seed, a number and a count, got {record!r:.80}.")
+    limits = 2**64 - 1, 2**32 - 1, 2**63 - 1
+    return Stream(*(_checks.integer("a random stream", n, 0, limit) for n, limit in zip(record, limits, strict=True)))

@@ -1,4 +1,4 @@
-"""One forward and backward pass over a global batch, of which each rank has a share."""
+"""Summing gradients and running statistics over the ranks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa.distributed._world import MpiWorld, Topic
-from singa.engine.device import HOST, Array
-from singa.net import FeedForwardNet, internal
-from singa.net._net import Trained
-from singa.ops.scores import Mean
-from singa.tensor import RowSparseTensor, Tensor, _arrays
-from singa.tensor._sparse import add_gradients
-from singa.tensor._tensor import empty_tensor, wrap
-from singa.tensor.internal import storage_of
+from singa.distributed._world import MpiWorld
+from singa.engine.device import HOST
+from singa.graph import Parameter
+from singa.tensor import RowSparseTensor, Tensor
+from singa.tensor.internal import add_gradients, data_of, move_storage, storage_of, wrap
 
 # Large enough to be worth a message, and small enough that most are under way before the backward pass ends.
 BUCKET_BYTES = 1 << 20
@@ -26,7 +22,7 @@ class _Bucket:
     def __init__(self, models: dict[int, Tensor]) -> None:
         self.models = models
         ends = np.cumsum([model.size() for model in models.values()]).tolist()
-        dtype = np.result_type(np.float32, *{model._storage.array.dtype for model in models.values()})
+        dtype = np.result_type(np.float32, *{storage_of(model).array.dtype for model in models.values()})
         self._message: NDArray[Any] = HOST.empty((ends[-1] + len(models),), dtype)
         *parts, self._flags = np.split(self._message, ends)
         self._parts = {slot: part.reshape(models[slot].shape) for slot, part in zip(models, parts, strict=True)}
@@ -34,7 +30,7 @@ class _Bucket:
 
     def put(self, slot: int, value: Tensor) -> None:
         part = self._parts[slot]
-        part[...] = value.device.to_host(value._array()).reshape(part.shape)
+        part[...] = value.device.to_host(data_of(value)).reshape(part.shape)
         self.missing.remove(slot)
 
     def seal(self) -> NDArray[Any]:
@@ -45,11 +41,12 @@ class _Bucket:
         self.missing = set(self.models)
         return self._message
 
-    def sums(self) -> Iterator[tuple[int, Array]]:
+    def sums(self) -> Iterator[tuple[int, Tensor]]:
         """Each on its model's device. On the host they are views, good until the next `put`."""
         for (slot, model), flag in zip(self.models.items(), self._flags.tolist(), strict=True):
             if flag:
-                yield slot, _arrays.moved(self._parts[slot], HOST, model.device, model._storage.array.dtype)
+                move_storage(total := wrap(self._parts[slot], HOST), model.device, storage_of(model).array.dtype)
+                yield slot, total
 
 
 class _Gradients:
@@ -59,9 +56,9 @@ class _Gradients:
     may differ between ranks with what their engines fuse.
     """
 
-    def __init__(self, world: MpiWorld, net: FeedForwardNet) -> None:
-        self._world, self._values = world, net.param_values()
-        trained = {slot: spec for slot, spec in enumerate(net.param_specs()) if not spec.is_static}
+    def __init__(self, world: MpiWorld, parameters: Sequence[Parameter]) -> None:
+        self._world, self._values = world, [each.tensor for each in parameters]
+        trained = {slot: each.spec for slot, each in enumerate(parameters) if not each.spec.is_static}
         dense = [slot for slot in reversed(trained) if not trained[slot].sparse_update]
         self._buckets = [_Bucket(models) for models in _grouped(dense, self._values)]
         self._bucket_of = {slot: bucket for bucket in self._buckets for slot in bucket.models}
@@ -81,72 +78,61 @@ class _Gradients:
             self._send_next()
         self._under_way = self._under_way and not self._world.progress(self._requests)
 
-    def finish(self) -> list[Tensor]:
+    def finish(self) -> dict[int, Tensor]:
         while len(self._requests) < len(self._buckets):
             self._send_next()
         self._world.wait(self._requests)
         values = self._values
-        totals = {slot: wrap(total, values[slot].device) for bucket in self._buckets for slot, total in bucket.sums()}
+        totals = {slot: total for bucket in self._buckets for slot, total in bucket.sums()}
         by_rank = self._world.collect(self._sparse) if self._has_sparse else []
         for slot in {slot for found in by_rank for slot in found}:
             totals[slot] = add_gradients([_rebuilt(values[slot], *found[slot]) for found in by_rank if slot in found])
         self._sparse, self._requests, self._under_way = {}, [], False
-        absent = empty_tensor()
-        return [totals.get(slot, absent) for slot in range(len(values))]
+        return totals
 
     def _send_next(self) -> None:
         self._requests.append(self._world.start_sum(self._buckets[len(self._requests)].seal()))
         self._under_way = True
 
 
-class SharedStep:
-    """`net.train`, with every result covering all ranks. It keeps its buckets until the net changes."""
+class Exchange:
+    """What the ranks send each other in a step. It keeps its buckets until the parameters change."""
 
-    def __init__(self, world: MpiWorld, net: FeedForwardNet) -> None:
-        self._world, self._net = world, net
+    def __init__(self, world: MpiWorld) -> None:
+        self._world = world
         self._laid_out_for: object = None
 
-    def __call__(self, x: Any, y: Any, weight: float) -> Trained:
-        """`weight` is this rank's fraction of the batch. At 0 its samples are stand-ins, which only keep it in step."""
-        world, self._weight = self._world, weight
-        with world.lockstep():
-            self._lay_out()
-            own = internal.train(self._net, x, y, self._global_count, self._put)
-            totals = self._gradients.finish()
-            if self._statistics:
-                self._average(self._statistics, weight)
-            numbers = (*own.cost, *(own.metric or (0, 0))) if weight else (0, 0, 0, 0)
-            sums = world.sums(Topic.FINISHING_A_STEP, *numbers)
-        return Trained(totals, Mean(*sums[:2]), own.metric and Mean(*sums[2:]), own.undo)
-
-    def _global_count(self, count: float) -> float:
-        (total,) = self._world.sums(Topic.STARTING_A_STEP, count if self._weight else 0)
-        return total if self._weight else 0
-
-    def _put(self, slot: int, gradient: Tensor) -> None:
-        self._gradients.put(slot, gradient)
-
-    def _lay_out(self) -> None:
-        parameters = internal.wiring_of(self._net).parameters()
+    def lay_out(self, parameters: Sequence[Parameter]) -> None:
+        """Begin a step. A slot is a place in `parameters`."""
         state = [
             (storage_of(each.tensor), each.tensor.dtype, each.spec.is_static, each.spec.sparse_update)
             for each in parameters
         ]
         if self._laid_out_for != state:
             running = dict(enumerate(each.tensor for each in parameters if each.is_state))
-            self._gradients = _Gradients(self._world, self._net)
+            self._gradients = _Gradients(self._world, parameters)
             self._statistics = _Bucket(running) if running else None
             self._laid_out_for = state
 
-    def _average(self, statistics: _Bucket, weight: float) -> None:
-        """Keep the running statistics equal on all ranks, so that any of them can be tested or saved."""
+    def put(self, slot: int, gradient: Tensor) -> None:
+        """Hand over this rank's gradient, once it is final."""
+        self._gradients.put(slot, gradient)
+
+    def finish(self) -> dict[int, Tensor]:
+        """The sums of the gradients that any rank has put."""
+        return self._gradients.finish()
+
+    def average_statistics(self, weight: float) -> None:
+        """Keep the running statistics equal on all ranks. `weight` is this rank's fraction of the batch."""
+        if (statistics := self._statistics) is None:
+            return
         for slot, value in statistics.models.items() if weight else ():
             statistics.put(slot, value)
         message = statistics.seal()
         message *= weight
         self._world.wait([self._world.start_sum(message)])
         for slot, mean in statistics.sums():
-            statistics.models[slot]._assign(mean)
+            statistics.models[slot].copy_data(mean)
 
 
 def _grouped(slots: Sequence[int], values: Sequence[Tensor]) -> Iterator[dict[int, Tensor]]:

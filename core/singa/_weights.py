@@ -1,4 +1,4 @@
-"""A net's parameters to and from files, by name."""
+"""A model's parameters to and from files, by name."""
 
 import os
 import warnings

@@ -1,0 +1,16 @@
+"""What the rest of the core may use of this package, beyond its public names."""
+
+from singa.checkpoint._file import Contents as Contents
+from singa.checkpoint._file import checked_metadata as checked_metadata
+from singa.checkpoint._file import contents_of as contents_of
+from singa.checkpoint._file import parsing as parsing
+from singa.checkpoint._file import require_same_parameters as require_same_parameters
+from singa.checkpoint._file import write as write
+from singa.checkpoint._model import parameters_of as parameters_of
+from singa.checkpoint._model import streams_of as streams_of
+from singa.checkpoint._random import GlobalGenerators as GlobalGenerators
+from singa.checkpoint._random import Streams as Streams
+from singa.checkpoint._rebuildable import Rebuildable as Rebuildable
+from singa.checkpoint._rebuildable import Recipe as Recipe
+
+__all__: list[str] = []
