@@ -22,7 +22,8 @@ def launch(ranks, *arguments, check=True):
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     launcher = ["mpiexec", "-n", str(ranks)] if ranks > 1 else []
     command = [*launcher, sys.executable, ranked_runs.__file__, *map(str, arguments)]
-    environment |= {"PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]), "PYTHONSAFEPATH": "1", "MPIEXEC_TIMEOUT": "110"}
+    path = os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")])
+    environment |= {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", "MPIEXEC_TIMEOUT": "110"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert "TIMED OUT" not in result.stdout + result.stderr, "The job hung."
     assert not (check and result.returncode), result.stderr

@@ -3,7 +3,7 @@
 import numpy as np
 
 import singa
-from singa import attr, layer, loss, metric, net, optimizer, parameters, reader, schedule, trainer
+from singa import attr, layer, loss, metric, net, ops, optimizer, parameters, reader, schedule, trainer
 
 VOCABULARY = 40
 
@@ -75,3 +75,52 @@ def assert_same_bits(found, expected):
     assert sorted(found) == sorted(expected)
     for name, values in expected.items():
         assert found[name].tobytes() == values.tobytes(), name
+
+
+class Block(layer.Module):
+    """It has both kinds of state that a forward pass changes."""
+
+    def __init__(self, name, batch_norm=True):
+        super().__init__(name)
+        self.parts = [layer.Dense("fc", 16), *[layer.BatchNormalization("norm")] * batch_norm]
+        self.parts += [layer.Activation("relu"), layer.Dropout("drop", 0.25)]
+
+    def call(self, x):
+        for part in self.parts:
+            x = part(x)
+        return x
+
+
+class Classifier(layer.Module):
+    """A cost with two terms and two figures. It calls one layer twice, and draws noise of its own."""
+
+    def __init__(self, batch_norm=True):
+        singa.seed(3)
+        super().__init__("model")
+        self.blocks = {"first": Block("first", batch_norm), "second": Block("second", batch_norm)}
+        self.out, self.f1 = layer.Dense("out", 3), metric.F1()
+
+    def scores(self, x):
+        if self.training:
+            x = x + ops.random.normal(x.shape, std=0.1)
+        hidden = self.blocks["first"](x)
+        return self.out(hidden) + self.out(self.blocks["second"](hidden))
+
+    def call(self, x, labels):
+        scores = self.scores(x)
+        penalty = ops.mean(scores**2)
+        return ops.cross_entropy(scores, labels) + 0.01 * penalty, {"penalty": penalty, "f1": self.f1(scores, labels)}
+
+
+class Tagger(layer.Module):
+    """Its cost is a mean over steps, of which the samples have different numbers."""
+
+    def __init__(self):
+        singa.seed(3)
+        super().__init__("tagger")
+        self.words = layer.Embedding("words", VOCABULARY, 5, param_attr=attr.ParamAttr(sparse_update=True))
+        self.out = layer.Dense("out", 3)
+
+    def call(self, ids, labels):
+        count = ids.size if ids.lengths is None else ops.sum(ids.lengths)
+        return ops.cross_entropy(self.out(self.words(ids)), labels), {"count": count}

@@ -20,7 +20,8 @@ TESTS = Path(__file__).parents[1]
 def start(folder, *arguments):
     return subprocess.Popen(
         [sys.executable, resumable_run.__file__, folder, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(TESTS), "PYTHONSAFEPATH": "1"},
+        env=os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(TESTS), os.environ.get("PYTHONPATH", "")]), "PYTHONSAFEPATH": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
