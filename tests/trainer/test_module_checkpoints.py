@@ -1,5 +1,6 @@
 """Checkpoints of our own Module classes, and of hand-written loops."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -20,7 +21,7 @@ class Stack(Rebuildable):
     def __init__(self, name, widths, notes=b""):
         super().__init__(name)
         self.widths, self.notes = widths, notes
-        pairs = enumerate(zip(widths, widths[1:], strict=False))
+        pairs = enumerate(itertools.pairwise(widths))
         self.parts = [layer.Dense(f"fc{i}", out, input_sample_shape=(inputs,)) for i, (inputs, out) in pairs]
 
     def call(self, x):
