@@ -45,13 +45,23 @@ def test_device_functions(device):
         devices.create_cuda_gpu_on(count)
 
 
-@pytest.mark.parametrize("size", [1, 1000, 2**20, 2**20 + 1])
+@pytest.mark.parametrize("size", [1, 1000, 2**20 + 1, 2**23 + 3])
 def test_the_source_may_change_right_after_an_upload(device, size):
     source, arrays = np.empty(size, np.float32), []
     for value in range(4):
         source[:] = value
         arrays.append(device.from_host(source))
     assert [set(device.to_host(array)) for array in arrays] == [{0}, {1}, {2}, {3}]
+
+
+@pytest.mark.parametrize("size", [5, 2**22 + 2**19 + 1])
+def test_values_come_back_in_order_from_a_download_that_does_not_wait(device, size):
+    values, target = np.arange(size, dtype=np.int32), np.empty(size, np.int32)
+    download = device.start_download((array := device.from_host(values)).buffer, target)
+    device.assign(array, -values)
+    download.wait()
+    assert download.done()
+    np.testing.assert_array_equal(target, values)
 
 
 def test_an_upload_outlives_its_thread(device):

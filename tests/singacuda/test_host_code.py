@@ -44,6 +44,30 @@ def test_only_a_download_waits(machine):
     assert machine.calls[-1] == "wait"
 
 
+def test_a_large_upload_waits_only_once_much_memory_is_pinned(machine, monkeypatch):
+    monkeypatch.setattr("singacuda._transfers._PIECE", 400)
+    device = registry.open_device("cuda")
+    arrays = [device.from_host(np.arange(1600, dtype=np.float32))]
+    assert machine.calls == []
+    arrays.append(device.from_host(np.ones(1, np.float32)))
+    assert machine.calls == ["wait"]
+    assert device.to_host(arrays[0]).tolist() == list(range(1600))
+
+
+def test_a_thread_uploads_after_the_main_one_has_ended(machine):
+    device, values = registry.open_device("cuda"), np.arange(1 << 20, dtype=np.float32)
+    device._transfers._helpers.shutdown()  # as the end of the main thread does
+    np.testing.assert_array_equal(device.to_host(device.from_host(values)), values)
+
+
+def test_channels_last_images_are_transposed_on_the_gpu(machine):
+    images = np.arange(120, dtype=np.float32).reshape(2, 4, 5, 3).transpose(0, 3, 1, 2)
+    with layer.using("singacuda"):
+        y = layer.Activation("relu", input_sample_shape=(3, 4, 5)).forward(False, images)
+    assert machine.calls.count("transpose") == 1
+    np.testing.assert_array_equal(y, images)
+
+
 def test_work_follows_the_current_stream_and_its_own_gpu(machine):
     gpus = [registry.open_device("cuda", id) for id in (0, 1)]
     with machine.cupy.cuda.Stream():  # on the second GPU only

@@ -8,7 +8,7 @@ Import from here. The modules beside `specs` are the core's own machinery and ex
 """
 
 from singa.engine import specs
-from singa.engine.device import Array, Device, DeviceArray, HostDevice
+from singa.engine.device import Array, Device, DeviceArray, Download, HostDevice
 from singa.engine.kernel import Kernel, RowSparse
 from singa.engine.plugin import CONTRACT, Engine, hookimpl
 from singa.engine.random import Draw
@@ -19,6 +19,7 @@ __all__ = [
     "Array",
     "Device",
     "DeviceArray",
+    "Download",
     "Draw",
     "Engine",
     "HostDevice",

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -44,6 +45,15 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.shape}, {self.dtype}, {self.device})"
+
+
+class Download(NamedTuple):
+    """A copy to the host that may still be under way."""
+
+    done: Callable[[], bool]
+    """Whether `wait` would find it finished."""
+    wait: Callable[[], object]
+    """Call it once. Only then does the target hold the values."""
 
 
 class Device(ABC):
@@ -91,6 +101,11 @@ class Device(ABC):
     def default_id(cls) -> int:
         """The device that a layer gets when only its engine is named. The MPI ranks of one host take turns."""
         return _launch.place()[2] % max(cls.count(), 1)
+
+    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
+        """`download` without waiting, so that more work can be queued meanwhile."""
+        self.download(buffer, target)
+        return Download(lambda: True, lambda: None)
 
     def describe(self) -> str:
         """The hardware, in one line."""

@@ -30,9 +30,21 @@ def moved(array: Array, source: Device, target: Device, dtype: Any) -> Array:
     """`array` on `target` with `dtype`. It is copied only if one of them differs."""
     if source is target and array.dtype == dtype:
         return array
+    if source is HOST and array.dtype == dtype and _is_better_turned_on(target, array):
+        return channels_first(target.from_host(array.transpose(_CHANNELS_LAST)), target)
     values = row_major(source.to_host(array), HOST)
     with np.errstate(over="ignore"):
         return target.from_host(values.astype(dtype, copy=False))
+
+
+def _is_better_turned_on(device: Device, array: NDArray[Any]) -> bool:
+    """Whether `array` holds channels-last images, as decoders give them, and `device` can transpose them itself."""
+    if array.ndim != 4 or array.flags.c_contiguous or not has_kernels(array):
+        return False
+    if not (stored := array.transpose(_CHANNELS_LAST)).flags.c_contiguous:
+        return False
+    spec = specs.Transpose(stored.shape, _CHANNELS_FIRST, dtype=NAMES[array.dtype])
+    return dispatch.look_up(spec, dispatch.current_engine(device), device).engine.device_kind == device.kind
 
 
 def row_major(array: Array, device: Device) -> Array:

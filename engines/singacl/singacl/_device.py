@@ -4,11 +4,12 @@ import atexit
 import threading
 import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
+from singa.engine import Download
 from singa.errors import DeviceMemoryError, EngineError
 from singa_gpukit import GpuDevice, Launcher, Program, Tuning
 from singacl import _fork, _hardware
@@ -90,6 +91,19 @@ class OpenCLDevice(GpuDevice):
             cl.enqueue_copy(self._queue, target, buffer)
         except cl.Error as error:
             raise self._failure("copying from the device", error) from error
+
+    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
+        _fork.check()
+
+        def checked(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            try:
+                return function(*arguments, **options)
+            except cl.Error as error:
+                raise self._failure("copying from the device", error) from error
+
+        event = checked(cl.enqueue_copy, self._queue, target, buffer, is_blocking=False)
+        checked(self._queue.flush)
+        return Download(lambda: checked(_is_done, event), lambda: checked(event.wait))
 
     def synchronize(self) -> None:
         _fork.check()

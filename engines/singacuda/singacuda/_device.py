@@ -5,7 +5,7 @@ import os
 import struct
 import threading
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from singa.engine import DeviceArray
+from singa.engine import DeviceArray, Download
 from singa.errors import DeviceMemoryError, EngineError
 from singa_gpukit import GPU, GpuDevice, Launcher, Matrix, Parameter, Products, Program
 from singacuda import _driver
 from singacuda._cublas import Cublas
+from singacuda._transfers import Transfers
 
 T = TypeVar("T")
 
-_LARGEST_STAGED_UPLOAD = 4 << 20
 _MOST_PARAMETERS = 128
 _FIRST_WITH_TF32 = 8  # the compute capability that also brought bfloat16
 _SLOT_FORMATS: dict[Any, str] = {None: "Q", np.int32: "i4x", np.uint32: "I4x", np.float32: "f4x"}  # 8 bytes each
@@ -62,8 +62,7 @@ class CudaDevice(GpuDevice):
         self._runtime = self._cuda.runtime
         self._thread = _PerThread()
         self._idle_handles: defaultdict[Callable[[], Any], list[Any]] = defaultdict(list)
-        self._uploads: deque[tuple[Any, Any]] = deque()  # (event, pinned memory) of copies that may be under way
-        self._uploads_lock = threading.Lock()
+        self._transfers = Transfers(self._cuda)
         self._forked = False
         self._properties = self._runtime.getDeviceProperties(id)
         super().__init__(id, replace(GPU, units=self._properties["multiProcessorCount"]))
@@ -149,27 +148,21 @@ class CudaDevice(GpuDevice):
         raise self._out_of_memory(f"{nbytes / 2**20:,.1f} MiB")
 
     def upload(self, buffer: Any, source: NDArray[Any]) -> None:
-        runtime, stream, nbytes = self._runtime, self.activate(), source.nbytes
-        if nbytes > _LARGEST_STAGED_UPLOAD:
-            # The driver overlaps its own staging with the transfer. The source may be pinned, so wait for it.
-            self._wait(buffer.ptr, source.ctypes.data, nbytes, runtime.memcpyHostToDevice)
-            return
-        # Labels and indices arrive in the middle of a step, and must not wait for the queue to drain.
-        with self._uploads_lock:
-            while self._uploads and self._uploads[0][0].done:
-                self._uploads.popleft()
-        try:
-            staging = self._cuda.alloc_pinned_memory(nbytes)
-            ctypes.memmove(staging.ptr, source.ctypes.data, nbytes)
-            runtime.memcpyAsync(buffer.ptr, staging.ptr, nbytes, runtime.memcpyHostToDevice, stream)
-            copied = self._cuda.Event(disable_timing=True)
-            copied.record()
-        except runtime.CUDARuntimeError as error:
-            raise self._failure(error) from error
-        self._uploads.append((copied, staging))
+        stream = self.activate()
+        self._checked(self._transfers.upload, buffer.ptr, source.ctypes.data, source.nbytes, stream)
 
     def download(self, buffer: Any, target: NDArray[Any]) -> None:
         self._wait(target.ctypes.data, buffer.ptr, target.nbytes, self._runtime.memcpyDeviceToHost)
+
+    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
+        stream = self.activate()
+        staged = self._checked(self._transfers.start_download, buffer.ptr, target.nbytes, stream)
+
+        def wait() -> None:
+            self._checked(staged.event.synchronize)
+            self._transfers.copy_on_host(target.ctypes.data, staged.pinned.ptr, staged.nbytes)
+
+        return Download(lambda: self._checked(getattr, staged.event, "done"), wait)
 
     def synchronize(self) -> None:
         self._wait()
@@ -213,10 +206,13 @@ class CudaDevice(GpuDevice):
     def _wait(self, *copy: int) -> None:
         """Wait for the queue, after adding a `copy` to it."""
         stream = self.activate()
+        if copy:
+            self._checked(self._runtime.memcpyAsync, *copy, stream)
+        self._checked(self._runtime.streamSynchronize, stream)
+
+    def _checked(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
-            if copy:
-                self._runtime.memcpyAsync(*copy, stream)
-            self._runtime.streamSynchronize(stream)
+            return function(*arguments)
         except self._runtime.CUDARuntimeError as error:
             raise self._failure(error) from error
 

@@ -8,6 +8,7 @@ may: work on another stream does not see them.
 import ctypes
 import functools
 import itertools
+import math
 import threading
 import weakref
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ import numpy as np
 from support.cuda import emulator
 
 _GUARD = 512
+_LAG = 4  # calls by which the GPU is behind, for a download to pinned memory
 _TO_DEVICE, _TO_HOST = 1, 2
 COMPUTE_TYPES = {"CUBLAS_COMPUTE_32F": 68, "CUBLAS_COMPUTE_32F_FAST_16BF": 75, "CUBLAS_COMPUTE_32F_FAST_TF32": 77}
 
@@ -74,6 +76,7 @@ class Machine:
         self.allocations = {}  # address: (size, device)
         self.compute_types = set()  # that cuBLAS was asked for
         self._pinned, self._late_copies, self._functions, self._owners = set(), [], {}, {}
+        self._late_downloads = []
         self._numbers = itertools.count(1000)
         self._lock = threading.RLock()
         self.cupy = self._module()
@@ -86,16 +89,22 @@ class Machine:
     def array(self, address, shape, dtype=np.float32):
         """Device memory as a NumPy array."""
         self._finish_copies(self.current_stream().ptr)
-        start = address if address in self.allocations else max(a for a in [0, *list(self.allocations)] if a <= address)
+        start = self._locate(address, int(np.prod(shape)) * np.dtype(dtype).itemsize)
         assert start not in [copy[1] for copy in self._late_copies.copy()], "it is being uploaded on another stream"
-        size, device = self.allocations.get(start, (0, None))
-        assert address + int(np.prod(shape)) * np.dtype(dtype).itemsize <= start + size, "not within device memory"
-        assert device == self.thread.device, f"memory of GPU {device} is used while {self.thread.device} is current"
         return view(address, shape, dtype)
+
+    def _locate(self, address, nbytes):
+        """The start of the allocation that holds these bytes."""
+        start = address if address in self.allocations else max(a for a in [0, *list(self.allocations)] if a <= address)
+        size, device = self.allocations.get(start, (0, None))
+        assert address + nbytes <= start + size, "not within device memory"
+        assert device == self.thread.device, f"memory of GPU {device} is used while {self.thread.device} is current"
+        return start
 
     def queue(self, name, stream):
         assert stream == self.current_stream().ptr, f"{name} went to a stream that is not the current one"
         self._finish_copies(stream)
+        self._finish_downloads(math.inf if name == "wait" else len(self.calls))
         self.calls.append(name)
 
     def current_stream(self, device_id=-1):
@@ -149,14 +158,25 @@ class Machine:
                 self._late_copies.remove(due)
                 ctypes.memmove(*due[1:])
 
+    def _finish_downloads(self, now):
+        with self._lock:
+            while self._late_downloads and self._late_downloads[0][0] <= now:
+                _, address, contents = self._late_downloads.pop(0)
+                assert address in self._pinned, "pinned memory was dropped while a copy to it was under way"
+                ctypes.memmove(address, contents, len(contents))
+
     def _copy(self, dst, src, size, kind, stream):
         assert stream == self.current_stream().ptr and size > 0
         if kind == _TO_DEVICE and src in self._pinned:
-            assert self.allocations[dst][0] >= size and self.allocations[dst][1] == self.thread.device
+            self._locate(dst, size)
             with self._lock:
                 self._late_copies.append((stream, dst, src, size))
             return
-        self.array({_TO_DEVICE: dst, _TO_HOST: src}[kind], (size,), np.uint8)
+        memory = self.array({_TO_DEVICE: dst, _TO_HOST: src}[kind], (size,), np.uint8)
+        if kind == _TO_HOST and dst in self._pinned:
+            self._late_downloads.append((len(self.calls) + _LAG, dst, memory.tobytes()))
+            self.calls.append("download")
+            return
         self.queue("memcpy", stream)
         ctypes.memmove(dst, src, size)
 
@@ -218,11 +238,16 @@ class Machine:
                 pass
 
             def record(self, stream=None):
-                pass
+                self.copies = [*machine._late_copies, *machine._late_downloads]
 
             @property
             def done(self):
-                return not machine._late_copies
+                late = {*map(id, machine._late_copies), *map(id, machine._late_downloads)}
+                return late.isdisjoint(map(id, self.copies))
+
+            def synchronize(self):
+                if not self.done:
+                    machine.queue("wait", machine.current_stream().ptr)
 
         class Stream:
             def __init__(self, non_blocking=False):
