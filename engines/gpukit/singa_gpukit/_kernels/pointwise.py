@@ -26,6 +26,8 @@ def add_bias_and_rectify(device: GpuDevice, y: Array, bias: Array | None, slope:
 
 
 class ReLU(GpuKernel[specs.Activation]):
+    """With any negative slope."""
+
     def __init__(self, spec: specs.Activation, device: GpuDevice) -> None:
         super().__init__(spec, device)
         self.slope = spec.negative_slope
@@ -82,6 +84,8 @@ class PReLU(GpuKernel[specs.PReLU]):
 
 
 class Merge(GpuKernel[specs.Merge]):
+    """A sum of arrays, alone or with a relu."""
+
     def forward(self, *arrays: Array) -> Result:
         y = add(self.device, *arrays, slope=self.slope)
         return y, self.rectified_output(y)

@@ -46,6 +46,8 @@ class Reduce(GpuKernel[specs.Reduce]):
 
 
 class Transpose(GpuKernel[specs.Transpose]):
+    """A copy with its axes in another order."""
+
     def __init__(self, spec: specs.Transpose, device: GpuDevice) -> None:
         super().__init__(spec, device)
         sizes, strides = _merged_axes(spec)
