@@ -3,7 +3,8 @@
    A task owns the gradients that it adds to. With enough key heads, each has one whole. Otherwise some tasks have a
    part of dq and others a part of dk and dv, and both make the weights. */
 #include "attention/tiles.h"
-#include "runtime/ranges.h"
+
+enum { BAND_TILES = 8, BAND_QUERIES = BAND_TILES * TILE_QUERIES }; /* that are added to dk and dv at once */
 
 typedef struct {
     const attention_plan *plan;
@@ -41,59 +42,126 @@ INLINE void differentiate_row(const attention_plan *p, scoring s, softmax_state 
     }
 }
 
-static void differentiate_softmax(const tile *t, head_array dy, float *weights, float *slopes, float *word_buffer) {
+/* With one block of keys, the next head comes soon enough to be worth fetching. */
+INLINE void prefetch_step(const tile *t, const attention_gradients *d, int64_t step) {
+    const head_group *g = t->group;
+    const attention_arrays *a = g->arrays;
+    if (g->keys > BLOCK_KEYS || step >= g->keys || !d->dq.data || !d->dk.data)
+        return;
+    prefetch_next_head(a->q, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(a->y, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(d->dq, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(d->dy, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(a->k, g->sample, g->key_head, step, g->plan->width);
+    prefetch_next_head(a->v, g->sample, g->key_head, step, g->plan->width);
+    prefetch_next_head(d->dk, g->sample, g->key_head, step, g->plan->width);
+    prefetch_next_head(d->dv, g->sample, g->key_head, step, g->plan->width);
+}
+
+/* What a task has for one block of keys. */
+typedef struct {
+    const head_group *group;
+    const attention_gradients *gradients;
+    range keys;
+    operand k_columns, v_columns, k_rows;
+    float *dk, *dv;          /* the sums so far, in rows of whole vectors */
+    float *weights, *slopes; /* of a band */
+    float *packed, *words;
+} block;
+
+static void differentiate_tile(const block *b, const tile *t, float *weights, float *slopes) {
     const attention_plan *p = t->group->plan;
     const attention_arrays *a = t->group->arrays;
     const softmax_state *states = (const softmax_state *)a->statistics + row_number(t, 0);
+    head_array dy = b->gradients->dy;
+    score_products(t, a->q, &b->k_columns, weights);
+    score_products(t, dy, &b->v_columns, slopes);
     float means[TILE_QUERIES];
     for (int64_t i = 0; i < t->rows; i++)
         means[i] = dot(queries_of(t, dy) + i * dy.step_stride, queries_of(t, a->y) + i * a->y.step_stride, p->width);
-    for (int64_t i = 0; i < t->rows; i++, weights += SCORE_STRIDE, slopes += SCORE_STRIDE) {
+    for (int64_t i = 0; i < t->rows; i++, weights += t->stride, slopes += t->stride) {
         scoring s = scoring_of(t, i);
         if (p->threshold)
-            differentiate_row(p, s, states[i], means[i], words_of(t, i, word_buffer), weights, slopes);
+            differentiate_row(p, s, states[i], means[i], words_of(t, i, b->words), weights, slopes);
         else
             differentiate_row(p, s, states[i], means[i], NULL, weights, slopes);
-        clear_unseen(weights, s.seen, t->cols);
-        clear_unseen(slopes, s.seen, t->cols);
+        prefetch_step(t, b->gradients, t->first_query + i);
     }
 }
 
-/* A block of dk or dv += the transpose of a tile times its rows of q or dy. */
-static void add_to_keys(const tile *t, const float *values, head_array rows, head_array gradient, float *buffer) {
-    const head_group *g = t->group;
-    operand b = as_rows(queries_of(t, rows), rows.step_stride, t->rows, g->plan->width, t->cols, buffer);
-    add_product(t->cols, g->plan->width, t->rows, transposed(row_major(values, SCORE_STRIDE)), b,
-                step_of(gradient, g->sample, g->key_head, t->first_key), gradient.step_stride);
+/* sums += the transpose of a band's values times its rows of q or dy. The keys from reach[i] to reach[i + 1] have
+   values from tile i on. */
+static void add_to_keys(const block *b, matrix values, const int64_t *reach, int64_t queries, matrix rows,
+                        float *sums) {
+    int64_t width = b->group->plan->width, stride = round_up(width, LANES);
+    operand right = operand_of(rows, queries, width, BLOCK_KEYS, b->packed);
+    for (range depth = {0, queries}; depth.begin < queries; depth.begin += TILE_QUERIES, reach++) {
+        float *c = sums + reach[0] * stride;
+        if (reach[1] > reach[0])
+            multiply(reach[1] - reach[0], stride, depth, transposed(submatrix(values, depth.begin, reach[0])), &right,
+                     (gemm_output){.data = c, .stride = stride, .addend = c});
+    }
+}
+
+static void add_band(const block *b, int64_t head, range queries) {
+    const head_group *g = b->group;
+    const attention_gradients *d = b->gradients;
+    int64_t reach[BAND_TILES + 1] = {0}, tiles = 0, count = queries.end - queries.begin;
+    for (int64_t top = 0; top < count; top += TILE_QUERIES, tiles++) {
+        tile t = tile_at(g, head, (range){queries.begin + top, queries.end}, b->keys);
+        float *weights = b->weights + top * t.stride, *slopes = b->slopes + top * t.stride;
+        reach[tiles + 1] = max64(reach[tiles], t.cols);
+        if (t.cols > 0)
+            differentiate_tile(b, &t, weights, slopes);
+        for (int64_t i = 0; i < t.rows; i++) {
+            clear_unseen(weights + i * t.stride, seen_by(&t, i), reach[tiles + 1]);
+            clear_unseen(slopes + i * t.stride, seen_by(&t, i), reach[tiles + 1]);
+        }
+        if (d->dq.data && t.cols > 0)
+            add_to_queries(&t, slopes, &b->k_rows, d->dq);
+        else if (d->dq.data && t.first_key == 0)
+            clear_steps(d->dq, g->sample, head, (range){t.first_query, t.first_query + t.rows}, g->plan->width);
+    }
+    if (d->dk.data && reach[tiles] > 0) {
+        int64_t stride = unaliased_stride(b->keys.end - b->keys.begin);
+        matrix q = row_major(step_of(g->arrays->q, g->sample, head, queries.begin), g->arrays->q.step_stride);
+        matrix dy = row_major(step_of(d->dy, g->sample, head, queries.begin), d->dy.step_stride);
+        add_to_keys(b, row_major(b->slopes, stride), reach, count, q, b->dk);
+        add_to_keys(b, row_major(b->weights, stride), reach, count, dy, b->dv);
+    }
+}
+
+static void store_keys(const head_group *g, range keys, const float *sums, head_array gradient) {
+    for (int64_t i = keys.begin, width = g->plan->width; i < keys.end; i++)
+        for (int64_t j = 0; j < width; j += LANES, sums += LANES)
+            vec_store_first(step_of(gradient, g->sample, g->key_head, i) + j, vec_load(sums), width - j);
+}
+
+static int64_t block_floats(int64_t width) {
+    return 5 * operand_floats(BLOCK_KEYS, width) + 2 * BAND_TILES * TILE_FLOATS + operand_floats(BAND_QUERIES, width) +
+           philox_buffer_floats(BLOCK_KEYS);
 }
 
 static void add_block(const head_group *g, const attention_gradients *d, range queries, range keys, float *scratch) {
     const attention_arrays *a = g->arrays;
     int64_t width = g->plan->width, count = keys.end - keys.begin, uses = (g->heads.end - g->heads.begin) * g->queries;
-    int64_t room = operand_floats(width);
-    float *weights = scratch, *slopes = weights + TILE_FLOATS, *buffers = slopes + TILE_FLOATS,
-          *words = buffers + 4 * room;
-    const float *k = step_of(a->k, g->sample, g->key_head, keys.begin),
-                *v = step_of(a->v, g->sample, g->key_head, keys.begin);
-    operand k_columns = as_columns(k, a->k.step_stride, count, width, uses, buffers);
-    operand v_columns = as_columns(v, a->v.step_stride, count, width, uses, buffers + room);
-    operand k_rows = as_rows(k, a->k.step_stride, d->dq.data ? count : 0, width, uses, buffers + 2 * room);
+    int64_t room = operand_floats(round_up(count, LANES), width);
+    block b = {g, d, keys, .dk = scratch + 3 * room, .dv = scratch + 4 * room, .weights = scratch + 5 * room};
+    b.slopes = b.weights + BAND_TILES * TILE_FLOATS;
+    b.packed = b.slopes + BAND_TILES * TILE_FLOATS;
+    b.words = b.packed + operand_floats(BAND_QUERIES, width);
+    b.k_columns = operand_of(transposed(keys_of(g, a->k, keys)), width, count, uses, scratch);
+    b.v_columns = operand_of(transposed(keys_of(g, a->v, keys)), width, count, uses, scratch + room);
+    if (d->dq.data)
+        b.k_rows = operand_of(keys_of(g, a->k, keys), count, width, uses, scratch + 2 * room);
+    memset(b.dk, 0, 2 * room * sizeof(float));
     for (int64_t head = g->heads.begin; head < g->heads.end; head++)
-        for (int64_t query = queries.begin; query < queries.end; query += TILE_QUERIES) {
-            tile t = tile_at(g, head, (range){query, queries.end}, keys);
-            if (t.cols == 0)
-                continue;
-            dot_products(&t, a->q, k_columns, weights);
-            dot_products(&t, d->dy, v_columns, slopes);
-            differentiate_softmax(&t, d->dy, weights, slopes, words);
-            if (d->dq.data)
-                add_product(t.rows, width, t.cols, row_major(slopes, SCORE_STRIDE), k_rows, queries_of(&t, d->dq),
-                            d->dq.step_stride);
-            if (d->dk.data) {
-                add_to_keys(&t, slopes, a->q, d->dk, buffers + 3 * room);
-                add_to_keys(&t, weights, d->dy, d->dv, buffers + 3 * room);
-            }
-        }
+        for (int64_t query = queries.begin; query < queries.end; query += BAND_QUERIES)
+            add_band(&b, head, (range){query, min64(query + BAND_QUERIES, queries.end)});
+    if (d->dk.data) {
+        store_keys(g, keys, b.dk, d->dk);
+        store_keys(g, keys, b.dv, d->dv);
+    }
 }
 
 static void run_task(const void *context, int64_t task, void *scratch) {
@@ -109,16 +177,16 @@ static void run_task(const void *context, int64_t task, void *scratch) {
             keys = split_range(p->keys, BLOCK_KEYS, b->key_parts, part - b->query_parts), d.dq.data = NULL;
     }
     head_group g = head_group_at(p, b->arrays, task);
+    range real = {queries.begin, clamp64(g.queries, queries.begin, queries.end)};
+    int64_t seen = clamp64(keys_seen(&g, real), keys.begin, keys.end);
     for (int64_t head = g.heads.begin; d.dq.data && head < g.heads.end; head++)
-        clear_steps(d.dq, g.sample, head, queries, p->width);
+        clear_steps(d.dq, g.sample, head, seen > 0 ? (range){real.end, queries.end} : queries, p->width);
     if (d.dk.data) {
-        clear_steps(d.dk, g.sample, g.key_head, keys, p->width);
-        clear_steps(d.dv, g.sample, g.key_head, keys, p->width);
+        clear_steps(d.dk, g.sample, g.key_head, (range){seen, keys.end}, p->width);
+        clear_steps(d.dv, g.sample, g.key_head, (range){seen, keys.end}, p->width);
     }
-    queries.end = min64(queries.end, g.queries);
-    keys.end = min64(keys.end, keys_seen(&g, queries));
-    for (int64_t key = keys.begin; key < keys.end; key += BLOCK_KEYS)
-        add_block(&g, &d, queries, (range){key, min64(key + BLOCK_KEYS, keys.end)}, scratch);
+    for (int64_t key = keys.begin; key < seen; key += BLOCK_KEYS)
+        add_block(&g, &d, real, (range){key, min64(key + BLOCK_KEYS, seen)}, scratch);
 }
 
 status attention_backward(const attention_plan *p, const attention_arrays *arrays,
@@ -129,9 +197,9 @@ status attention_backward(const attention_plan *p, const attention_arrays *array
     /* Parts take seven products where whole heads take five. */
     if (7 * groups < 5 * round_up(groups, threads)) {
         int64_t parts = ceil_div(4 * threads, groups);
-        b.query_parts = gradients->dq.data ? min64(parts, ceil_div(p->queries, 2 * TILE_QUERIES)) : 0;
+        b.query_parts = gradients->dq.data ? min64(parts, ceil_div(p->queries, PART_QUERIES)) : 0;
         b.key_parts = gradients->dk.data ? min64(parts, ceil_div(p->keys, BLOCK_KEYS)) : 0;
     }
-    size_t scratch = 2 * TILE_FLOATS + 4 * operand_floats(p->width) + philox_buffer_floats(BLOCK_KEYS);
+    size_t scratch = block_floats(p->width);
     return parallel_for(threads, groups * max64(1, b.query_parts + b.key_parts), run_task, &b, scratch * sizeof(float));
 }

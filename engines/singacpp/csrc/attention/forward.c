@@ -1,7 +1,6 @@
 /* A running softmax (Milakov and Gimelshein, 2018): each block of keys may raise a query's maximum, and then what has
    been summed so far is scaled down to match. y is divided by the sum at the end. */
 #include "attention/tiles.h"
-#include "runtime/ranges.h"
 
 #include <float.h>
 
@@ -38,6 +37,18 @@ INLINE float make_weights(float *row, int64_t seen, float max, const float *word
     return vec_sum(sum);
 }
 
+/* With one block of keys, the next head comes soon enough to be worth fetching. */
+INLINE void prefetch_step(const tile *t, int64_t step) {
+    const head_group *g = t->group;
+    const attention_arrays *a = g->arrays;
+    if (g->keys > BLOCK_KEYS || step >= g->keys)
+        return;
+    prefetch_next_head(a->q, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(a->y, g->sample, t->head, step, g->plan->width);
+    prefetch_next_head(a->k, g->sample, g->key_head, step, g->plan->width);
+    prefetch_next_head(a->v, g->sample, g->key_head, step, g->plan->width);
+}
+
 /* Each step goes over all the rows before the next starts, so that no row waits for its own results. */
 static void advance_softmax(const tile *t, float *products, float *word_buffer) {
     const attention_plan *p = t->group->plan;
@@ -45,7 +56,7 @@ static void advance_softmax(const tile *t, float *products, float *word_buffer) 
     softmax_state *states = (softmax_state *)a->statistics + row_number(t, 0);
     float decays[TILE_QUERIES + LANES] = {0};
     for (int64_t i = 0; i < t->rows; i++) {
-        float max = make_scores(scoring_of(t, i), products + i * SCORE_STRIDE);
+        float max = make_scores(scoring_of(t, i), products + i * t->stride);
         max = max > states[i].max ? max : states[i].max;
         decays[i] = states[i].max - max;
         states[i].max = max;
@@ -53,11 +64,12 @@ static void advance_softmax(const tile *t, float *products, float *word_buffer) 
     for (int64_t i = 0; i < t->rows; i += LANES)
         vec_store(decays + i, vec_exp_negative(vec_load(decays + i)));
     for (int64_t i = 0; i < t->rows; i++) {
-        float *row = products + i * SCORE_STRIDE;
+        float *row = products + i * t->stride;
         int64_t seen = seen_by(t, i);
         float sum = p->threshold ? make_weights(row, seen, states[i].max, words_of(t, i, word_buffer), p->threshold)
                                  : make_weights(row, seen, states[i].max, NULL, 0);
         clear_unseen(row, seen, t->cols);
+        prefetch_step(t, t->first_query + i);
         if (t->first_key > 0)
             scale_row(queries_of(t, a->y) + i * a->y.step_stride, p->width, decays[i]);
         states[i].sum = states[i].sum * decays[i] + sum;
@@ -67,20 +79,20 @@ static void advance_softmax(const tile *t, float *products, float *word_buffer) 
 static void attend(const head_group *g, range queries, range keys, float *scratch) {
     const attention_arrays *a = g->arrays;
     int64_t width = g->plan->width, count = keys.end - keys.begin, uses = (g->heads.end - g->heads.begin) * g->queries;
-    float *products = scratch, *buffers = products + TILE_FLOATS, *words = buffers + 2 * operand_floats(width);
-    operand k =
-        as_columns(step_of(a->k, g->sample, g->key_head, keys.begin), a->k.step_stride, count, width, uses, buffers);
-    operand v = as_rows(step_of(a->v, g->sample, g->key_head, keys.begin), a->v.step_stride, count, width, uses,
-                        buffers + operand_floats(width));
+    int64_t room = operand_floats(BLOCK_KEYS, width);
+    float *products = scratch, *buffers = products + TILE_FLOATS, *words = buffers + 2 * room;
+    operand k = operand_of(transposed(keys_of(g, a->k, keys)), width, count, uses, buffers);
+    operand v = operand_of(keys_of(g, a->v, keys), count, width, uses, buffers + room);
     for (int64_t head = g->heads.begin; head < g->heads.end; head++)
         for (int64_t query = queries.begin; query < queries.end; query += TILE_QUERIES) {
             tile t = tile_at(g, head, (range){query, queries.end}, keys);
-            if (t.cols == 0)
-                continue;
-            dot_products(&t, a->q, k, products);
-            advance_softmax(&t, products, words);
-            add_product(t.rows, width, t.cols, row_major(products, SCORE_STRIDE), v, queries_of(&t, a->y),
-                        a->y.step_stride);
+            if (t.cols > 0) {
+                score_products(&t, a->q, &k, products);
+                advance_softmax(&t, products, words);
+                add_to_queries(&t, products, &v, a->y);
+            } else if (keys.begin == 0) {
+                clear_steps(a->y, g->sample, head, (range){query, query + t.rows}, width);
+            }
         }
 }
 
@@ -91,14 +103,14 @@ static void run_task(const void *context, int64_t task, void *scratch) {
     range all = split_range(p->queries, TILE_QUERIES, f->parts, next_digit(&task, f->parts));
     head_group g = head_group_at(p, a, task);
     range real = {all.begin, min64(all.end, g.queries)};
+    int64_t seen = keys_seen(&g, real);
     softmax_state *states = (softmax_state *)a->statistics + g.sample * p->heads * p->queries;
     for (int64_t head = g.heads.begin; head < g.heads.end; head++) {
-        clear_steps(a->y, g.sample, head, all, p->width);
+        clear_steps(a->y, g.sample, head, seen > 0 ? (range){real.end, all.end} : all, p->width);
         /* The maximum starts finite, so that a hidden key's -inf less it is not NaN. */
         for (int64_t i = real.begin; i < real.end; i++)
             states[head * p->queries + i] = (softmax_state){-FLT_MAX, 0};
     }
-    int64_t seen = keys_seen(&g, real);
     for (int64_t key = 0; key < seen; key += BLOCK_KEYS)
         attend(&g, real, (range){key, min64(key + BLOCK_KEYS, seen)}, scratch);
     for (int64_t head = g.heads.begin; head < g.heads.end; head++)
@@ -111,7 +123,7 @@ static void run_task(const void *context, int64_t task, void *scratch) {
 status attention_forward(const attention_plan *p, const attention_arrays *arrays) {
     int threads = threads_for(attention_cycles(p, 2));
     int64_t groups = p->batch * p->key_heads;
-    forward_pass f = {p, arrays, ceil_div(tasks_for(threads, groups * ceil_div(p->queries, 2 * TILE_QUERIES)), groups)};
-    size_t scratch = TILE_FLOATS + 2 * operand_floats(p->width) + philox_buffer_floats(BLOCK_KEYS);
+    forward_pass f = {p, arrays, ceil_div(tasks_for(threads, groups * ceil_div(p->queries, PART_QUERIES)), groups)};
+    size_t scratch = TILE_FLOATS + 2 * operand_floats(BLOCK_KEYS, p->width) + philox_buffer_floats(BLOCK_KEYS);
     return parallel_for(threads, groups * f.parts, run_task, &f, scratch * sizeof(float));
 }

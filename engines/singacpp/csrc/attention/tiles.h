@@ -2,14 +2,15 @@
    through the queries of all the heads that read it, a tile at a time. Vectors lie along the keys. */
 #pragma once
 #include "api/attention.h"
-#include "gemm/gemm.h"
+#include "attention/products.h"
+#include "runtime/ranges.h"
 #include "tensor/philox.h"
 
 enum {
-    TILE_QUERIES = 48,
+    TILE_QUERIES = 16, /* few, so that a tile stays in L1 and follows the edge of a causal mask closely */
     BLOCK_KEYS = 256,
-    SCORE_STRIDE = BLOCK_KEYS + CACHE_LINE / sizeof(float), /* which spreads a column over the cache's sets */
-    TILE_FLOATS = TILE_QUERIES * SCORE_STRIDE,
+    TILE_FLOATS = TILE_QUERIES * (BLOCK_KEYS + LINE_FLOATS),
+    PART_QUERIES = 96, /* the fewest for which a task lays out the keys anew */
 };
 
 /* What is kept of a query's softmax. Its weights are exp(score - max) / sum, or all 0 if the sum is. */
@@ -45,6 +46,7 @@ typedef struct {
     const head_group *group;
     int64_t head, first_query, first_key;
     int64_t rows, cols; /* none of the queries sees a later key of the block; with 0 columns, the tile can be skipped */
+    int64_t stride;     /* of the rows of scores, which is the same throughout a block */
 } tile;
 
 /* The tile that starts at the first of `queries`. All queries and keys are real. */
@@ -105,34 +107,32 @@ INLINE const float *words_of(const tile *t, int64_t row, float *buffer) {
     return g->plan->threshold ? philox_words(g->arrays->draw, first, seen_by(t, row), buffer) : NULL;
 }
 
-/* Sets a row of a tile to 0 from the first whole vector past `seen`. */
+/* Sets a row of a tile to 0 from the first whole vector past `seen` up to `cols`. */
 INLINE void clear_unseen(float *row, int64_t seen, int64_t cols) {
     for (int64_t j = round_up(seen, LANES); j < cols; j += LANES)
         vec_store(row + j, vec_zero());
 }
 
-/* Steps of one head as the right operand of a product: each row can be read up to a whole vector. */
-typedef struct {
-    const float *data;
-    int64_t stride;
-    bool is_transposed;
-} operand;
+/* The floats that an operand of up to `steps` steps of one head may need. */
+INLINE int64_t operand_floats(int64_t steps, int64_t width) { return steps * round_up(width, LINE_FLOATS); }
 
-/* The floats that the next two functions may need for up to BLOCK_KEYS steps. */
-INLINE int64_t operand_floats(int64_t width) { return round_up(width, LANES) * SCORE_STRIDE; }
+/* Some keys of a group, from an array like k. */
+INLINE matrix keys_of(const head_group *g, head_array array, range keys) {
+    return row_major(step_of(array, g->sample, g->key_head, keys.begin), array.step_stride);
+}
 
-/* For add_product. The steps are copied to `buffer` unless they are used too little, by `uses` rows, to pay for it. */
-operand as_rows(const float *first, int64_t stride, int64_t steps, int64_t width, int64_t uses, float *buffer);
+/* Fills a tile with the dot products of its rows of an array like q with the keys of b, up to a whole vector. */
+void score_products(const tile *t, head_array array, const operand *b, float *products);
 
-/* The same for dot_products. */
-operand as_columns(const float *first, int64_t stride, int64_t steps, int64_t width, int64_t uses, float *buffer);
+/* Adds a tile's values times the keys of b to its rows of an array like q. The first block of keys sets them. */
+void add_to_queries(const tile *t, const float *values, const operand *b, head_array array);
 
-/* c (rows x width) += a (rows x steps) times the first steps of b. */
-void add_product(int64_t rows, int64_t width, int64_t steps, matrix a, operand b, float *c, int64_t c_stride);
-
-/* Fills a tile with the dot products of its rows of `array` and the steps of b. Rows are SCORE_STRIDE apart, and are
-   set up to a whole vector. */
-void dot_products(const tile *t, head_array array, operand b, float *products);
+/* Asks for one step of the head after this one. Steps of a head lie too far apart for the hardware to foresee. */
+INLINE void prefetch_next_head(head_array array, int64_t sample, int64_t head, int64_t step, int64_t width) {
+    uintptr_t row = (uintptr_t)step_of(array, sample, head, step) + sizeof(float) * array.head_stride;
+    for (int64_t j = 0; j < width; j += LINE_FLOATS)
+        __builtin_prefetch((const void *)(row + sizeof(float) * j), 0, 2);
+}
 
 /* About how long one thread takes for a pass that has `products` products. */
 double attention_cycles(const attention_plan *plan, int products);
