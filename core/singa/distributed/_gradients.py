@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa.distributed._world import MpiWorld
-from singa.engine.device import HOST
+from singa.engine.device import HOST, Download
 from singa.graph import Parameter
 from singa.tensor import RowSparseTensor, Tensor
 from singa.tensor.internal import add_gradients, data_of, move_storage, storage_of, wrap
@@ -26,15 +26,25 @@ class _Bucket:
         self._message: NDArray[Any] = HOST.empty((ends[-1] + len(models),), dtype)
         *parts, self._flags = np.split(self._message, ends)
         self._parts = {slot: part.reshape(models[slot].shape) for slot, part in zip(models, parts, strict=True)}
+        self._downloads: list[Download] = []
         self.missing = set(models)
 
     def put(self, slot: int, value: Tensor) -> None:
-        part = self._parts[slot]
-        part[...] = value.device.to_host(data_of(value)).reshape(part.shape)
+        part, data = self._parts[slot], data_of(value)
+        if value.device is not HOST and data.dtype == part.dtype and data.size:
+            self._downloads.append(value.device.start_download(data.buffer, part))
+        else:
+            part[...] = value.device.to_host(data).reshape(part.shape)
         self.missing.remove(slot)
+
+    def is_ready(self) -> bool:
+        """Whether all tensors are in, and `seal` would not have to wait for their device."""
+        return not self.missing and all(download.done() for download in reversed(self._downloads))
 
     def seal(self) -> NDArray[Any]:
         """The message. The bucket is then ready for the next step."""
+        while self._downloads:
+            self._downloads.pop().wait()  # the last first, so that there is one wait
         for slot in self.missing:
             self._parts[slot].fill(0)
         self._flags[:] = [slot not in self.missing for slot in self.models]
@@ -74,7 +84,7 @@ class _Gradients:
             self._sparse[slot] = gradient.rows, np.asarray(gradient.values)
         else:  # a dense layer shares the table
             self._sparse[slot] = None, np.asarray(gradient)
-        while len(self._requests) < len(self._buckets) and not self._buckets[len(self._requests)].missing:
+        while len(self._requests) < len(self._buckets) and self._buckets[len(self._requests)].is_ready():
             self._send_next()
         self._under_way = self._under_way and not self._world.progress(self._requests)
 

@@ -25,7 +25,7 @@ class ChannelsLast(DeviceArray):
         self.pixels: DeviceArray | None = pixels
 
     @property
-    def buffer(self) -> Any:  # type: ignore[override]
+    def buffer(self) -> Any:
         with _turning:
             if self.pixels is not None:
                 self._buffer = _turned(self.pixels, self.shape[0], math.prod(self.shape[2:]), self.shape[1]).buffer
