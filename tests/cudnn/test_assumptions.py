@@ -39,9 +39,8 @@ def sigmoid(x):
 def test_batchnorm_statistics(device, shape):
     x, axes = np.random.default_rng(0).normal(2, 3, shape), (0, *range(2, len(shape)))
     arrays = cuda.upload(device, x, np.ones(3), np.zeros(3), np.full(3, 10.0), np.full(3, 20.0))
-    _, (*_, saved) = cuda.kernel("cudnn", specs.BatchNorm(shape, True, 0.75, 0.5, training=True), device).forward(
-        *arrays
-    )
+    kernel = cuda.kernel("cudnn", specs.BatchNorm(shape, True, 0.75, 0.5, training=True), device)
+    *_, saved = kernel._on_planes.forward(*arrays)[1]
     expected = 7.5 + x.mean(axes) / 4, 15 + x.var(axes, ddof=1) / 4, x.mean(axes), (x.var(axes) + 0.5) ** -0.5
     np.testing.assert_allclose([device.to_host(array) for array in (*arrays[3:], *saved)], expected, 1e-5)
 
@@ -88,6 +87,12 @@ def test_convolutions_do_not_use_tf32(device, prefer):
         np.testing.assert_allclose(device.to_host(result), value, 2e-4 if result is dweight else 2e-5)
 
 
+def test_convolutions_that_may_round_keep_float32s_range(device):
+    spec = specs.Convolution((8, 64, 16, 16), 64, (3, 3), bias=False, precision="bfloat16")
+    y = forward(device, spec, np.full(spec.shape, 2.0**60), np.full(spec.weight_shape, 2.0**-60), None)[0]
+    np.testing.assert_allclose(device.to_host(y), 64 * 9, 2e-3)
+
+
 def test_recurrent_layers_do_not_use_tf32(device):
     spec = specs.Recurrent(64, 2, 128, 128, "relu")
     weights = np.concatenate([np.eye(128).ravel(), np.zeros(spec.weight_count - 128**2)])
@@ -97,7 +102,13 @@ def test_recurrent_layers_do_not_use_tf32(device):
 
 # Large enough for cuDNN to choose other algorithms than in the kit. A check also repeats each call, and compares bits.
 @pytest.mark.slow
-@pytest.mark.parametrize("prefer", ["fastest", "autotune", "limited_workspace", "no_workspace"])
+@pytest.mark.parametrize(
+    ("prefer", "precision"),
+    [
+        *((prefer, "float32") for prefer in ("fastest", "autotune", "limited_workspace", "no_workspace")),
+        ("fastest", "tf32"),
+    ],
+)
 @pytest.mark.parametrize(
     "spec",
     [
@@ -108,8 +119,8 @@ def test_recurrent_layers_do_not_use_tf32(device):
     ],
     ids=["3x3", "5x5", "7x7", "1x1"],
 )
-def test_the_chosen_algorithms_are_accurate_and_repeatable(device, spec, prefer):
-    spec = replace(spec, prefer=prefer, workspace_limit=1 << 24, training=True)
+def test_the_chosen_algorithms_are_accurate_and_repeatable(device, spec, prefer, precision):
+    spec = replace(spec, prefer=prefer, precision=precision, workspace_limit=1 << 24, training=True)
     assert conformance.Case(spec).check(engine="cudnn").status == "passed"
 
 

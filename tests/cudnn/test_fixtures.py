@@ -29,9 +29,10 @@ def own_recording(machine, tmp_path):
     return tmp_path / "double.npz"
 
 
-@pytest.mark.parametrize("file", [None, *sorted(FOLDER.glob("*.npz"))], ids=lambda file: file.stem if file else "own")
-def test_the_double_repeats_the_recording(machine, request, file):
-    recording.replay(machine, file or request.getfixturevalue("own_recording"))
+def test_recordings_replay(machine, own_recording):
+    """The double's own recording tests only the machinery. It takes one from a GPU to say anything of cuDNN."""
+    for file in own_recording, *FOLDER.glob("*.npz"):
+        recording.replay(machine, file)
 
 
 @pytest.mark.parametrize("key", ["lrn/result1", "batchnorm/result2", "rnn-gru-2/result3"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import singa
-from singa import layer, loss, net, tensor
+from singa import layer, loss, net, ops, optimizer, tensor
 from support import cuda
 
 
@@ -67,3 +67,34 @@ def test_twenty_steps_give_the_reference_losses(device, monkeypatch, build, engi
     np.testing.assert_allclose(losses, expected_losses, 1e-3)
     np.testing.assert_allclose(predicted, expected, atol=1e-3)
     assert losses[-1] < losses[0]
+
+
+class Block(layer.Module):
+    def __init__(self):
+        super().__init__("block")
+        self.words, self.norm = layer.Embedding("words", 7, 8), layer.LayerNorm("norm")
+        self.attention = layer.MultiHeadAttention("attention", 2, causal=True)
+        self.up, self.out = layer.Dense("up", 12), layer.Dense("out", 7)
+
+    def call(self, ids):
+        x = self.words(ids)
+        return self.out(ops.gelu(self.up(x + self.attention(self.norm(x)))))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("tf32", 1e-2), ("bfloat16", 5e-2)])
+def test_a_compiled_transformer_gives_the_reference_losses(device, monkeypatch, precision, tolerance):
+    def train(engine):
+        singa.seed(5)
+        with layer.using(engine), singa.precision(precision):
+            model, ids = Block(), np.random.default_rng(0).integers(0, 7, (3, 6))
+            model(ids)
+            values, adam = model.named_parameters(), optimizer.Adam(lr=0.01)
+            step = ops.compile(ops.value_and_grad(lambda x, y: ops.cross_entropy(model(x), y), values))
+            for _ in range(10):
+                cost, gradients = step(ids[:, :-1], ids[:, 1:])
+                adam.update(values, gradients)
+                yield float(cost)
+
+    expected = list(train("singa"))
+    monkeypatch.setenv("SINGA_STRICT", "1")
+    np.testing.assert_allclose(list(train("cudnn")), expected, tolerance)

@@ -128,6 +128,13 @@ def test_products_do_not_use_tf32(device):
     np.testing.assert_array_equal(device.to_host(product.forward(*cuda.upload(device, a, np.eye(512)))[0]), a)
 
 
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_products_that_may_round_keep_float32s_range_and_sums(device, precision):
+    product = cuda.kernel("singacuda", specs.Matmul(64, 64, 4097, precision=precision), device)
+    y = product.forward(*cuda.upload(device, np.full((64, 4097), 2.0**100), np.full((4097, 64), 2.0**-100)))[0]
+    np.testing.assert_array_equal(device.to_host(y), 4097)
+
+
 def test_denormals_are_flushed_to_zero(device):
     assert tensor.to_numpy(on(device, [1e-30, 1]) * 2**-40).tolist() == [0, 2**-40]
 
