@@ -143,6 +143,13 @@ def test_gradients_of_gradients(engine):
     assert_close(got, source.grad, 1e-4)
 
 
+def test_linear(engine):
+    x, weight = normal(2, 3, 5), normal(4, 5, seed=1)
+    assert_same_function(lambda *x: ops.linear(*x, transposed=True), F.linear, x, weight, normal(4))
+    assert_same_function(ops.linear, torch.matmul, x[0, 0], weight.T)
+    assert ops.linear(x[:0], weight.T, normal(4)).shape == (0, 3, 4)
+
+
 def test_rotary(engine):
     assert_same_function(lambda x: ops.rotary(x, start=9000), lambda x: torch_rotary(x, 9000), normal(2, 3, 5, 8))
 
@@ -286,6 +293,7 @@ def _twice(first, second):
         (lambda: ops.attention(HEADS, HEADS, HEADS, dropout=1), ArgumentError, "below 1"),
         (lambda: ops.rotary(X[..., :3]), ShapeError, "even width"),
         (lambda: ops.layer_norm(X, np.ones(3)), ShapeError, r"\(2, 3, 8\) and \(3,\)"),
+        (lambda: ops.linear(X, X[0]), ShapeError, r"\(2, 3, 8\), \(3, 8\) do not fit"),
         (lambda: ops.pool_steps(X[0]), ShapeError, "sequences"),
         (lambda: layer.MultiHeadAttention("a", 3)(X), ShapeError, "divide the 8 features"),
         (lambda: layer.MultiHeadAttention("a", 4, key_heads=3), ArgumentError, "key_heads must divide"),

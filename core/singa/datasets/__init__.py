@@ -10,6 +10,7 @@ from singa.datasets._idx import fashion_mnist, idx_folder, read_idx
 from singa.datasets._image import ImageTransform
 from singa.datasets._npz import npz, read_npz
 from singa.datasets._text import Text, text
+from singa.datasets._tokenizer import Tokenizer
 
 __all__ = [
     "Arrays",
@@ -17,6 +18,7 @@ __all__ = [
     "ImageFiles",
     "ImageTransform",
     "Text",
+    "Tokenizer",
     "fashion_mnist",
     "idx_folder",
     "image_folder",

@@ -26,6 +26,8 @@ from singa.datasets._pixels import looks_like_images as looks_like_images
 from singa.datasets._pixels import plainly_channels_last as plainly_channels_last
 from singa.datasets._text import encode as encode
 from singa.datasets._text import read_text as read_text
+from singa.datasets._tokenizer import TOKENIZER_FILES as TOKENIZER_FILES
+from singa.datasets._tokenizer import learn_vocabulary as learn_vocabulary
 
 __all__: list[str] = []
 

@@ -12,7 +12,7 @@ from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
 from singa.engine.kernel import Kernel
 from singa.engine.plugin import Engine
-from singa.engine.specs import PRECISIONS, Fused, Spec
+from singa.engine.specs import PRECISIONS, Spec
 from singa.errors import EngineError, FallbackError, FallbackWarning
 
 __all__: list[str] = []

@@ -124,7 +124,7 @@ class MultiHeadAttention(BuiltIn):
         start = 0 if cache is None else sequences.steps_seen(cache, self)
 
         def heads(of: Array, projection: int, *, turned: bool = True) -> Array:
-            y = sequences.split_heads(sequences.project(of, *parameters[projection::4]), self._head_width)
+            y = sequences.split_heads(ops.linear(of, *parameters[projection::4]), self._head_width)
             return ops.rotary(y, start=start, base=self._base) if self._base and turned else y
 
         with self._own_engine_and_stream():
@@ -136,7 +136,7 @@ class MultiHeadAttention(BuiltIn):
             lengths = {"query_lengths": x.lengths, "key_lengths": source.lengths}
             dropout = self.dropout if graph.current().training else 0.0
             y = ops.attention(q, k, v, causal=self.causal, mask=mask, dropout=dropout, **lengths)  # type: ignore[arg-type]
-            return sequences.project(sequences.join_heads(y), *parameters[3::4])
+            return ops.linear(sequences.join_heads(y), *parameters[3::4])
 
     def _compute(self, x: Any, memory: Any = None, *, mask: Any = None, cache: Any = None) -> Any:  # type: ignore[override]
         inputs = [self._taken(item, copy=True)[0] for item in ([x] if memory is None else [x, memory])]

@@ -141,7 +141,7 @@ from singa.ops._manipulation import (
 from singa.ops._normalization import layer_norm, rms_norm
 from singa.ops._operands import asarray, astype, result_type
 from singa.ops._padding import pad
-from singa.ops._products import matmul, matrix_transpose, tensordot, vecdot
+from singa.ops._products import linear, matmul, matrix_transpose, tensordot, vecdot
 from singa.ops._searching import argmax, argmin, argsort, count_nonzero, nonzero, searchsorted, sort
 from singa.ops._statistics import all, any, cumulative_prod, cumulative_sum, diff, max, mean, min, prod, std, sum, var
 from singa.ops.losses import cross_entropy
@@ -233,6 +233,7 @@ __all__ = [
     "layer_norm",
     "less",
     "less_equal",
+    "linear",
     "linspace",
     "log",
     "log1p",

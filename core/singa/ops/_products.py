@@ -9,7 +9,7 @@ from singa import _checks, graph
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.graph import BOOL, Array
 from singa.ops._axes import broadcast_shape, checked_axes, checked_axis, without
-from singa.ops._kernels import broadcast, product
+from singa.ops._kernels import broadcast, call_like, product
 from singa.ops._manipulation import moveaxis
 from singa.ops._operands import arrays, operand
 from singa.ops._statistics import sum
@@ -35,6 +35,27 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     y = graph.reshape(y, shape)
     keeps_steps = len(left) > 2 and len(right) <= len(left) and shape[:2] == left[:2]
     return graph.with_lengths(y, x1.lengths if keeps_steps else None)
+
+
+@graph.traced
+def linear(x: Any, weight: Any, /, bias: Any = None, *, transposed: bool = False) -> Array:
+    """``x @ weight + bias``, or with `transposed` ``x @ weight.T + bias``, by the kernel of a Dense layer."""
+    x, weight, *rest = arrays("linear", (x, weight) if bias is None else (x, weight, bias), floating=True)
+    sizes = weight.shape[::-1] if _checks.boolean("linear: transposed", transposed) else weight.shape
+    if len(sizes) != 2 or x.shape[-1:] != sizes[:1] or any(item.shape != sizes[1:] for item in rest):
+        shapes = ", ".join(str(item.shape) for item in (x, weight, *rest))
+        raise ShapeError(
+            f"linear: the shapes {shapes} do not fit (..., k), {'(n, k)' if transposed else '(k, n)'}, (n,)."
+        )
+    if not x.size or not weight.size:
+        return matmul(x, graph.reshape(weight, sizes)) + (rest[0] if rest else 0.0)  # type: ignore[no-any-return]
+    matrix = x.size // sizes[0], sizes[0]
+    call = call_like(
+        x, "Dense", (*matrix, sizes[1], bool(rest), bool(transposed)), (*x.shape[:-1], sizes[1]), view=matrix
+    )
+    return graph.with_lengths(
+        graph.kernel(call, x, weight, rest[0] if rest else None)[0], x.lengths if x.ndim > 2 else None
+    )
 
 
 def _agree(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

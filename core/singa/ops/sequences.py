@@ -9,7 +9,6 @@ from typing import Any
 from singa import _checks, graph
 from singa.errors import ShapeError
 from singa.graph import Array
-from singa.ops import _kernels
 from singa.ops._creation import arange
 from singa.ops._elementwise import where
 from singa.ops._operands import astype, floats
@@ -45,14 +44,6 @@ def pool_steps(x: Any, /, mode: str = "mean") -> Array:
         else:
             y = where(step < length, x, 0.0).sum(axis=1) / astype(length[:, 0], x.dtype, device=x.device)
     return y
-
-
-def project(x: Array, weight: Array, bias: Array | None = None, *, transposed: bool = False) -> Array:
-    """What a Dense layer with these parameters gives."""
-    matrix, outputs = (x.size // x.shape[-1], x.shape[-1]), weight.shape[not transposed]
-    fields = *matrix, outputs, bias is not None, transposed
-    call = _kernels.call_like(x, "Dense", fields, (*x.shape[:-1], outputs), view=matrix)
-    return graph.with_lengths(graph.kernel(call, x, weight, bias)[0], x.lengths)
 
 
 def split_heads(x: Array, width: int) -> Array:

@@ -1,22 +1,19 @@
 """Filling a classifier from weights that PyTorch saved."""
 
 import os
-import re
 from collections.abc import Iterator
 
-from singa import _optional, formats, layer
+from singa import formats, layer
 from singa._weights import assign, listed
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, MissingFileError, ShapeError
+from singa.errors import ArgumentError, ShapeError
 from singa.formats import _pytorch
 from singa.formats.internal import PathLike, path_text
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.tensor import Tensor
+from singa.zoo._hub import WEIGHTS, client, is_hub_name
 
-_FILE_NAME = "model.safetensors"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_ENDINGS = ".safetensors", ".bin", *_pytorch.ENDINGS
 _PYTORCH_NAMES = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "var": "running_var"}
 
 
@@ -57,13 +54,8 @@ def _entries(part: layer.Layer) -> Iterator[tuple[str, Shape, Tensor]]:
 def _locate(weights: PathLike) -> str:
     name = path_text("weights", weights)
     if os.path.isdir(name):
-        return os.path.join(name, _FILE_NAME)
-    on_hub = isinstance(weights, str) and _HUB_NAME.fullmatch(name) and not name.endswith(_FILE_ENDINGS)
-    if os.path.exists(name) or not on_hub:
+        return os.path.join(name, WEIGHTS)
+    if not is_hub_name(weights):
         return name
-    hub = _optional.require("huggingface_hub", package="huggingface_hub", purpose=f"Downloading {name}")
-    try:
-        return str(hub.hf_hub_download(name, _FILE_NAME))
-    except Exception as error:  # the client's errors, and those of its HTTP library, share no base
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise MissingFileError(f"There is no file {name}, and the hub gave no {_FILE_NAME} for it: {cause}") from error
+    with client(name, WEIGHTS) as hub:
+        return str(hub.hf_hub_download(name, WEIGHTS))
