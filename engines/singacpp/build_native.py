@@ -90,13 +90,26 @@ def compile_kernels(isa: str, folder: Path) -> list[Path]:
         return list(pool.map(lambda source: _compile(source, flags, folder), sorted(SOURCES.rglob("*.c"))))
 
 
+def _thunks(api: str) -> tuple[str, str]:
+    """For each kernel, declare and define a function that takes the arguments as one struct. Replay calls these."""
+    declarations = definitions = ""
+    for name, parameters in re.findall(r"^status (\w+)\(([^)]*)\);", api, flags=re.MULTILINE):
+        fields = [parameter.strip() for parameter in parameters.split(",")]
+        arguments = ", ".join("a->" + re.split(r"[ *]", field)[-1] for field in fields)
+        struct = f"typedef struct {{ {'; '.join(fields)}; }} {name}_arguments;\n"
+        declarations += f"{struct}int {name}_thunk(const {name}_arguments *a);\n"
+        definitions += f"{struct}static int {name}_thunk(const {name}_arguments *a) {{ return {name}({arguments}); }}\n"
+    return declarations, definitions
+
+
 def _compile_binding(isa: str, folder: Path) -> Path:
     """Have cffi wrap everything that csrc/api declares. The other headers there use the types of runtime.h."""
     headers = sorted((SOURCES / "api").glob("*.h"), key=lambda path: (path.name != "runtime.h", path.name))
     ffi = cffi.FFI()
-    for header in headers:
-        ffi.cdef(re.sub(r"^#(include|pragma).*$", "", header.read_text(), flags=re.MULTILINE))
-    ffi.set_source(f"singacpp._{isa}", "".join(f'#include "api/{header.name}"\n' for header in headers))
+    api = "".join(re.sub(r"^#(include|pragma).*$", "", header.read_text(), flags=re.MULTILINE) for header in headers)
+    declarations, definitions = _thunks(api)
+    ffi.cdef(api + declarations)
+    ffi.set_source(f"singacpp._{isa}", "".join(f'#include "api/{header.name}"\n' for header in headers) + definitions)
     source = folder / f"binding_{isa}.c"
     with contextlib.redirect_stdout(io.StringIO()):
         ffi.emit_c_code(str(source))  # leaves an unchanged file alone

@@ -12,6 +12,7 @@ from singa.engine.device import Array, Device, DeviceArray, Download, HostDevice
 from singa.engine.kernel import Kernel, RowSparse
 from singa.engine.plugin import CONTRACT, Engine, hookimpl
 from singa.engine.random import Draw
+from singa.engine.recorder import Recorder, current_recorder
 from singa.engine.storage import derived
 
 __all__ = [
@@ -24,7 +25,9 @@ __all__ = [
     "Engine",
     "HostDevice",
     "Kernel",
+    "Recorder",
     "RowSparse",
+    "current_recorder",
     "derived",
     "hookimpl",
     "specs",

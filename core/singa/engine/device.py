@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from singa import _launch
 from singa.engine import host_memory, random
+from singa.engine.recorder import current_recorder
 from singa.errors import EngineError
 
 __all__: list[str] = []
@@ -124,7 +125,10 @@ class Device(ABC):
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> Array:
         """A row-major array with unset contents."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        return DeviceArray(self, self.allocate(max(nbytes, 1)), shape, dtype)
+        array = DeviceArray(self, self.allocate(max(nbytes, 1)), shape, dtype)
+        if recorder := current_recorder():
+            recorder.allocated(array)
+        return array
 
     def assign(self, array: Array, source: NDArray[Any]) -> None:
         """Overwrite `array` with host values of the same shape."""

@@ -12,6 +12,7 @@ from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
 from singa.engine.kernel import Kernel
 from singa.engine.plugin import Engine
+from singa.engine.recorder import current_recorder
 from singa.engine.specs import PRECISIONS, Spec
 from singa.errors import EngineError, FallbackError, FallbackWarning
 
@@ -88,7 +89,10 @@ def current_engine(device: Device) -> Engine:
 
 def run(spec: Spec, device: Device, *args: Any) -> Array:
     """Run an operation that has no backward pass, where its data is."""
-    return resolve(spec, current_engine(device), device).kernel.forward(*args)[0]
+    resolved = resolve(spec, current_engine(device), device)
+    if (recorder := current_recorder()) and resolved.kernel.recorder is not type(recorder):
+        recorder.refusal = f"{resolved.identifier} cannot be recorded"
+    return resolved.kernel.forward(*args)[0]
 
 
 def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:

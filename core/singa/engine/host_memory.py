@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from singa.engine.recorder import current_recorder
 from singa.errors import DeviceMemoryError
 
 __all__ = ["empty"]
@@ -113,10 +114,15 @@ _shrinking = False
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """A row-major array with unset contents; a large one starts on a cache line."""
-    global _shrinking
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    if nbytes < _SMALLEST_POOLED:
-        return np.empty(shape, dtype)
+    array = np.empty(shape, dtype) if nbytes < _SMALLEST_POOLED else _pooled(shape, dtype, nbytes)
+    if recorder := current_recorder():
+        recorder.allocated(array)
+    return array
+
+
+def _pooled(shape: tuple[int, ...], dtype: DTypeLike, nbytes: int) -> NDArray[Any]:
+    global _shrinking
     _shrinking = False
     size = _round_up(nbytes, _PAGE) + _SKEW
     for arena in _arenas:

@@ -3,6 +3,7 @@
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from singa.engine.device import Array, Device
+from singa.engine.recorder import Recorder
 from singa.engine.specs import Spec
 
 __all__: list[str] = []
@@ -33,6 +34,9 @@ class Kernel(Generic[S]):
 
     precision = "float32"
     """What it rounds the operands of its products to. Set it in the constructor, to ``spec.precision`` at most."""
+
+    recorder: type[Recorder] | None = None
+    """Names who can record its calls, if all that it does to the data goes through that one. See docs/engines.md."""
 
     def __init__(self, spec: S, device: Device) -> None:
         self.spec = spec

@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from singa.engine import host_memory
@@ -93,6 +94,16 @@ def _rebuild(values: Array, device: Device, spec: Any) -> Storage:
     return storage
 
 
+def parameter_of(array: Array) -> Storage | None:
+    """The parameter whose array this is, if the core sees all writes to it."""
+    storage = _parameters.get(id(array))
+    return storage if storage is not None and storage.array is array and not storage.exported else None
+
+
+on_derived: ContextVar[Callable[..., Any] | None] = ContextVar("on_derived", default=None)
+"""Stands in for `derived` while a step is recorded."""
+
+
 def derived(arrays: Sequence[Array | None], key: Hashable, build: Callable[[], T]) -> T:
     """Return ``build()``, reusing the last result for `key` while none of the parameters `arrays` has been written.
 
@@ -103,10 +114,11 @@ def derived(arrays: Sequence[Array | None], key: Hashable, build: Callable[[], T
     storages = []
     for array in arrays:
         if array is not None:
-            storage = _parameters.get(id(array))
-            if storage is None or storage.array is not array or storage.exported:
+            if (storage := parameter_of(array)) is None:
                 return build()
             storages.append(storage)
+    if look_up := on_derived.get():
+        return look_up(arrays, key, build)  # type: ignore[no-any-return]
     versions = [storage.version for storage in storages]
     cache = storages[0].cache
     if cache is None:

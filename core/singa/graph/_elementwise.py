@@ -8,6 +8,7 @@ from typing import Any
 
 from singa.engine import dispatch, registry, specs
 from singa.engine.device import Device
+from singa.engine.kernel import Kernel
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
 from singa.graph._kernels import KernelCall
@@ -39,8 +40,13 @@ class MapCall(Primitive):
     def __init__(self, spec: specs.Map, numbers: tuple[float, ...], engine: Engine, device: Device) -> None:
         self.spec, self.numbers, self.engine, self.device = spec, numbers, engine, device
 
+    @property
+    def kernel(self) -> Kernel[Any]:
+        return self.resolved.kernel
+
     def bind(self) -> Run:
-        forward = dispatch.resolve(self.spec, self.engine, self.device).kernel.forward
+        self.resolved = dispatch.resolve(self.spec, self.engine, self.device)
+        forward = self.resolved.kernel.forward
         shapes, numbers = self.spec.input_shapes, self.numbers
 
         def run(*inputs: Any) -> Sequence[Data]:

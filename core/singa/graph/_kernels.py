@@ -13,7 +13,7 @@ import numpy as np
 from singa.engine import dispatch, precision
 from singa.engine.device import Device
 from singa.engine.dispatch import Resolved
-from singa.engine.kernel import RowSparse
+from singa.engine.kernel import Kernel, RowSparse
 from singa.engine.plugin import Engine
 from singa.engine.specs import Product, Shape, Spec
 from singa.errors import EngineError
@@ -52,6 +52,10 @@ class KernelCall(Primitive):
     @functools.cached_property
     def resolved(self) -> Resolved:
         return dispatch.look_up(self.spec, self.engine, self.device)
+
+    @property
+    def kernel(self) -> Kernel[Any]:
+        return self.resolved.kernel
 
     @functools.cached_property
     def for_training(self) -> KernelCall:
@@ -111,6 +115,10 @@ class KernelGradient(Primitive):
     def __init__(self, call: KernelCall, inputs: Sequence[Value | None], wanted: Sequence[bool]) -> None:
         self.call, self.name, self.wanted = call, f"the backward pass of {call.name}", tuple(wanted)
         self.targets = [(at, x.shape, x.sparse_gradient) for at, x in enumerate(inputs) if x is not None and wanted[at]]
+
+    @property
+    def kernel(self) -> Kernel[Any]:
+        return self.call.kernel
 
     def run(self, kept: Any, dy: Any, *more: Any) -> Sequence[Data]:
         call, (saved, kernel_shape) = self.call, kept

@@ -28,7 +28,7 @@ class StopGradient(Identity):
 class Move(Primitive):
     """To another device or dtype."""
 
-    name = "move"
+    name, on_host = "move", True
 
     def __init__(self, source: Device, target: Device, dtype: DType) -> None:
         self.source, self.target, self.dtype = source, target, dtype
@@ -38,8 +38,18 @@ class Move(Primitive):
             return (_arrays.moved(inputs[0], self.source, self.target, self.dtype),)
 
 
+class Clone(Primitive):
+    name, rearranges = "clone", True
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def run(self, *inputs: Any) -> Sequence[Data]:
+        return (_arrays.clone(inputs[0], self.device),)
+
+
 class Reshape(Primitive):
-    name, aliases = "reshape", True
+    name, aliases, rearranges = "reshape", True, True
 
     def __init__(self, shape: Shape, device: Device) -> None:
         self.shape, self.device = shape, device
@@ -49,7 +59,7 @@ class Reshape(Primitive):
 
 
 class Permute(Primitive):
-    name, aliases = "permute", True
+    name, aliases, rearranges = "permute", True, True
 
     def __init__(self, axes: tuple[int, ...], device: Device) -> None:
         self.axes, self.device = axes, device
@@ -66,7 +76,7 @@ class Permute(Primitive):
 class Slice(Primitive):
     """The elements at a `range` of positions on each axis."""
 
-    name, aliases = "slice", True
+    name, aliases, rearranges = "slice", True, True
 
     def __init__(self, ranges: Sequence[range], device: Device) -> None:
         self.ranges, self.device = ranges, device
@@ -81,7 +91,7 @@ class Slice(Primitive):
 class Place(Primitive):
     """The reverse of `Slice`: zeros of `shape`, with the input at those positions. It takes floating-point values."""
 
-    name = "place"
+    name, rearranges = "place", True
 
     def __init__(self, ranges: Sequence[range], shape: Shape, device: Device) -> None:
         self.ranges, self.shape, self.device = ranges, shape, device
@@ -97,7 +107,7 @@ class Place(Primitive):
 
 
 class Concat(Primitive):
-    name = "concat"
+    name, rearranges = "concat", True
 
     def __init__(self, axis: int, device: Device) -> None:
         self.axis, self.device = axis, device
@@ -109,7 +119,7 @@ class Concat(Primitive):
 class Split(Primitive):
     """The reverse of `Concat`."""
 
-    name, aliases = "split", True
+    name, aliases, rearranges = "split", True, True
 
     def __init__(self, axis: int, sizes: Sequence[int], device: Device) -> None:
         self.axis, self.sizes, self.device = axis, sizes, device
@@ -123,7 +133,7 @@ class Split(Primitive):
 class Densify(Primitive):
     """A gradient that may be `RowSparse`, as a plain matrix."""
 
-    name, aliases, takes_sparse = "identity", True, True
+    name, aliases, takes_sparse, rearranges = "identity", True, True, True
 
     def __init__(self, rows: int, device: Device) -> None:
         self.rows, self.device = rows, device
@@ -135,7 +145,7 @@ class Densify(Primitive):
 class SparseSum(Densify):
     """The sum of gradients that may be `RowSparse`. It is sparse if they all are."""
 
-    name, aliases = "add", False
+    name, aliases, rearranges = "add", False, False
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         if not all(type(x) is RowSparse for x in inputs):
@@ -147,7 +157,7 @@ class SparseSum(Densify):
 class Host(Primitive):
     """``function(*inputs, **options)`` on the host: arithmetic on integers, and checks of labels and ids."""
 
-    differentiable, has_effect, runs_at_once = False, True, True
+    differentiable, has_effect, runs_at_once, on_host = False, True, True, True
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], dtype: DType) -> None:
         self.function, self.options, self.dtype = function, options, dtype
@@ -158,6 +168,15 @@ class Host(Primitive):
         if self.dtype.kind != "O":  # NumPy gives a scalar for shape (), and widens the sums of small integers
             result = np.asarray(result).astype(self.dtype, copy=False)
         return (result,)
+
+    def repeats(self, other: Any) -> bool:
+        """Whether it gives what `other` gives for the same function and inputs. The name in a message may differ."""
+        options = [
+            {key: value for key, value in each.options.items() if key not in ("what", "owner")}
+            for each in (self, other)
+        ]
+        are_plain = all(isinstance(value, int | str | tuple) for each in options for value in each.values())
+        return are_plain and options[0] == options[1] and self.dtype == other.dtype
 
 
 def _row_major_strides(shape: Shape) -> tuple[int, ...]:

@@ -2,62 +2,89 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from singa.engine.device import Device
+from singa.graph import _profile
 from singa.graph._elementwise import fuse_elementwise
-from singa.graph._primitives import Identity
-from singa.graph._value import Data, Op, Run, Value
-from singa.tensor import _arrays
+from singa.graph._primitives import Clone, Host, Identity
+from singa.graph._value import Data, DType, Op, Primitive, Run, Site, Value
+
+
+class Origin(NamedTuple):
+    """The operation behind a call, without its values."""
+
+    primitive: Primitive
+    site: Site | None
+    device: Device
+    dtype: DType
+    """Of its first output, as is `device`."""
+
+
+class Call(NamedTuple):
+    run: Run
+    arguments: list[int]
+    results: range
+    releases: list[int]
+    """The registers that nothing reads after this call."""
+    op: Origin
 
 
 class Program:
     """A list of calls. It holds no values, so it can be run again on other data, and by any thread."""
 
-    def __init__(self) -> None:
-        self.calls: list[tuple[Run, list[int], list[int]]] = []
-        """What to call, the registers of its arguments, and those to free. Its results take the next registers."""
-        self.results: list[int] = []
+    def __init__(self, calls: list[Call], results: list[int]) -> None:
+        self.calls, self.results = calls, results
+        self.blanks = [None] * sum([len(call.results) for call in calls])
 
     def run(self, registers: list[Data]) -> list[Data]:
         """The results, from the data of the program's inputs. It takes over that list."""
-        read = registers.__getitem__
-        for run, arguments, releases in self.calls:
-            registers += run(*map(read, arguments))
-            for register in releases:
-                registers[register] = None
-        return list(map(read, self.results))
+        registers += self.blanks
+        execute(self.calls, registers)
+        return [registers[register] for register in self.results]
 
 
-def plan(ops: Sequence[Op], results: Sequence[Value]) -> tuple[Program, list[Value | None]]:
-    """The program that computes `results`, and the values that it takes as inputs."""
-    ops, results = _without_identities(ops, results)
+def execute(calls: Sequence[Call], registers: list[Data]) -> None:
+    read, timer = registers.__getitem__, _profile.current()
+    for run, arguments, results, releases, op in calls:
+        registers[results.start : results.stop] = (timer(run, op) if timer else run)(*map(read, arguments))
+        for register in releases:
+            registers[register] = None
+
+
+def plan(
+    ops: Sequence[Op], results: Sequence[Value], varying: Sequence[Value] | None = None
+) -> tuple[Program, list[Value | None]]:
+    """The program that computes `results`, and the values that it takes as inputs.
+
+    A program that is kept for other data names the `varying` inputs, which come first. More work goes into its plan.
+    """
+    to_keep = varying is not None
+    ops, results = _without_repeats(ops, results, to_keep)
     ops = fuse_elementwise(*needed(ops, results))
+    ops = _with_host_work_apart(ops) if to_keep else ops
     made = {y for op in ops for y in op.outputs}
-    inputs = [x for x in dict.fromkeys([*(x for op in ops for x in op.inputs), *results]) if x not in made]
-    registers = {x: register for register, x in enumerate(inputs)}
+    inputs = [
+        x for x in dict.fromkeys([*(varying or ()), *(x for op in ops for x in op.inputs), *results]) if x not in made
+    ]
     in_parameters = {x for x in inputs if x is not None and x.loan is not None}
-    program, last_use = Program(), dict[int, list[int]]()
-
-    def add(run: Run, reads: Sequence[Value | None], outputs: Sequence[Value], first: int) -> None:
-        arguments, releases = [registers[x] for x in reads], list[int]()
-        for register, y in enumerate(outputs, first):
-            registers[y], last_use[register] = register, releases
-        for register in arguments:
-            last_use[register] = releases
-        program.calls.append((run, arguments, releases))
-
-    count = len(inputs)
     for op in ops:
-        add(op.primitive.bind(), op.inputs, op.outputs, count)
-        count += len(op.outputs)
         if op.primitive.aliases and op.inputs[0] in in_parameters:
             in_parameters.update(op.outputs)
-    for y in dict.fromkeys(results):
-        if y in in_parameters:  # the next update would change it
-            add(_copier(y.device), [y], [y], count)
+    ops += [Op(Clone(y.device), [y], [y]) for y in dict.fromkeys(results) if y in in_parameters]  # updates change those
+
+    registers, count = {x: register for register, x in enumerate(inputs)}, len(inputs)
+    calls, last_use = [], dict[int, list[int]]()
+    for op in ops:
+        arguments, releases, first = [registers[x] for x in op.inputs], list[int](), count
+        for y in op.outputs:
+            registers[y], last_use[count] = count, releases
             count += 1
-    program.results = [registers[y] for y in results]
+        for register in arguments:
+            last_use[register] = releases
+        origin = Origin(op.primitive, op.site, op.outputs[0].device, op.outputs[0].dtype)
+        calls.append(Call(op.primitive.bind(), arguments, range(first, count), releases, origin))
+    program = Program(calls, [registers[y] for y in results])
     for register in last_use.keys() - program.results:
         last_use[register].append(register)
     return program, inputs
@@ -75,19 +102,48 @@ def needed(ops: Sequence[Op], results: Sequence[Value]) -> tuple[list[Op], Count
     return kept[::-1], Counter(reads)
 
 
-def _without_identities(ops: Sequence[Op], results: Sequence[Value]) -> tuple[list[Op], list[Value]]:
-    """Identities matter only to the backward walk. Here they would just cut element-wise runs short."""
+def _without_repeats(ops: Sequence[Op], results: Sequence[Value], of_host: bool) -> tuple[list[Op], list[Value]]:
+    """Leave out identities, which matter only to the backward walk, and perhaps host work that has been done before."""
     original: dict[Any, Any] = {}
+    earlier: dict[tuple[Any, ...], list[Op]] = {}
     kept = []
     for op in ops:
         if not original.keys().isdisjoint(op.inputs):
             op = Op(op.primitive, [original.get(x, x) for x in op.inputs], op.outputs, op.site)
-        if isinstance(op.primitive, Identity):
-            original.update(zip(op.outputs, op.inputs, strict=True))
-        else:
+        same = op.inputs if isinstance(op.primitive, Identity) else None
+        if of_host and isinstance(op.primitive, Host):
+            alike = earlier.setdefault((op.primitive.function, *op.inputs), [])
+            same = next((other.outputs for other in alike if op.primitive.repeats(other.primitive)), None)
+            alike.append(op)
+        if same is None:
             kept.append(op)
+        else:
+            original.update(zip(op.outputs, same, strict=True))
     return kept, [original.get(y, y) for y in results]
 
 
-def _copier(device: Device) -> Run:
-    return lambda x: (_arrays.clone(x, device),)
+def _with_host_work_apart(ops: Sequence[Op]) -> list[Op]:
+    """Host work first if it waits for no kernel, and last if no kernel waits for it.
+
+    So labels are checked before anything runs, the kernels make one stretch, and a GPU is waited for only once.
+    """
+    before, middle, after = list[Op](), list[Op](), list[Op]()
+    from_kernels: set[Value | None] = set()
+    for op in ops:
+        if _is_host_work(op) and from_kernels.isdisjoint(op.inputs):
+            before.append(op)
+        else:
+            middle.append(op)
+            from_kernels.update(op.outputs)
+    kernels, for_kernels = [], set[Value | None]()
+    for op in reversed(middle):
+        if _is_host_work(op) and for_kernels.isdisjoint(op.outputs):
+            after.append(op)
+        else:
+            kernels.append(op)
+            for_kernels.update(op.inputs)
+    return before + kernels[::-1] + after[::-1]
+
+
+def _is_host_work(op: Op) -> bool:
+    return op.primitive.on_host or (op.primitive.rearranges and op.outputs[0].dtype.kind != "f")

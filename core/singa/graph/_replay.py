@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from singa.engine import precision, selection
 from singa.engine.device import HOST
 from singa.graph import _changes, _program, _sources, _trace, _tree
-from singa.graph._array import BOOL, Array, as_tensor, read, value_of
+from singa.graph._array import BOOL, Array, as_tensor, read, value_of, with_lengths
 from singa.graph._sources import Argument
+from singa.graph._stretches import Repeated
 from singa.graph._value import Data, Value
 from singa.tensor._convert import INT32
+from singa.tensor.internal import borrowing, data_of
 
 _MOST_PROGRAMS = 64
 
@@ -29,63 +34,74 @@ def require_eager(reason: str) -> None:
 class Replay:
     """One trace of a function, as a program."""
 
-    def __init__(self, function: Callable[..., Any], tree: Any, arguments: list[Argument]) -> None:
+    def __init__(self, function: Callable[..., Any], tree: Any, arguments: list[Argument], plain: bool) -> None:
         trace = _trace.Trace(recording := _trace.Recording())
-        slots: list[Value | None] = []
-
-        def stand_in(given: Argument) -> Array:
-            lengths = None if given.lengths is None else _sources.placeholder(given.lengths.shape, INT32, HOST)
-            slots.extend(
-                (
-                    x := Value(given.data.shape, given.data.dtype, given.device),
-                    None if lengths is None else value_of(lengths),
-                )
-            )
-            return Array(x, BOOL if given.is_bool else None, lengths)
-
+        given = list(map(_stand_in, arguments))
+        varying = [*map(value_of, given), *(value_of(x.lengths) for x in given if x.lengths is not None)]
         with _trace.using(trace):
-            result = function(*_tree.with_arrays(tree, map(stand_in, arguments)))
-            self._result = _tree.map_arrays(lambda x: _sources.as_array("A result", x), result)
-        del result
+            result = function(*_tree.with_arrays(tree, iter(given)))
+            result = _tree.map_arrays(lambda x: _sources.as_array("A result", x), result)
+        del given
         trace.settle(fuse=True)
-        self._outputs: list[Array] = _tree.arrays_in(self._result)
-        results = [value_of(x) for y in self._outputs for x in (y, y.lengths) if x is not None]
-        self._written = list(trace.writes)
-        self._program, inputs = _program.plan(trace.ops, [*results, *trace.writes.values()])
-
-        # Each run starts from the constants, and fills in the arguments and what is read afresh.
-        place = {x: register for register, x in enumerate(inputs)}
-        self._slots = [(place[x], index) for index, x in enumerate(slots) if x is not None and x in place]
-        self._sources = [(place.get(x), take) for x, take in recording.sources.items()]
-        later = {None, *slots, *recording.sources}
-        self._constants = [None if x is None or x in later else _trace.data_of(x) for x in inputs]
-        self._assumptions, self.notes = recording.assumptions, recording.notes
+        outputs = _tree.arrays_in(result)
+        lengths = [y.lengths for y in outputs if y.lengths is not None]
+        results = [*map(value_of, outputs + lengths), *trace.writes.values()]
+        varying += recording.sources  # even a draw that nothing reads is used up, as it is without replay
+        program, inputs = _program.plan(trace.ops, results, varying)
+        self._program = Repeated(program, len(varying))
+        self._constants = [None if x is None else _trace.data_of(x) for x in inputs[len(varying) :]]
+        self._sources = list(recording.sources.values())
+        self._settings, self._assumed = recording.settings, recording.assumed
+        self._deliveries = [_delivery(y, plain) for y in outputs]
+        self._with_lengths = [position for position, y in enumerate(outputs) if y.lengths is not None]
+        self._build, self._written = _tree.builder(result, itertools.count()), list(trace.writes)
+        self.notes, self.changes_state = recording.notes, recording.draws or bool(trace.writes)
 
     def is_current(self) -> bool:
-        return all([setting() == value for setting, value in self._assumptions])  # noqa: C419 - a list is faster
+        return list(map(operator.call, self._settings)) == self._assumed
 
-    def run(self, arguments: list[Argument], deliver: Callable[[Data, Array, Data], Any]) -> Any:
-        registers = self._constants.copy()
-        for register, index in self._slots:
-            given = arguments[index // 2]
-            registers[register] = given.lengths if index % 2 else given.data
-        for register, take in self._sources:  # type: ignore[assignment]
-            data = take()  # even a draw that nothing reads is used up, as it is without replay
-            if register is not None:
-                registers[register] = data
+    def run(self, arguments: list[Argument]) -> Any:
+        registers = [given.data for given in arguments]
+        registers += [given.lengths for given in arguments if given.lengths is not None]
+        registers += map(operator.call, self._sources)
+        registers += self._constants
         results = iter(self._program.run(registers))
-        outputs = [deliver(next(results), y, None if y.lengths is None else next(results)) for y in self._outputs]
-        for storage, data in zip(self._written, results, strict=True):
-            _changes.store(storage, data)
-        return _tree.with_arrays(self._result, iter(outputs))
+        outputs = list(map(operator.call, self._deliveries, results))
+        for position in self._with_lengths:
+            outputs[position] = _given_lengths(outputs[position], next(results))
+        for storage in self._written:
+            _changes.store(storage, next(results))
+        return self._build(outputs)
 
 
-def _as_array(data: Data, like: Array, lengths: Data) -> Array:
-    model = value_of(like)
-    value = Value(model.shape, model.dtype, model.device, data)
-    value.sparse = model.sparse
-    counts = None if lengths is None else Array(Value(lengths.shape, INT32, HOST, lengths))
-    return Array(value, BOOL if like.dtype == BOOL else None, counts)
+def _stand_in(given: Argument) -> Array:
+    lengths = None if given.lengths is None else _sources.placeholder(given.lengths.shape, INT32, HOST)
+    return Array(Value(given.data.shape, given.data.dtype, given.device), BOOL if given.is_bool else None, lengths)
+
+
+def _delivery(like: Array, plain: bool) -> Callable[[Data], Any]:
+    """The function that makes a result from its data. It holds none of the trace's values."""
+    model, is_bool = value_of(like), like.dtype == BOOL
+    shape, dtype, device, sparse = model.shape, model.dtype, model.device, model.sparse
+    if plain and dtype.kind == "O":
+        return lambda data: data
+    if plain and dtype.kind == "f" and not sparse:
+        return lambda data: borrowing(data, device)
+    if plain:
+        return lambda data: as_tensor(data, Value(shape, dtype, device), None)
+
+    def as_array(data: Data) -> Array:
+        value = Value(shape, dtype, device, data)
+        value.sparse = sparse
+        return Array(value, BOOL if is_bool else None)
+
+    return as_array
+
+
+def _given_lengths(result: Any, lengths: Data) -> Any:
+    if isinstance(result, Array):
+        return with_lengths(result, Array(Value(lengths.shape, INT32, HOST, lengths)))
+    return borrowing(data_of(result), result.device, lengths)
 
 
 class Replays:
@@ -96,6 +112,7 @@ class Replays:
 
     def __init__(self, *, plain: bool = False, on_refusal: Callable[[str], object] = str) -> None:
         self._plain, self._on_refusal = plain, on_refusal
+        self._argument = functools.partial(_sources.argument, "An input", copy=not plain)
         self._replays: dict[Any, Replay | None] = {}
         self._latest: Replay | None = None
 
@@ -105,10 +122,10 @@ class Replays:
             return self._eager(function, args)
         arrays: list[Any] = []
         outline = _tree.outline(args, arrays)
-        arguments = [_sources.argument("An input", x, copy=not self._plain) for x in arrays]
-        key = outline, selection.current(), precision.current(), *[given.signature() for given in arguments]
+        arguments = list(map(self._argument, arrays))
+        key = outline, selection.current(), precision.current(), *map(Argument.signature, arguments)
         found = self._replays.get(key)
-        if key not in self._replays or (found and not found.is_current()):
+        if not found.is_current() if found else key not in self._replays:
             found = self._traced(key, function, args, arguments)
         if found is None:
             return self._eager(function, args)
@@ -116,12 +133,14 @@ class Replays:
             self._latest = found
             for action in found.notes:
                 action()
+        if not found.changes_state:
+            return found.run(arguments)
         with _changes.Changes():
-            return found.run(arguments, _as_plain if self._plain else _as_array)
+            return found.run(arguments)
 
     def _traced(self, key: Any, function: Callable[..., Any], args: Any, arguments: list[Argument]) -> Replay | None:
         try:
-            found = Replay(function, args, arguments)
+            found = Replay(function, args, arguments, self._plain)
         except NotReplayable as refusal:
             found = None
             self._on_refusal(str(refusal))
@@ -144,11 +163,6 @@ class Replays:
 
 def _fresh(plain: bool, on_refusal: Callable[[str], object]) -> Replays:
     return Replays(plain=plain, on_refusal=on_refusal)
-
-
-def _as_plain(data: Data, like: Array, lengths: Data) -> Any:
-    value = value_of(like)
-    return data if value.dtype.kind == "O" else as_tensor(data, value, lengths)
 
 
 def to_plain(x: Array) -> Any:

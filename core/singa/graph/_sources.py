@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,10 @@ from singa.tensor import Tensor, _arrays, _convert
 from singa.tensor._convert import FLOAT32, FLOAT64, INT32
 from singa.tensor.internal import data_of, storage_of
 
+_AS_THEY_ARE = FLOAT32, INT32, np.dtype(np.int64)
+_LAYOUT = operator.attrgetter("device", "array.dtype", "is_parameter")
+_LAYOUT_AND_ROLE = operator.attrgetter("device", "array.dtype", "spec.is_static", "spec.sparse_update")
+
 
 class Argument(NamedTuple):
     """An array of any kind, taken apart."""
@@ -30,8 +35,16 @@ class Argument(NamedTuple):
     lengths: NDArray[np.int32] | None
 
     def signature(self) -> tuple[Any, ...]:
-        """All that a trace can tell of it."""
-        return self.data.shape, self.data.dtype, self.device, self.is_bool, self.lengths is not None
+        """All that a trace can tell of it, and the layout that a recording relies on."""
+        data = self.data
+        return (
+            data.shape,
+            data.dtype,
+            self.device is HOST and data.strides,
+            self.device,
+            self.is_bool,
+            self.lengths is None,
+        )
 
     def as_array(self) -> Array:
         value = Value(self.data.shape, self.data.dtype, self.device, self.data)
@@ -41,6 +54,8 @@ class Argument(NamedTuple):
 
 def argument(what: str, x: Any, *, copy: bool) -> Argument:
     """Without `copy`, the caller promises that a NumPy array stays as it is for as long as results depend on it."""
+    if type(x) is np.ndarray and x.dtype in _AS_THEY_ARE and not copy and x.flags.aligned:
+        return Argument(x, HOST, False, None)
     if isinstance(x, Array):
         return Argument(read(x), x.device, x.dtype == BOOL, None if x.lengths is None else read(x.lengths))
     if isinstance(x, Tensor):
@@ -103,8 +118,10 @@ def _read(trace: _trace.Trace, storage: Storage) -> Value:
     array, spec = storage.array, storage.spec
     value = Value(array.shape, array.dtype, HOST if array.dtype == INT32 else storage.device)
     if trace.recording:
-        trace.recording.sources[value] = functools.partial(_contents, storage)
-        assume(functools.partial(_layout, storage))
+        # These run for each parameter at each step, so they are made of functions that are written in C.
+        contents = operator.attrgetter("array") if value.device is storage.device else _contents
+        trace.recording.sources[value] = functools.partial(contents, storage)
+        assume(functools.partial(_LAYOUT if spec is None else _LAYOUT_AND_ROLE, storage))
         value.loan = Loan()
     elif storage.exported:  # its writes cannot be seen
         value.data = _arrays.clone(_contents(storage), value.device)
@@ -120,11 +137,6 @@ def _contents(storage: Storage) -> Data:
     return storage.device.to_host(storage.array) if storage.array.dtype == INT32 else storage.array
 
 
-def _layout(storage: Storage) -> tuple[Any, ...]:
-    spec = storage.spec
-    return storage.device, storage.array.dtype, spec and spec.is_static, spec and spec.sparse_update
-
-
 def write(tensor: Tensor, new: Array) -> None:
     """Give `tensor` these values once the trace has run. Later operations of the trace see them at once."""
     _trace.current().writes[storage_of(tensor)] = value_of(new)
@@ -134,7 +146,7 @@ def draw(stream: Stream, sample_size: int) -> Array:
     """The stream's next `Draw`, as a kernel's argument. See `Stream.next_draw`."""
     value, take = Value((), OBJECT, HOST), functools.partial(_changes.next_draw, stream, sample_size)
     if recording := _trace.current().recording:
-        recording.sources[value] = take
+        recording.sources[value], recording.draws = take, True
     else:
         value.data = take()
     return Array(value)
@@ -148,7 +160,8 @@ def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
 def assume(setting: Callable[[], object]) -> None:
     """Say that the trace holds only for as long as ``setting()`` gives what it gives now."""
     if recording := _trace.current().recording:
-        recording.assumptions.append((setting, setting()))
+        recording.assumed.append(setting())
+        recording.settings.append(setting)
 
 
 def note(action: Callable[[], object]) -> None:

@@ -41,10 +41,12 @@ class Recording:
     """What a trace needs besides its operations to be run again."""
 
     def __init__(self) -> None:
-        self.sources: dict[Value | None, Callable[[], Data]] = {}
+        self.sources: dict[Value, Callable[[], Data]] = {}
         """Inputs that are read afresh for each run: parameters, and random draws."""
-        self.assumptions: list[tuple[Callable[[], object], object]] = []
-        """Settings, and what they were. If one differs, the trace is out of date."""
+        self.draws = False
+        self.settings: list[Callable[[], object]] = []
+        self.assumed: list[object] = []
+        """What each of `settings` gave. If one now gives something else, the trace is out of date."""
         self.notes: list[Callable[[], object]] = []
         """To be called when this trace runs after another."""
 

@@ -1,12 +1,15 @@
 """Arrays inside tuples, lists and dicts."""
 
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 from singa.errors import ArgumentTypeError
 from singa.tensor import Tensor
 
 _ARRAY = object()
+_PLAIN = frozenset((type(None), str, FunctionType))  # whose values equal none of another type
 
 
 def is_array(x: object) -> bool:
@@ -40,14 +43,31 @@ def with_arrays(tree: Any, arrays: Iterator[Any]) -> Any:
     return map_arrays(lambda _: next(arrays), tree)
 
 
+def builder(tree: Any, positions: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
+    """A quick `with_arrays`: a function from a list to `tree`, with the items at `positions` in its arrays' places."""
+    if is_array(tree):
+        return operator.itemgetter(next(positions))
+    if isinstance(tree, Mapping):
+        keys, values = tuple(tree), builder(list(tree.values()), positions)
+        return lambda items: dict(zip(keys, values(items), strict=True))
+    if not isinstance(tree, tuple | list):
+        return lambda items: tree
+    parts = [builder(item, positions) for item in tree]
+    make: Any = list if isinstance(tree, list) else getattr(tree, "_make", tuple)
+    return lambda items: make([part(items) for part in parts])
+
+
 def outline(tree: Any, arrays: list[Any]) -> Any:
     """All of `tree` but its arrays, as a key for a dict. The arrays are appended to `arrays`."""
-    if is_array(tree):
+    kind = type(tree)
+    if kind in _PLAIN:
+        return tree
+    if kind is not tuple and kind is not dict and is_array(tree):
         arrays.append(tree)
         return _ARRAY
-    if isinstance(tree, tuple | list):
-        return type(tree), *[outline(item, arrays) for item in tree]
-    if isinstance(tree, Mapping):
+    if isinstance(tree, (tuple, list)):
+        return kind, *[outline(item, arrays) for item in tree]
+    if kind is dict or isinstance(tree, Mapping):
         return dict, *[(key, outline(item, arrays)) for key, item in tree.items()]
     if isinstance(tree, Tensor):
         return Tensor

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from singa.engine.device import Device
+from singa.engine.kernel import Kernel
 from singa.engine.specs import Shape
 from singa.engine.storage import Loan
 
@@ -51,6 +52,15 @@ class Primitive:
     """It runs even if nothing reads its outputs."""
     runs_at_once = False
     """It runs as soon as its inputs are known, so that its errors come from the line that records it."""
+    rearranges = False
+    """It only makes views and calls the device's copying kernels, so it can be recorded."""
+    on_host = False
+    """It is NumPy's work, and does the same whenever it runs."""
+
+    @property
+    def kernel(self) -> Kernel[Any] | None:
+        """The one that it calls, once it is bound."""
+        return None
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         """The data of the outputs, from that of the inputs."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from singa.engine import dispatch, specs
 from singa.engine.device import HOST, Array, Device
+from singa.engine.recorder import current_recorder
 from singa.engine.specs import Shape
 
 # `dtype.name` is computed in Python on every access, which shows in a small net's step.
@@ -51,7 +52,7 @@ def row_major(array: Array, device: Device) -> Array:
     if device is not HOST or array.flags.c_contiguous:
         return array
     if array.ndim > 4 or not has_kernels(array):
-        return np.ascontiguousarray(array)
+        return clone(array, HOST)
     return dispatch.run(specs.Transpose(array.shape, tuple(range(array.ndim)), dtype=NAMES[array.dtype]), HOST, array)
 
 
@@ -85,6 +86,8 @@ def copy(target: Array, source: Array, device: Device, axis: int, length: int, t
         spec = specs.Copy(target.shape, source.shape, axis, length, dtype=NAMES[target.dtype])
         dispatch.run(spec, device, target, source, to, start)
         return
+    if recorder := current_recorder():
+        recorder.refusal = "integers are copied by NumPy"
     values, leading = device.to_host(target), (slice(None),) * axis
     values[*leading, to : to + length] = device.to_host(source)[*leading, start : start + length]
     device.assign(target, values)
@@ -92,7 +95,9 @@ def copy(target: Array, source: Array, device: Device, axis: int, length: int, t
 
 def overwrite(target: Array, source: Array, device: Device) -> None:
     """Give `target` the values of `source`, which has the same shape."""
-    if device is HOST:
+    if device is HOST and current_recorder():  # which would not see NumPy's work
+        copy(np.atleast_1d(target), np.atleast_1d(source), HOST, 0, len(np.atleast_1d(target)))
+    elif device is HOST:
         target[...] = source
     elif target.buffer is not source.buffer:
         copy(target.reshape((target.size,)), source.reshape((source.size,)), device, 0, target.size)

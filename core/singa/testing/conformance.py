@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from singa import _checks
-from singa.engine import Device, dispatch, registry
+from singa.engine import Device, dispatch, recorder, registry
 from singa.engine.device import HOST
 from singa.engine.specs import Instruction, Spec
 from singa.errors import ArgumentError, ArgumentTypeError, SingaError
@@ -23,6 +23,7 @@ from singa.tensor import _convert
 from singa.testing import _source
 from singa.testing._memory import poisoned
 from singa.testing._oracle import draw_problem, members, precision_of
+from singa.testing._replay import examine_replay
 from singa.testing._table import TABLE
 from singa.testing._trial import Fault, Judge, examine, rounding_of
 from singa.testing._variants import variants
@@ -103,6 +104,8 @@ class Case:
                 kernel = dispatch.kernel_class(found, self.kind)(self.spec, device)
                 judge = Judge(problem, self.values in ("ties", "special"), rounding_of(kernel))
                 examine(kernel, judge, self.layout, other)
+                if other and kernel.recorder and recorder.is_enabled():
+                    examine_replay(kernel, problem, other, judge.differentiable)
         except Fault as fault:
             raise ConformanceError(f"{found.name} fails {self}: {fault}.\n{self!r}") from None
         except Exception as error:

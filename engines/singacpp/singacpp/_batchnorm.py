@@ -6,7 +6,7 @@ from typing import Any
 from singa.engine import Device, specs
 from singacpp._activation import add_up
 from singacpp._kernel import Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, dense, empty, logical, pixels, restored, row_major
+from singacpp._layout import Floats, copied, copy_into, dense, empty, logical, pixels, restored, row_major
 from singacpp._native import check, ffi, floats, lib
 from singacpp._pooling import EndsInMaxPooling
 
@@ -28,7 +28,8 @@ class _Passes:
         table, running = empty((lib.BN_ROWS, self.channels)), (row_major(mean), row_major(var))
         check(lib.batchnorm_prepare(self._plan, *map(floats, (x, row_major(gamma), row_major(beta), *running, table))))
         if self.batch_statistics and (running[0] is not mean or running[1] is not var):
-            mean[...], var[...] = running
+            copy_into(mean, running[0])
+            copy_into(var, running[1])
         return table
 
     def apply(self, table: Floats, x: Floats, addend: Floats | None = None) -> Floats:
@@ -38,7 +39,7 @@ class _Passes:
 
     def sum_gradients(self, table: Floats, x: Floats, y: Floats | None, dy: Floats) -> tuple[Floats, ...]:
         """Return the full table; the gradient before the relu if `y` is given, and else `dy`; dgamma; and dbeta."""
-        table, dgamma, dbeta = table.copy(), empty((self.channels,)), empty((self.channels,))
+        table, dgamma, dbeta = copied(table), empty((self.channels,)), empty((self.channels,))
         g = None if y is None else empty(x.shape)
         check(lib.batchnorm_sum_gradients(self._plan, x.size, *map(floats, (table, x, y, dy, g, dgamma, dbeta))))
         return table, dy if g is None else g, dgamma, dbeta

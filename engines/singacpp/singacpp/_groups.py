@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 
 from singa.engine import specs
-from singacpp._layout import Floats, empty, row_major
+from singacpp._layout import Floats, copied, copy_into, full, row_major
 
 
 class MergedGroups:
@@ -26,15 +26,14 @@ class MergedGroups:
         """Return the row-major weights of `wide`."""
         if self._factor == 1:
             return row_major(weight)
-        wide = empty(self.wide.weight_shape)
-        wide.fill(0)
+        wide = full(self.wide.weight_shape, 0)
         diagonal = self._diagonal(wide)
-        diagonal[...] = weight.reshape(diagonal.shape)
+        copy_into(diagonal, row_major(weight).reshape(diagonal.shape))
         return wide
 
     def narrow(self, gradient: Floats) -> Floats:
         """Return the part of `wide`'s weight gradient that belongs to real weights."""
-        return gradient if self._factor == 1 else self._diagonal(gradient).copy().reshape(self._weight_shape)
+        return gradient if self._factor == 1 else copied(self._diagonal(gradient)).reshape(self._weight_shape)
 
     def _diagonal(self, wide: Floats) -> Floats:
         view: Floats = np.einsum("gifik->gifk", wide.reshape(self._blocks))

@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias, TypeVar
 
 from singa.engine import Draw, Kernel, specs
+from singacpp._recorder import Recorder
 
 S = TypeVar("S", bound=specs.Spec)
 Wanted: TypeAlias = tuple[bool, ...]
@@ -12,7 +13,9 @@ NO_DRAW = Draw(0, 0, 0)
 
 
 class NativeKernel(Kernel[S]):
-    """A kernel that is written in C, for float32."""
+    """A kernel that is written in C, for float32. For replay, its Python may only allocate, make views and call C."""
+
+    recorder: type[Recorder] | None = Recorder
 
     @classmethod
     def declines(cls, spec: S) -> str | None:

@@ -24,6 +24,13 @@ def empty(shape: Shape) -> Floats:
     return host_memory.empty(shape, _FLOAT32)
 
 
+def full(shape: Shape, value: float) -> Floats:
+    """Return a row-major array of one value from the pool."""
+    array = empty(shape)
+    check(lib.fill(array.size, value, floats(array)))
+    return array
+
+
 def empty_pixels(shape: Shape) -> Floats:
     """Return unset pixels for an array whose logical shape is ``shape``."""
     return empty((shape[0], shape[2], shape[3], shape[1]))

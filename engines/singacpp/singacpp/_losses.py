@@ -8,11 +8,12 @@ import numpy as np
 from singa.engine import Device, specs
 from singacpp._dense import Dense, Matmul
 from singacpp._kernel import FusedKernel, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, Indices, empty, indices, row_major
+from singacpp._layout import Floats, Indices, empty, full, indices, pointer, row_major
 from singacpp._native import check, ffi, floats, lib
 
 _CROSS_ENTROPY = ffi.typeof("cross_entropy *")
 _SUMMARIES = ffi.typeof("softmax_summary[]")
+_SUMMARY_FLOATS = ffi.sizeof("softmax_summary") // ffi.sizeof("float")
 
 
 def _cross_entropy(
@@ -24,7 +25,7 @@ def _cross_entropy(
         *((ffi.NULL, floats(row_major(target))) if spec.distributions else (indices(target), ffi.NULL)),
         indices(keep),
         ffi.NULL if class_weights is None else floats(row_major(class_weights)),
-        ffi.new(_SUMMARIES, spec.rows),
+        pointer(_SUMMARIES, empty((spec.rows, _SUMMARY_FLOATS))),
     )
     return ffi.new(_CROSS_ENTROPY, (spec.rows, spec.columns, spec.smoothing, *pointers)), pointers
 
@@ -48,7 +49,7 @@ class DenseCrossEntropy(FusedKernel):
         super().__init__(spec, device)
         dense, self._loss = self.member(specs.Dense), self.member(specs.SoftmaxCrossEntropy)
         rows, inputs, outputs = dense.rows, dense.inputs, dense.outputs
-        self._dense, self._ones = Dense(dense, device), np.ones((rows, 1), np.float32)
+        self._dense = Dense(dense, device)
         self.precision, self._transposed = self._dense.precision, dense.transposed
         product = functools.partial(specs.Matmul, precision=self.precision)
         self._for_x = Matmul(product(rows, inputs, outputs, transpose_b=not dense.transposed), device)
@@ -74,7 +75,7 @@ class DenseCrossEntropy(FusedKernel):
             operands = _scaled_rows(x, scale), dscores
             dweight = self._for_weight.forward(*operands[:: -1 if self._transposed else 1])[0]
         if has_bias and wanted[2]:
-            dbias = self._for_bias.forward(_scaled_rows(self._ones, scale), dscores)[0][0]
+            dbias = self._for_bias.forward(_scaled_rows(full((len(x), 1), 1), scale), dscores)[0][0]
         return dx, dweight, dbias
 
 

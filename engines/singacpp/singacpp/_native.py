@@ -1,11 +1,13 @@
 """The compiled kernels, and the crossing from NumPy to C. Importing this fixes the instruction set."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from singa.engine import current_recorder
 from singa.errors import DeviceMemoryError
 from singacpp import _cores, _isa
 
@@ -14,7 +16,30 @@ if TYPE_CHECKING:
 
 ISA = _isa.choose(os.environ.get("SINGA_CPU_ISA", ""))
 ffi: "FFI" = _isa.load(ISA).ffi
-lib: Any = _isa.load(ISA).lib  # everything that csrc/api declares; calls release the GIL
+compiled: Any = _isa.load(ISA).lib  # everything that csrc/api declares; calls release the GIL
+
+
+class _Library:
+    """`compiled`, with kernels that also tell a recorder of their calls."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(compiled, name)
+        if hasattr(compiled, f"{name}_thunk"):
+            found = _noted(found, ffi.addressof(compiled, f"{name}_thunk"))
+        setattr(self, name, found)
+        return found
+
+
+def _noted(function: Callable[..., int], thunk: Any) -> Callable[..., int]:
+    def call(*arguments: Any) -> int:
+        if recorder := current_recorder():
+            recorder.note(thunk, arguments)  # type: ignore[attr-defined]
+        return function(*arguments)
+
+    return call
+
+
+lib: Any = _Library()
 lib.set_thread_count(min(_cores.default_count(os.environ), lib.MAX_THREADS))
 
 _FLOATS = ffi.typeof("float[]")

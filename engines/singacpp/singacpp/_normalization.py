@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from singa.engine import Device, specs
+from singa.engine import Device, host_memory, specs
 from singacpp._activation import threshold_and_scale
 from singacpp._dense import vector
 from singacpp._kernel import NO_DRAW, FusedKernel, Gradients, NativeKernel, Wanted
@@ -28,7 +28,7 @@ class Softmax(NativeKernel[specs.Softmax]):
 
 class L2Norm(NativeKernel[specs.L2Norm]):
     def forward(self, x: Floats) -> tuple[Floats, Any]:
-        y, gains = empty(x.shape), pointer("double[]", np.empty(len(x)))
+        y, gains = empty(x.shape), pointer("double[]", host_memory.empty((len(x),), np.float64))
         check(lib.l2norm_forward(*x.shape, self.spec.epsilon, floats(row_major(x)), floats(y), gains))
         return y, (y, gains)
 

@@ -54,6 +54,8 @@ def _full_schedule(batch: int, steps: int, directions: int, hidden: int) -> _Sch
 
 
 class Recurrent(NativeKernel[specs.Recurrent]):
+    recorder = None  # its schedule depends on the lengths
+
     def __init__(self, spec: specs.Recurrent, device: Device) -> None:
         super().__init__(spec, device)
         sizes = spec.inputs, spec.hidden, spec.gates, spec.directions

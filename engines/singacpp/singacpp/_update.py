@@ -17,6 +17,8 @@ def _plan(spec: specs.Update) -> tuple[Any, ...]:
 
 
 class Update(NativeKernel[specs.Update]):
+    recorder = None  # updates are no part of a traced step
+
     def __init__(self, spec: specs.Update, device: Device) -> None:
         super().__init__(spec, device)
         self._plan = ffi.new("update_plan *", _plan(spec))
@@ -39,6 +41,8 @@ class Update(NativeKernel[specs.Update]):
 
 
 class Updates(NativeKernel[specs.Updates]):
+    recorder = None
+
     def forward(self, kept: Any, steps: Sequence[specs.Step], scale: Floats | None, *arrays: Any) -> tuple[None, Any]:
         count = len(self.spec.members)
         if kept is None:

@@ -161,7 +161,7 @@ def install(folder):
 
     library = _Library(folder)
     _isa.load = lambda isa: types.SimpleNamespace(ffi=library.ffi, lib=library)
-    os.environ["SINGA_CPU_ISA"] = "neon"
+    os.environ.update(SINGA_CPU_ISA="neon", SINGA_REPLAY="0")  # a recording holds this process's addresses
 
 
 if __name__ == "__main__":

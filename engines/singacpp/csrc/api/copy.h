@@ -8,3 +8,5 @@ enum { MAX_RANK = 64 }; /* NumPy's */
    No size is 0, and the two arrays do not overlap. */
 status strided_copy(int rank, const int64_t *shape, const float *source, const int64_t *source_strides, float *target,
                     const int64_t *target_strides);
+
+status fill(int64_t size, float value, float *target);

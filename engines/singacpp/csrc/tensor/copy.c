@@ -113,3 +113,9 @@ status strided_copy(int rank, const int64_t *shape, const float *source, const i
     c.tasks = min64(c.tiles, 8 * threads);
     return parallel_for(threads, c.tasks, copy_tiles, &c, 0);
 }
+
+status fill(int64_t size, float value, float *target) {
+    for (int64_t i = 0; i < size; i++)
+        target[i] = value;
+    return STATUS_OK;
+}

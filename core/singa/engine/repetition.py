@@ -1,0 +1,68 @@
+"""A `Recorder`'s work, together with the lookups of `derived` that each repetition has to make again."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from singa.engine import recorder, storage
+from singa.engine.device import Array
+from singa.engine.recorder import Playback, Recorder
+
+__all__: list[str] = []
+
+
+class Repetition:
+    """Call `add` for each stretch, and then `finish`.
+
+    What a kernel gets from `derived` counts as a further input of its stretch. So packed weights are packed again
+    after a write and not otherwise, as without replay.
+    """
+
+    def __init__(self, notes: Recorder) -> None:
+        self._recorder: Any = notes
+        self._lookups: list[list[Callable[[], Any]]] = []
+        self._parameters: list[Array] = []
+
+    def add(self, stretch: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        """Record ``stretch(*inputs)``, and return its outputs."""
+        self._lookups.append([])
+        token = storage.on_derived.set(self._look_up)
+        try:
+            return self._recorder.run(stretch, inputs)  # type: ignore[no-any-return]
+        finally:
+            storage.on_derived.reset(token)
+
+    def _look_up(self, arrays: Sequence[Array | None], key: Hashable, build: Callable[[], Any]) -> Any:
+        self._parameters += [array for array in arrays if array is not None]
+        self._lookups[-1].append(look_up := functools.partial(storage.derived, arrays, key, build))
+        tokens = recorder.active.set(None), storage.on_derived.set(None)
+        try:
+            found = look_up()
+        finally:
+            recorder.active.reset(tokens[0])
+            storage.on_derived.reset(tokens[1])
+        return tuple(map(self._recorder.take, found)) if type(found) is tuple else self._recorder.take(found)
+
+    def finish(self) -> str | None:
+        """End the recording. Returns why it cannot be repeated, if it cannot."""
+        notes, self._recorder = self._recorder, None
+        if notes.refusal is None:
+            self._start = notes.finish()
+        return notes.refusal  # type: ignore[no-any-return]
+
+    def start(self) -> Playback | None:
+        """Begin a repetition. None if a parameter that a kernel derives something from has moved."""
+        if not self._parameters:
+            return self._start()  # type: ignore[no-any-return]
+        if not all(map(storage.parameter_of, self._parameters)):
+            return None
+        play, lookups = self._start(), iter(self._lookups)
+
+        def play_with_lookups(inputs: Sequence[Any]) -> Sequence[Any]:
+            inputs = list(inputs)
+            for look_up in next(lookups):
+                found = look_up()
+                inputs += found if type(found) is tuple else (found,)
+            return play(inputs)  # type: ignore[no-any-return]
+
+        return play_with_lookups

@@ -1,0 +1,103 @@
+"""Taking Python out of a program that is run again and again: its stretches of kernels are recorded, and repeated."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from singa.engine import recorder
+from singa.engine.repetition import Repetition
+from singa.graph import _profile
+from singa.graph._program import Call, Program, execute
+from singa.graph._value import Data
+
+_FIRST_RECORDING = 3  # the run that is recorded. A shape that comes only once or twice would not repay it.
+_LONGEST_WAIT = 64
+
+
+class Repeated:
+    """Runs a program, from a recording once there is one."""
+
+    def __init__(self, program: Program, varying: int) -> None:
+        """The first `varying` inputs may differ between runs."""
+        self._program, self._varying = program, varying
+        self._recorded: tuple[Repetition, list[Call]] | None = None
+        self._runs, self._wait = 0, _FIRST_RECORDING
+        self.refusal: str | None = None
+        """Why the program stays in Python, once that is known."""
+
+    def run(self, registers: list[Data]) -> list[Data]:
+        """As `Program.run`."""
+        program = self._program
+        if _profile.current() is not None or self.refusal:
+            return program.run(registers)
+        if self._recorded is not None:
+            recording, parts = self._recorded
+            if play := recording.start():
+                registers += program.blanks
+                read = registers.__getitem__
+                for run, arguments, results, releases, _ in parts:
+                    if run is None:
+                        for register, data in zip(results, play(list(map(read, arguments))), strict=True):
+                            registers[register] = data
+                    else:
+                        registers[results.start : results.stop] = run(*map(read, arguments))
+                    for register in releases:
+                        registers[register] = None
+                return list(map(read, program.results))
+            # If that keeps happening, as when predictions alternate with steps that replace statistics, wait longer.
+            self._recorded, self._runs, self._wait = None, 0, min(2 * self._wait, _LONGEST_WAIT)
+        self._runs += 1
+        return program.run(registers) if self._runs < self._wait else self._record(registers)
+
+    def _record(self, registers: list[Data]) -> list[Data]:
+        program = self._program
+        kernels = [kernel for call in program.calls if (kernel := call.op.primitive.kernel) and kernel.recorder]
+        if not kernels or not recorder.is_enabled():
+            self.refusal = "none of its kernels can be recorded" if recorder.is_enabled() else "SINGA_REPLAY is 0"
+            return program.run(registers)
+        first = kernels[0]
+        assert first.recorder is not None
+        recording, parts = Repetition(first.recorder(first.device)), list[Call]()
+        groups = [(kind, list(calls)) for kind, calls in itertools.groupby(program.calls, lambda c: _joins(c, first))]
+        outside = {register for kind, calls in groups if not kind for call in calls for register in call.arguments}
+        outside.update(program.results)
+        # Constants other than arrays are part of the recording. What one stretch has met, the later ones know.
+        known = {at for at, data in enumerate(registers) if at >= self._varying and not hasattr(data, "shape")}
+        registers += program.blanks
+        for is_stretch, calls in groups:
+            if not is_stretch:
+                execute(calls, registers)
+                parts += calls
+                continue
+            made = [register for call in calls for register in call.results]
+            known.update(made)
+            inputs = list(dict.fromkeys(at for call in calls for at in call.arguments if at not in known))
+            known.update(inputs)
+            outputs = [register for register in made if register in outside]
+            stretch = functools.partial(_run_stretch, calls, registers, inputs, outputs)
+            recording.add(stretch, [registers[register] for register in inputs])
+            releases = [at for call in calls for at in call.releases if at in outside or at in inputs]
+            parts.append(Call(None, inputs, outputs, releases, calls[0].op))  # type: ignore[arg-type]
+        self.refusal = recording.finish()
+        self._recorded = None if self.refusal else (recording, parts)
+        return [registers[register] for register in program.results]
+
+
+def _joins(call: Call, first: Any) -> bool:
+    """Whether `call` belongs in the recording that the kernel `first` has begun."""
+    primitive = call.op.primitive
+    if kernel := primitive.kernel:
+        return kernel.recorder is first.recorder and kernel.device is first.device
+    return primitive.rearranges and call.op.device is first.device and call.op.dtype == first.spec.dtype
+
+
+def _run_stretch(
+    calls: Sequence[Call], registers: list[Data], inputs: Sequence[int], outputs: Sequence[int], *taken: Data
+) -> list[Data]:
+    for register, data in zip(inputs, taken, strict=True):
+        registers[register] = data
+    execute(calls, registers)
+    return [registers[register] for register in outputs]

@@ -1,0 +1,266 @@
+"""Recording a step as lists of C calls, which csrc/runtime/replay.c runs.
+
+The arguments of a stretch's calls are copied into an *image*. Each pointer in it is kept as a slot and an offset, so
+that a repetition can supply other memory: its inputs, fresh outputs, and blocks for everything in between.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple
+
+import _cffi_backend
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from singa import engine
+from singa.engine import Device, RowSparse, host_memory
+from singacpp._native import check, compiled, ffi
+from singacpp._regions import Region, Regions, pack
+
+_ALIGNMENT = 16
+_BYTE = np.dtype(np.uint8)
+_pointer_to = functools.cache(_cffi_backend.new_pointer_type)  # ffi's own way would not know a plugin's types
+
+
+class _Number(float):
+    """A number that differs between steps. It is known by its identity, which a plain float may share with others."""
+
+
+class _Input(NamedTuple):
+    strides: tuple[int, ...] | None
+    """None if it is no array."""
+    pointer: Callable[[Any], Any]
+
+
+class _View(NamedTuple):
+    """How an output lies in a region."""
+
+    region: Region
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...]
+
+
+class _Stretch:
+    def __init__(self, first_input: int) -> None:
+        self.first_input = first_input
+        self.image = bytearray()
+        self.commands: list[tuple[int, int]] = []
+        self.patches: list[tuple[int, Region | int | None, int, int]] = []
+        """As in C, but for the slot: a region, the number of an input that is no array, or None for the image."""
+        self.outputs: list[Any] = []
+
+
+class Recorder(engine.Recorder):
+    """Records the calls of singacpp's kernels, and those that a plugin makes through `singacpp.call`."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._regions, self._allocated = Regions(), list[Region]()
+        self._taken: list[Any] = []
+        self._inputs: list[_Input | None] = []
+        self._varying: dict[int, int] = {}  # from the id of an input that is no array to its number
+        self._stretches = [_Stretch(0)]
+        self._command_count = 0
+        self._plans: list[Any] = []
+
+    def take(self, item: Any) -> Any:
+        if not isinstance(item, np.ndarray):
+            item = _Number(item) if isinstance(item, float) else item
+            self._varying[id(item)] = len(self._taken)
+            self._inputs.append(None)  # its C type shows when a kernel passes it on
+        else:
+            if any(size > 1 and stride <= 0 for size, stride in zip(item.shape, item.strides, strict=True)):
+                self.refusal = "an input is broadcast or reversed"
+            elif item.size:
+                if self._regions.find(*byte_bounds(item)):  # a later step's two arrays may be unrelated
+                    item = _with_strides(item, item.strides)
+                self._regions.add(Region(item, len(self._taken)))
+            self._inputs.append(_Input(item.strides, ffi.from_buffer if item.flags.c_contiguous else _first_element))
+        self._taken.append(item)
+        return item
+
+    def allocated(self, array: Any) -> None:
+        if isinstance(array, np.ndarray) and array.size:
+            self._allocated.append(region := Region(array))
+            self._regions.add(region)
+
+    def note(self, function: Any, fields: Sequence[Any]) -> None:
+        """Add a call of `function`, a C pointer, on a struct with these fields."""
+        if self.refusal is None:
+            struct = ffi.typeof(function).args[0].item
+            self._stretches[-1].commands.append((_address(function), self._append(struct, [fields])))
+            self._command_count += 1
+
+    def give(self, outputs: Sequence[Any]) -> None:
+        self._stretches[-1].outputs = [self._view(output) for output in outputs]
+        self._stretches.append(_Stretch(len(self._taken)))
+        if None in self._inputs:
+            self.refusal = self.refusal or f"a kernel computes with {self._taken[self._inputs.index(None)]} in Python"
+
+    def finish(self) -> Callable[[], Callable[[Sequence[Any]], Sequence[Any]]]:
+        outputs = [region for region in self._allocated if region.is_output]
+        places = pack([region for region in self._allocated if region.uses and not region.is_output])
+        blocks = sorted(dict.fromkeys(block for block, _ in places.values()), key=lambda block: -block.size)
+        slots = {memory: slot for slot, memory in enumerate([None, *blocks, *outputs])}  # and then come the inputs
+
+        def located(target: Region | int | None, offset: int) -> tuple[int, int]:
+            if not isinstance(target, Region):
+                return 0 if target is None else len(slots) + target, offset
+            if target.input_number is not None:
+                return len(slots) + target.input_number, offset
+            memory, start = places.get(target, (target, 0))
+            return slots[memory], start + offset
+
+        def maker(view: Any) -> Callable[[list[Any]], Any]:
+            if type(view) is RowSparse:
+                rows, values = map(maker, view)
+                return lambda arrays: RowSparse(rows(arrays), values(arrays))
+            return _maker(located(view.region, 0)[0], view)
+
+        stretches = []
+        for stretch, following in zip(self._stretches, self._stretches[1:], strict=False):
+            patches = [(place, *located(target, offset), size) for place, target, offset, size in stretch.patches]
+            commands = len(stretch.commands), ffi.new("command[]", stretch.commands)
+            image = len(stretch.image), ffi.new("char[]", bytes(stretch.image))
+            run = functools.partial(compiled.run_commands, *commands, len(patches), ffi.new("patch[]", patches), *image)
+            inputs = self._inputs[stretch.first_input : following.first_input]
+            stretches.append((inputs, run, list(map(maker, stretch.outputs))))
+        allocations = [((block.size,), _BYTE) for block in blocks] + [(each.shape, each.dtype) for each in outputs]
+        return _Playbacks(allocations, stretches, self._plans).start
+
+    # Writing the image
+
+    def _append(self, ctype: Any, items: Sequence[Any]) -> int:
+        """Add an array of `ctype` to the image, and return its place."""
+        image, size = self._stretches[-1].image, ffi.sizeof(ctype)
+        start = len(image)
+        image += bytes(size * len(items) + -size * len(items) % _ALIGNMENT)
+        for index, item in enumerate(items):
+            self._write(start + index * size, ctype, item)
+        return start
+
+    def _write(self, place: int, ctype: Any, value: Any) -> None:
+        stretch = self._stretches[-1]
+        if (number := self._varying.get(id(value))) is not None:
+            known = self._inputs[number]
+            if known is not None and known.pointer.args[0].item is not ctype:  # type: ignore[attr-defined]
+                self.refusal = f"{value} goes to C as two types"
+            self._inputs[number] = _Input(None, functools.partial(ffi.new, _pointer_to(ctype)))
+            stretch.patches.append((place, number, 0, ffi.sizeof(ctype)))
+        elif ctype.kind == "pointer":
+            self._write_pointer(place, ctype.item, value)
+        elif ctype.kind == "struct":
+            for index, (name, field) in enumerate(ctype.fields):
+                if isinstance(value, ffi.CData):
+                    self._write(place + field.offset, field.type, getattr(value, name))
+                elif (key := name if isinstance(value, dict) else index) in _keys(value):
+                    self._write(place + field.offset, field.type, value[key])
+        elif ctype.kind == "array":
+            for index, item in enumerate(value):
+                self._write(place + index * ffi.sizeof(ctype.item), ctype.item, item)
+        else:
+            stretch.image[place : place + ffi.sizeof(ctype)] = ffi.buffer(ffi.new(_pointer_to(ctype), value))[:]
+
+    def _write_pointer(self, place: int, item: Any, value: Any) -> None:
+        stretch = self._stretches[-1]
+        if isinstance(value, ffi.CData):
+            if not (address := _address(value)):
+                return
+            if region := self._regions.find(address, address + 1):
+                region.uses.append(self._command_count)
+                stretch.patches.append((place, region, address - region.start, 0))
+                return
+            if not _has_pointers(item):
+                if item.kind != "struct" and item.cname != "int64_t":  # structs and sizes are plans, which stay
+                    self.refusal = f"a kernel gives C a {item.cname} array that is not from Device.empty"
+                self._plans.append(value)
+                stretch.image[place : place + 8] = ffi.buffer(ffi.new("uintptr_t *", address))[:]
+                return
+            value = list(value) if ffi.typeof(value).kind == "array" else [value[0]]
+        stretch.patches.append((place, None, self._append(item, value), 0))
+
+    def _view(self, output: Any) -> Any:
+        if type(output) is RowSparse:
+            return RowSparse(*map(self._view, output))
+        region = self._regions.find(*byte_bounds(output)) if isinstance(output, np.ndarray) and output.size else None
+        if region is None:
+            self.refusal = self.refusal or "a kernel's result is not from Device.empty"
+            return None
+        region.is_output = True
+        return _View(region, output.shape, output.dtype, output.ctypes.data - region.start, output.strides)
+
+
+class _Playbacks:
+    """All that repetitions need. It holds none of the recorded step's arrays."""
+
+    def __init__(self, allocations: list[Any], stretches: list[Any], plans: list[Any]) -> None:
+        self._allocations, self._stretches, self._plans = allocations, stretches, plans
+
+    def start(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        playback = self._play()
+        next(playback)
+        return playback.send
+
+    def _play(self) -> Generator[Sequence[Any], Sequence[Any], None]:
+        empty = host_memory.empty
+        arrays: list[Any] = [None, *[empty(shape, dtype) for shape, dtype in self._allocations]]
+        bases = [ffi.NULL, *map(ffi.from_buffer, arrays[1:])]
+        outputs: Sequence[Any] = ()
+        for inputs, run, makers in self._stretches:
+            for item, (strides, pointer) in zip((yield outputs), inputs, strict=True):
+                if strides is not None and item.strides != strides:
+                    item = _with_strides(item, strides)
+                arrays.append(item)
+                bases.append(pointer(item))
+            check(run(bases))
+            outputs = [make(arrays) for make in makers]
+        yield outputs
+
+
+def _maker(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
+    """Return a function that finds an output among the arrays of a repetition."""
+    region, shape, dtype, offset, strides = view
+    if region.input_number is not None:
+        size = region.end - region.start
+        return lambda arrays: np.ndarray(shape, dtype, _bytes_of(arrays[slot], size), offset, strides)
+    if (shape, dtype) == (region.shape, region.dtype) and as_strided(
+        np.empty(0, dtype), shape, strides
+    ).flags.c_contiguous:
+        return operator.itemgetter(slot)
+    return lambda arrays: np.ndarray(shape, dtype, arrays[slot], offset, strides)
+
+
+def _bytes_of(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """Return the memory from the first element of `array` to its last."""
+    return array if array.flags.c_contiguous else as_strided(array, (size // array.itemsize,), (array.itemsize,))
+
+
+def _with_strides(array: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:
+    size = array.itemsize + sum((count - 1) * stride for count, stride in zip(array.shape, strides, strict=True))
+    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, np.empty(max(size, 0), np.uint8), 0, strides)
+    copy[...] = array
+    return copy
+
+
+def _first_element(array: NDArray[Any]) -> Any:
+    return ffi.from_buffer(array[(slice(1),) * array.ndim])
+
+
+def _address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def _keys(fields: Any) -> Any:
+    return fields if isinstance(fields, dict) else range(len(fields))
+
+
+@functools.cache
+def _has_pointers(ctype: Any) -> bool:
+    if ctype.kind == "struct":
+        return any(_has_pointers(field.type) for _, field in ctype.fields)
+    return _has_pointers(ctype.item) if ctype.kind == "array" else bool(ctype.kind == "pointer")

@@ -1,0 +1,232 @@
+"""From its third run on, a step is a recording of C calls. It must give the bits of an unrecorded one."""
+
+import contextlib
+import gc
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import singa
+from singa import errors, layer, loss, metric, net, ops, optimizer, tensor, zoo
+from singa.engine import Engine, specs
+from singa.graph._stretches import Repeated
+from singa.testing import conformance, registered
+from singacpp import _activation, _recorder
+from support.fuzz import SCALE
+from support.graphs import last_output, random_problem
+from support.oracle import normal
+
+
+@pytest.fixture(autouse=True)
+def _on_singacpp():
+    with layer.using("singacpp"):
+        yield
+
+
+@pytest.fixture
+def playbacks(monkeypatch):
+    """Grows by one for each step that is played from a recording."""
+    started, play = [], _recorder._Playbacks._play
+    monkeypatch.setattr(_recorder._Playbacks, "_play", lambda self: (started.append(1), play(self))[1])
+    return started
+
+
+def bits(arrays):
+    return [np.asarray(array).tobytes() for array in arrays]
+
+
+def with_and_without_replay(run):
+    results = []
+    for setting in "1", "0":
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SINGA_REPLAY", setting)
+            singa.seed(0)
+            results.append(run())
+    return results
+
+
+def noisy_net():
+    model = net.FeedForwardNet(loss.SoftmaxCrossEntropy(ignore_index=-1), metric.Accuracy())
+    model.add(layer.Conv2D("conv", 8, groups=2, input_sample_shape=(4, 6, 6)))
+    for item in layer.BatchNormalization("norm"), layer.Activation("relu"), layer.Flatten("flat"):
+        model.add(item)
+    model.add(layer.Dropout("drop", 0.3))
+    model.add(layer.Dense("fc", 3))
+    return model
+
+
+def batch(size, seed):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((size, 4, 6, 6), np.float32), rng.integers(-1, 3, size)
+
+
+def test_training_with_predictions_in_between(playbacks):
+    def run():
+        model, adam, kept = noisy_net(), optimizer.Adam(lr=lambda step: 0.01 / (1 + step)), []
+        values = model.named_parameters()
+        for step in range(30):
+            gradients, figures = model.train(*batch(3 if step % 4 == 3 else 8, step))
+            adam.update(values, dict(zip(values, gradients, strict=True)))
+            kept += [*gradients, figures]
+            if step % 10 == 9:
+                kept += [model.predict(batch(5, seed)[0]) for seed in range(9)]
+        return bits([*kept, *values.values()])
+
+    replayed, unrecorded = with_and_without_replay(run)
+    assert replayed == unrecorded
+    assert len(playbacks) > 30
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores lengths")
+def test_fuzz_graphs(playbacks):
+    def run():
+        results = []
+        for seed in range(40 * SCALE):
+            model, x, y = random_problem(seed, exportable=False)
+            values, sgd = model.named_parameters(), optimizer.SGD(lr=0.01)
+            for _ in range(5):
+                gradients, (cost, _) = model.train(x, y)
+                sgd.update(values, dict(zip(values, gradients, strict=True)))
+                results.append(bits([cost, last_output(model, False, x), *gradients]))
+        return results
+
+    replayed, unrecorded = with_and_without_replay(run)
+    assert replayed == unrecorded
+    assert len(playbacks) >= 40 * SCALE * 2  # a net with a layer of the user's is not replayed
+
+
+def test_array_code(playbacks):
+    def f(w, x, ids):
+        parts = ops.concat([x[:, ::2], ops.tanh(x @ w).T.T], axis=1)
+        turned = ops.reshape(ops.permute_dims(ops.reshape(parts, (2, 2, 1, 3, 3)), (4, 1, 2, 0, 3)), (-1,))
+        return ops.sum(turned[ids] * ops.random.normal((3,))) + ops.max(ops.softmax(parts)), (x.T, w[1:])
+
+    def run():
+        step, rng = ops.compile(ops.value_and_grad(f, has_aux=True)), np.random.default_rng(0)
+        results = [step(normal(6, 6, seed=i), normal(4, 6, seed=-i % 7), rng.integers(36, size=3)) for i in range(6)]
+        return [bits([cost, *more, gradient]) for (cost, more), gradient in results]
+
+    replayed, unrecorded = with_and_without_replay(run)
+    assert replayed == unrecorded
+    assert len(playbacks) == 3
+
+
+def test_inputs_that_were_one_array_when_recorded(playbacks):
+    model = net.FeedForwardNet(loss.SquaredError())
+    model.add(layer.Dense("fc", 6, input_sample_shape=(6,)))
+    x, y = normal(4, 6), normal(4, 6, seed=1)
+    expected = model.train(x, y)[1][0]
+    for _ in range(3):
+        model.train(x, x)
+    assert model.train(x, y)[1][0] == expected
+    assert playbacks
+
+
+def test_a_bad_label_changes_nothing(playbacks):
+    def run(refuse):
+        singa.seed(0)
+        model, (x, y) = noisy_net(), batch(8, 0)
+        for _ in range(4):
+            model.train(x, y)
+        if refuse:
+            with pytest.raises(errors.ArgumentError, match="got 3 at position 0"):
+                model.train(x, np.full_like(y, 3))
+        return bits([*model.train(x, y)[0], *model.param_values()])
+
+    assert run(refuse=True) == run(refuse=False)
+    assert playbacks
+
+
+def test_predictions_follow_written_weights(playbacks):
+    model, (x, _) = noisy_net(), batch(2, 0)
+    for _ in range(4):
+        model.forward(False, x)
+    for name, value in ("conv/weight", 0), ("conv/bias", 0), ("norm/beta", 1), ("fc/weight", 1), ("fc/bias", 2):
+        model.named_parameters()[name].set_value(value)
+    assert np.asarray(model.forward(False, x)).tolist() == [[8 * 36 + 2] * 3] * 2
+    assert len(playbacks) == 2
+
+
+def test_threads_share_a_recording(playbacks):
+    model, inputs = zoo.mlp(input_shape=(64,), classes=10), [normal(256, 64, seed=seed) for seed in range(4)]
+    expected, failures = bits(map(model.predict, inputs)), []
+
+    def work(x, wanted):
+        failures.extend(1 for _ in range(30) if bits([model.predict(x)]) != [wanted])
+
+    threads = [threading.Thread(target=work, args=pair) for pair in zip(inputs, expected, strict=True)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not failures
+    assert len(playbacks) > 120
+
+
+def test_a_recording_keeps_neither_its_inputs_nor_its_net_alive(playbacks):
+    model, references = noisy_net(), []
+    for seed in range(4):
+        x, y = batch(8, seed)
+        model.train(x, y)
+        references.append(weakref.ref(x))
+    references.append(weakref.ref(model))
+    with contextlib.ExitStack() as stack:
+        gc.disable()
+        stack.callback(gc.enable)
+        del model, x
+        assert [reference() for reference in references] == [None] * 5
+    assert playbacks
+
+
+class NumPyTanh(_activation.Activation):
+    """Its result is right, but it has wrongly kept its parent's recorder."""
+
+    def forward(self, x):
+        y = self.device.empty(x.shape)
+        y[...] = np.tanh(x)
+        return y, (y, False)
+
+
+class HonestTanh(NumPyTanh):
+    recorder = None
+
+    def forward(self, x):  # whose layout changes from step to step
+        y, saved = super().forward(x)
+        return np.asfortranarray(y) if x[0, 0] > 0 else y, saved
+
+
+def test_a_kernel_that_has_not_opted_in_runs_between_two_stretches(playbacks):
+    def run():
+        model = net.FeedForwardNet(loss.SoftmaxCrossEntropy())
+        model.add(layer.Dense("first", 5, input_sample_shape=(6,)))
+        with layer.using("plain"):
+            model.add(layer.Activation("tanh", "tanh"))
+        model.add(layer.Dense("last", 3))
+        return [bits(model.train(normal(4, 6, seed=seed), np.arange(4) % 3)[0]) for seed in range(12)]
+
+    with registered(Engine("plain", 1, {"tanh": HonestTanh})):
+        replayed, unrecorded = with_and_without_replay(run)
+    assert replayed == unrecorded
+    assert len(playbacks) == 9
+
+
+def test_the_kit_finds_work_that_a_replay_would_skip():
+    case = conformance.Case(specs.Activation((3, 5), "tanh", training=True))
+    with (
+        registered(Engine("careless", 1, {"tanh": NumPyTanh})),
+        pytest.raises(conformance.ConformanceError, match="a replay of forward on new inputs differs"),
+    ):
+        case.check("careless")
+
+
+def test_a_step_that_cannot_be_recorded_stays_right(playbacks, monkeypatch):
+    refusals, record = [], Repeated._record
+    monkeypatch.setattr(Repeated, "_record", lambda self, data: (record(self, data), refusals.append(self.refusal))[0])
+    model = zoo.mlp(input_shape=(6,), classes=3)
+    for seed in range(5):
+        x = normal(4, 6, seed=seed)
+        np.testing.assert_allclose(model.predict(x[::-1]), np.asarray(model.predict(tensor.from_numpy(x)))[::-1], 1e-6)
+    assert refusals == ["an input is broadcast or reversed", None]
+    assert len(playbacks) == 2
