@@ -8,10 +8,8 @@ from singa.engine import Device, host_memory, specs
 from singacpp._activation import threshold_and_scale
 from singacpp._dense import vector
 from singacpp._kernel import NO_DRAW, FusedKernel, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, empty, logical, pixels, pointer, row_major
+from singacpp._layout import Floats, empty, full, logical, pixels, pointer, row_major
 from singacpp._native import check, ffi, floats, lib
-
-_ZERO = np.zeros((), np.float32)
 
 
 class Softmax(NativeKernel[specs.Softmax]):
@@ -83,7 +81,7 @@ class ResidualNorm(FusedKernel):
 
     def backward(self, saved: Any, dys: tuple[Floats | None, Floats | None], wanted: Wanted) -> Gradients:
         (arrays, shape, has_scale, has_bias), (dy, dsum) = saved, dys
-        dy = np.broadcast_to(_ZERO, shape) if dy is None else dy
+        dy = full(shape, 0) if dy is None else dy
         dother = empty(shape) if wanted[0] or wanted[-3] else None
         dbranch = empty(shape) if wanted[0] and self._mask != (0, 1.0) else None
         dscale = empty((self._columns,)) if has_scale and wanted[-2] else None
