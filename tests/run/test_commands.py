@@ -95,7 +95,7 @@ def test_train_evaluate_and_predict(singa):
     assert np.load("out.npy")[0, 1] == pytest.approx(float(cells[0][2]), abs=1e-4)
     np.save("one.npy", [2] * 4)
     assert singa("predict", "alone.safetensors", "one.npy")[0].split("\t")[1:] == cells[0][1:3]
-    assert "end in .npy" in singa("predict", "alone.safetensors", "one.npy", "--output", "out.csv", status=1)[0]
+    assert ".npy, got" in singa("predict", "alone.safetensors", "one.npy", "--output", "out.txt", status=1)[0]
     assert "may be images, or .npy" in singa("predict", "alone.safetensors", "project/blobs.yaml", status=1)[0]
 
 

@@ -12,10 +12,12 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
     parser = add_command(commands, "predict", "print a trained model's answer for each sample, separated by tabs")
     _runs.add_target(parser)
     parser.add_argument(
-        "inputs", metavar="INPUT", nargs="+", help="an image, a folder, or a .npy, .npz, IDX or text file"
+        "inputs", metavar="INPUT", nargs="+", help="an image, a folder, or a CSV, .npy, .npz, IDX or text file"
     )
     parser.add_argument("--top", metavar="K", type=int, default=1, help="how many classes to print (default: 1)")
-    parser.add_argument("--output", metavar="FILE.npy", help="also save the net's outputs, a row for each sample")
+    parser.add_argument(
+        "--output", metavar="FILE", help="FILE.csv: write the answers beside the rows; FILE.npy: also save the outputs"
+    )
     return parser
 
 
@@ -24,17 +26,21 @@ def run(arguments: argparse.Namespace) -> None:
 
     from singa import distributed, formats
     from singa.errors import ArgumentError, ShapeError
+    from singa.run.internal import ENDINGS, digits_of
 
     if distributed.rank():
         return
     if arguments.output and os.path.realpath(arguments.output) in map(os.path.realpath, arguments.inputs):
         raise ArgumentError(f"--output would write over the input {arguments.output}.")
-    if arguments.output and not arguments.output.lower().endswith(".npy"):
-        raise ArgumentError(f"--output must end in .npy, got {arguments.output}. For text, redirect what is printed.")
-    outputs = []
-    for name, output, ranking in _runs.trained_model(arguments).predict(map(Path, arguments.inputs), arguments.top):
+    if arguments.output and not arguments.output.lower().endswith((".npy", *ENDINGS)):
+        raise ArgumentError(f"--output must end in .csv, .tsv or .npy, got {arguments.output}.")
+    model, inputs, outputs = _runs.trained_model(arguments), map(Path, arguments.inputs), []
+    if arguments.output and arguments.output.lower().endswith(ENDINGS):
+        print(f"wrote {model.write_predictions(inputs, arguments.output, arguments.top)} rows to {arguments.output}")
+        return
+    for name, output, ranking in model.predict(inputs, arguments.top):
         if ranking is None:
-            cells = [f"{value:.6g}" for value in output.ravel().tolist()]
+            cells = [f"{value:.{digits_of(output)}g}" for value in output.ravel().tolist()]
         else:
             cells = [f"{_visible(label)}\t{probability:.4f}" for label, probability in ranking]
         print(_visible(name), *cells, sep="\t")

@@ -1,6 +1,7 @@
 """What the commands for run files share."""
 
 import argparse
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def trained_model(arguments: argparse.Namespace) -> "TrainedModel":
 
 
 def train(config: "RunConfig", *, resume: bool = False, show_folder: bool = True, resumable: bool = True) -> None:
-    from singa import callback
+    from singa import callback, datasets
     from singa.engine import registry, selection
     from singa.run import Run
 
@@ -40,6 +41,9 @@ def train(config: "RunConfig", *, resume: bool = False, show_folder: bool = True
         say("That is slow NumPy. For the fast engine, run this in singa's source: pip install ./engines/singacpp")
     if show_folder:
         say(f"folder: {run.folder}" + (f", resuming after step {run.trainer.step}" if run.trainer.step else ""))
+    if isinstance(run.training_set, datasets.Table) and not run.trainer.step:
+        say(f"columns, by the {len(run.training_set)} training rows:")
+        say(textwrap.indent(run.training_set.summary(), "  "))
     try:
         run.train([callback.ProgressBar()])
     except KeyboardInterrupt:

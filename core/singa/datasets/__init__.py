@@ -1,4 +1,4 @@
-"""Data on disk as batches for the trainer: IDX files, ``.npz`` archives, text, and folders of images.
+"""Data on disk as batches for the trainer: tables, IDX files, ``.npz`` archives, text, and folders of images.
 
 Each loader returns a pair of `Dataset` objects, for training and for testing. The second is None if there is none.
 """
@@ -9,6 +9,7 @@ from singa.datasets._folder import ImageFiles, image_folder
 from singa.datasets._idx import fashion_mnist, idx_folder, read_idx
 from singa.datasets._image import ImageTransform
 from singa.datasets._npz import npz, read_npz
+from singa.datasets._tables.table import Table, csv
 from singa.datasets._text import Text, text
 from singa.datasets._tokenizer import Tokenizer
 
@@ -17,8 +18,10 @@ __all__ = [
     "Dataset",
     "ImageFiles",
     "ImageTransform",
+    "Table",
     "Text",
     "Tokenizer",
+    "csv",
     "fashion_mnist",
     "idx_folder",
     "image_folder",

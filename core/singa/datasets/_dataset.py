@@ -50,8 +50,7 @@ class Dataset(ABC):
         return rest, part
 
     def _held_out(self, fraction: float) -> NDArray[np.bool_]:
-        order = np.argsort(random.words(random.Draw(0, 0, 0), len(self)), kind="stable")
-        return np.isin(np.arange(len(self)), order[: round(fraction * len(self))])
+        return np.isin(np.arange(len(self)), fixed_order(len(self))[: round(fraction * len(self))])
 
     def _extremes(self) -> Indices:
         """The few samples whose labels are likeliest not to fit a net."""
@@ -64,6 +63,11 @@ class Dataset(ABC):
     @abstractmethod
     def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
         """Those samples of the whole set, augmented by a row of `draws` each if that is given."""
+
+
+def fixed_order(count: int) -> Indices:
+    """The numbers below `count`, shuffled in a way that no seed changes."""
+    return np.argsort(random.words(random.Draw(0, 0, 0), count), kind="stable")
 
 
 class _Batches(reader.Source):

@@ -24,6 +24,12 @@ from singa.datasets._pixels import Pixels as Pixels
 from singa.datasets._pixels import as_inputs as as_inputs
 from singa.datasets._pixels import looks_like_images as looks_like_images
 from singa.datasets._pixels import plainly_channels_last as plainly_channels_last
+from singa.datasets._tables.cells import pandas as pandas
+from singa.datasets._tables.csv_file import read_sheet as read_sheet
+from singa.datasets._tables.sheet import Sheet as Sheet
+from singa.datasets._tables.sheet import loosely as loosely
+from singa.datasets._tables.table import Rows, Table
+from singa.datasets._tables.table import Schema as Schema
 from singa.datasets._text import encode as encode
 from singa.datasets._text import read_text as read_text
 from singa.datasets._tokenizer import TOKENIZER_FILES as TOKENIZER_FILES
@@ -39,8 +45,20 @@ def pixels_of(data: Dataset) -> Pixels | None:
     return data._pixels if isinstance(data, Arrays) else None
 
 
+def schema_of(data: Dataset) -> Schema | None:
+    """How its columns are read, if it is a table."""
+    return data._schema if isinstance(data, Rows) else None
+
+
+def known_table(sheet: Sheet, schema: Schema) -> Table:
+    """The rows as a trained model reads them."""
+    return Table._as_known(sheet, schema)
+
+
 def regression_targets(data: Dataset) -> int | None:
     """How many numbers a sample has as its target, if it is plainly one of a regression."""
+    if isinstance(data, Rows):
+        return None if data.classes else 1
     if not isinstance(data, Arrays) or data.classes:
         return None
     count = data.labels.size // len(data.labels)

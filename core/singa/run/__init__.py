@@ -3,8 +3,9 @@
 This is what ``singa train``, ``evaluate``, ``predict`` and ``demo`` call.
 """
 
+from singa.run._output import Prediction
 from singa.run._settings import RunConfig, load
-from singa.run._trained import Prediction, TrainedModel
+from singa.run._trained import TrainedModel
 from singa.run._training import Run, Score
 
 __all__ = ["Prediction", "Run", "RunConfig", "Score", "TrainedModel", "load"]

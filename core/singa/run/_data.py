@@ -6,6 +6,7 @@ from singa import _checks
 from singa.config import Config
 from singa.datasets import Arrays, Dataset, internal
 from singa.errors import ArgumentError
+from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._paths import PathMap
 from singa.run._sources import FashionMnist, Idx, Images, Npz, Source, Text
@@ -20,7 +21,8 @@ class Parts(NamedTuple):
     def facts(self) -> Facts:
         data = self.training
         pixels = internal.pixels_of(data)
-        return Facts(data.input_shape, data.classes, pixels is not None, pixels, internal.regression_targets(data))
+        targets, table = internal.regression_targets(data), internal.schema_of(data)
+        return Facts(data.input_shape, data.classes, pixels is not None, pixels, targets, table)
 
     def for_scoring(self) -> tuple[str, Dataset]:
         """The part that training saw least of, and its name."""
@@ -35,6 +37,7 @@ class Parts(NamedTuple):
 class DataConfig(Config):
     """Exactly one source, and the fraction of its training samples to hold out."""
 
+    csv: Csv | None = None
     fashion_mnist: FashionMnist | None = None
     idx: Idx | None = None
     npz: Npz | None = None
@@ -48,7 +51,7 @@ class DataConfig(Config):
     def _source(self) -> Source:
         if len(sources := self._sources()) != 1:
             raise ArgumentError(
-                "data needs exactly one of the sections fashion_mnist, idx, npz, text and images, such as "
+                "data needs exactly one of the sections csv, fashion_mnist, idx, npz, text and images, such as "
                 f"`npz: {{file: data.npz}}` or `fashion_mnist: {{}}`. It has {' and '.join(sources) or 'none'}."
             )
         return sources.popitem()[1]
@@ -62,10 +65,17 @@ class DataConfig(Config):
                 if (path := getattr(source, field)) is not None:
                     setattr(source, field, change(path))
 
-    def _load(self, known: Facts) -> Parts:
+    def _load(self, known: Facts, frame: Any = None) -> Parts:
+        """`frame` is a DataFrame that stands for the source's file."""
         fraction = _checks.real("data.validation_split", self.validation_split, 0, below=1)
         source = self._source()
-        training, *held_out = (part for part in source._load(known) if part is not None)
+        if frame is None:
+            parts = source._load(known)
+        elif isinstance(source, Csv):
+            parts = source._load_from(frame, known)
+        else:
+            raise ArgumentError("A DataFrame needs the section data.csv, which names its target.")
+        training, *held_out = (part for part in parts if part is not None)
         if isinstance(training, Arrays) and training.images:
             source._require_known_scale(getattr(source, source._paths[0]), known)
         test = held_out.pop() if held_out else None

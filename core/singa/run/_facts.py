@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from singa.datasets.internal import Pixels
+from singa.datasets.internal import Pixels, Schema
 
 _STORED_OF_PIXELS = "float_white", "integers_are_bytes", "channels_last"  # the rest is in the settings and the shape
 
@@ -19,10 +19,11 @@ class Facts(NamedTuple):
     pixels: Pixels | None = None
     targets: int | None = None
     """How many numbers a regression predicts."""
+    table: Schema | None = None
 
     def to_metadata(self) -> dict[str, Any]:
         pixels = self.pixels and {name: getattr(self.pixels, name) for name in _STORED_OF_PIXELS}
-        return self._asdict() | {"pixels": pixels}
+        return self._asdict() | {"pixels": pixels, "table": self.table and self.table.to_record()}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
@@ -42,4 +43,5 @@ class Facts(NamedTuple):
             images,
             pixels,
             stored("targets", int),
+            Schema.from_record(metadata["table"]) if stored("run", dict) and stored("table", dict) else None,
         )

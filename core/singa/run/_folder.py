@@ -14,6 +14,7 @@ from singa.formats.internal import sole_writer
 from singa.run._settings import CONFIG, RunConfig
 
 CHECKPOINTS, LOG, TENSORBOARD, PLOT = "checkpoints", "log.jsonl", "tensorboard", "curves.png"
+_CSV_FILE_KEYS = frozenset(("file", "decimal", "encoding"))  # the other keys decide what the net's inputs mean
 _HEADING = b"# The settings of the run in this folder, as singa resolved them.\n"
 
 
@@ -67,6 +68,9 @@ def require_same_run(folder: Path, before: Mapping[str, Any], now: Mapping[str, 
         "the number of training samples": (before.get("samples"), now["samples"]),
         "the list of classes": (before.get("classes"), now["classes"]),
     }
+    if before.get("table") and now["table"]:
+        old, new = (metadata["run"]["data"]["csv"] for metadata in (before, now))
+        changes |= {f"data.csv.{key}": (old.get(key), new[key]) for key in new.keys() - _CSV_FILE_KEYS}
     for what, (old, new) in changes.items():
         if old != new:
             raise StateError(f"Cannot resume {folder}: {what} was {old!r:.200}, and is now {new!r:.200}.")

@@ -17,6 +17,8 @@ from singa.net import FeedForwardNet
 from singa.run._facts import Facts
 from singa.run._paths import PathMap
 
+_HIDDEN_FOR_TABLES = (256,)
+
 
 class ModelConfig(Config):
     """A net of `singa.zoo` or ``file.py:function``, and its arguments. A bare name may stand for the section."""
@@ -42,6 +44,11 @@ class ModelConfig(Config):
         weights = self.arguments.get("weights")
         if isinstance(weights, str) and os.path.exists(found := change(weights)):  # if not, it is a name on the hub
             self.arguments = {"weights": found}
+
+    def _suit(self, facts: Facts) -> None:
+        """The zoo's `mlp` is sized for images, and would learn a small table by heart."""
+        if facts.table and str(self.name).lower() == "mlp" and "hidden" not in self.arguments:
+            self.arguments = {"hidden": list(_HIDDEN_FOR_TABLES)}
 
     def _build(self, facts: Facts) -> FeedForwardNet:
         """The net. A function that takes `classes` or `input_shape` gets the data's, unless `arguments` has them.

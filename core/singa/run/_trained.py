@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,24 +15,17 @@ from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text
-from singa.run import _settings
+from singa.run import _output, _settings
+from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS
+from singa.run._output import Prediction
 from singa.run._paths import anchored
 from singa.run._settings import RunConfig
 from singa.run._sources import Source, Text
 from singa.run._training import Score, using
 
 _RUN_FILES = ".yaml", ".yml", ".json"
-
-
-class Prediction(NamedTuple):
-    """A net's output for the sample called `name`."""
-
-    name: str
-    output: NDArray[Any]
-    ranking: list[tuple[str, float]] | None
-    """For a classifier, the likeliest classes with their probabilities, best first."""
 
 
 class TrainedModel:
@@ -75,22 +68,26 @@ class TrainedModel:
         """The name of each class, if the checkpoint has them."""
         return self._facts.classes
 
-    def score(self, data: PathLike | None = None) -> Score:
+    def score(self, data: Any = None) -> Score:
         """Measure the net on the run's test set, else on its validation split, else on its training set.
 
-        `data` is another file or folder of the same kind: its test set if it has one, and otherwise all of it.
+        `data` is another file or folder of the same kind: its test set if it has one, and otherwise all of it. For a
+        model of a table it may be a DataFrame.
         """
         settings = self.config.data.replace()
         if not settings._sources():
             raise ArgumentError(f"{self.checkpoint.path} names no data. Name some, as in --set data.npz.file=test.npz.")
+        frame = data if _foreign.is_instance(data, "pandas", "DataFrame") else None
         if data is not None:
-            source, settings.validation_split = settings._source(), 0.0
+            settings.validation_split = 0.0
+        if data is not frame:
+            source = settings._source()
             setattr(source, source._paths[0], anchored(path_text("data", data), Path()))
         settings.validate()
         known = self._facts
         if isinstance(self.net.loss, loss.SquaredError) and all(map(str.isdigit, self.classes or ())):
             known = known._replace(classes=None)  # targets that happened to be whole numbers have no upper limit
-        parts = settings._load(known)
+        parts = settings._load(known, frame)
         parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
         name, part = parts.for_scoring()
         with using(self.config.engine):
@@ -102,16 +99,40 @@ class TrainedModel:
 
         It is one input or a list of them: image files or folders of them, their bytes, or Pillow images; ``.npy``,
         ``.npz`` or IDX files, or arrays of any library. For a model of text they are text files, or strings that name
-        no file, and the prediction is the character that follows each line or string.
+        no file, and the prediction is the character that follows each line or string. For a model of a table they are
+        CSV files, DataFrames, or single rows as dicts or Series, whose columns are found by name.
         """
-        top, batch_size = _checks.integer("top", top), _checks.integer("batch_size", self.config.batch_size)
-        source = self.config.data._source() if self.config.data._sources() else Source()
-        for file, given in _named_inputs(paths, takes_text=isinstance(source, Text)):
+        yield from self._predictions(self._named_inputs(paths), _checks.integer("top", top))
+
+    def write_predictions(self, paths: Any, output: PathLike, top: int = 1) -> int:
+        """Write what `predict` gives to a ``.csv`` or ``.tsv`` file, beside a table's own cells, and count the rows."""
+        file, inputs, source = path_text("output", output), self._named_inputs(paths), self._source()
+        if not file.lower().endswith(_output.ENDINGS):
+            raise ArgumentError(f"output must end in {' or '.join(_output.ENDINGS)}, got {file}.")
+        if os.path.exists(file) and any(isinstance(given, Path) and given.samefile(file) for _, given in inputs):
+            raise ArgumentError(f"The output would write over the input {file}.")
+        sheets = []
+        if isinstance(source, Csv):
+            sheets = [source._new_rows(given, self._facts) for _, given in inputs]
+            inputs = [(name, sheet) for (name, _), sheet in zip(inputs, sheets, strict=True)]
+        return _output.write(file, self._predictions(inputs, _checks.integer("top", top)), sheets)
+
+    def _source(self) -> Source:
+        return self.config.data._source() if self.config.data._sources() else Source()
+
+    def _named_inputs(self, inputs: Any) -> list[tuple[str, Any]]:
+        return _named_inputs(inputs, takes_text=isinstance(self._source(), Text))
+
+    def _predictions(self, inputs: Sequence[tuple[str, Any]], top: int) -> Iterator[Prediction]:
+        source, batch_size = self._source(), _checks.integer("batch_size", self.config.batch_size)
+        for file, given in inputs:
             for names, batch in source._inputs(given, file, self._facts, batch_size):
                 with using(self.config.engine), prefixed(f"{file}: "):
                     outputs = np.array(self.net.predict(batch))
                 if len(outputs) != len(names):
                     raise ArgumentError(f"{file} must have its samples along a first axis, even if there is only one.")
+                if self._facts.table:
+                    outputs = self._facts.table.target.in_own_units(outputs)
                 for name, output in zip(names, outputs[:, -1] if isinstance(source, Text) else outputs, strict=True):
                     if np.isnan(output).any():
                         warnings.warn(f"The net's output for {name} is NaN. Look for gaps in that input.", stacklevel=2)
@@ -126,7 +147,7 @@ class TrainedModel:
 
 def _named_inputs(inputs: Any, *, takes_text: bool) -> list[tuple[str, Any]]:
     """Each input with its name. A path becomes a `Path`, and has to exist."""
-    single = isinstance(inputs, str | bytes | bytearray | memoryview) or not isinstance(inputs, Iterable)
+    single = isinstance(inputs, str | bytes | bytearray | memoryview | Mapping) or not isinstance(inputs, Iterable)
     if _foreign.is_array(inputs):  # unless it is an array of paths
         single = np.ndim(inputs) != 1 or not all(isinstance(item, str | os.PathLike) for item in inputs)
     named: list[tuple[str, Any]] = []

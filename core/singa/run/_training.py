@@ -39,13 +39,14 @@ class Score(NamedTuple):
 class Run:
     """A run that is ready to train: its data is loaded, and its net is built from the seed. Nothing is written yet.
 
-    With `resume`, it stands where the latest checkpoint in its folder does, if there is one.
+    With `resume`, it stands where the latest checkpoint in its folder does, if there is one. `data` is a pandas
+    DataFrame that stands for the file of the `csv` source.
     """
 
     config: RunConfig
     """The resolved settings."""
 
-    def __init__(self, config: RunConfig, *, resume: bool = False) -> None:
+    def __init__(self, config: RunConfig, *, resume: bool = False, data: Any = None) -> None:
         self.config = config = RunConfig(config)
         config.validate()
         if config.folder is None:
@@ -59,7 +60,8 @@ class Run:
             saved = world().broadcast(Topic.RESTORING, saved)
         with prefixed(f"{self.folder}: "):
             decided = Facts.from_metadata(saved or {})
-        self._data = config.data._load(Facts(pixels=decided.pixels))
+        self._data = config.data._load(Facts(pixels=decided.pixels, table=decided.table), data)
+        config.model._suit(self._data.facts)
         self._batches = self._data.training.batches(config.batch_size, training=True)
         self._callbacks = self._own_callbacks()
         optimizer = self._optimizer()
@@ -74,6 +76,11 @@ class Run:
             if resume:
                 self.trainer.restore(self.folder / CHECKPOINTS, missing_ok=True)
         config.lock()
+
+    @property
+    def training_set(self) -> Dataset:
+        """Without the validation split."""
+        return self._data.training
 
     def train(self, callbacks: Sequence[callback.Callback] = ()) -> None:
         """Train to the end, with `callbacks` beside those that the settings ask for."""

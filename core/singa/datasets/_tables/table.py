@@ -1,0 +1,207 @@
+"""Tables as datasets."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from singa import _checks
+from singa.datasets._dataset import Batch, Dataset, Indices, fixed_order
+from singa.datasets._labels import FEW_CLASSES, checked_task
+from singa.datasets._tables import columns as encoding
+from singa.datasets._tables.columns import Column, Inputs, Numeric, Values
+from singa.datasets._tables.csv_file import read_sheet
+from singa.datasets._tables.sheet import Sheet
+from singa.datasets._tables.target import Target
+from singa.errors import ArgumentError, ArgumentTypeError
+from singa.formats.internal import PathLike
+
+
+class Schema(NamedTuple):
+    """How a model reads a table."""
+
+    target: Target
+    columns: Sequence[Column] = ()
+    """In the order of the net's inputs."""
+
+    def to_record(self) -> dict[str, Any]:
+        return {"target": vars(self.target), "columns": list(map(encoding.to_record, self.columns))}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(Target(**record["target"]), list(map(encoding.from_record, record["columns"])))
+
+    def inputs(self, sheet: Sheet) -> Inputs:
+        return Inputs.of(self.columns, encoding.read_as(sheet, self.columns))
+
+
+class Rows(Dataset):
+    """The rows of a sheet, labelled by its target column. A subclass makes the inputs.
+
+    With a `known` schema, that of a trained model, nothing is learnt from these rows.
+    """
+
+    def __init__(self, sheet: Sheet, target: str, task: str | None, known: Schema | None) -> None:
+        self._schema = known or Schema(Target.found_in(sheet, target, checked_task(task)))
+        self._is_known, self._targets = known is not None, self._schema.target.values_in(sheet)
+        self._labels = self._schema.target.labels(self._targets)
+        super().__init__(len(sheet), (), self._schema.target.classes)
+
+    def split(self, fraction: float) -> tuple[Self, Self]:
+        """The rows in two parts, the second holding `fraction` of each class. Both get the first's statistics."""
+        rest, part = super().split(fraction)
+        if not self._is_known:
+            rest._fit()
+            vars(part).update(vars(rest), _members=part._members, _is_known=True)
+        return rest, part
+
+    def _fit(self) -> None:
+        """Take the statistics from this part's rows."""
+        target = self._schema.target.fitted(self._targets[self._members])
+        self._schema, self._labels = self._schema._replace(target=target), target.labels(self._targets)
+
+    def _held_out(self, fraction: float) -> NDArray[np.bool_]:
+        if not self.classes:
+            return super()._held_out(fraction)
+        labels, order = self._targets[self._members], fixed_order(len(self))
+        order = order[np.argsort(labels[order], kind="stable")]
+        counts = np.bincount(labels)
+        # Rounding the running total lets small classes take turns. Each leaves a row to train on.
+        quotas = np.minimum(np.diff(np.round(fraction * counts.cumsum()), prepend=0), counts - 1)
+        place_in_class = np.arange(len(self)) - np.repeat(counts.cumsum() - counts, counts)
+        return np.isin(np.arange(len(self)), order[place_in_class < np.repeat(quotas, counts)])
+
+    def _extremes(self) -> Indices:
+        targets = self._targets[self._members]
+        return self._members[[targets.argmin(), targets.argmax()]]
+
+
+class Table(Rows):
+    """The rows of a pandas DataFrame, to predict its column `target` from the others.
+
+    A numeric column becomes ``(x - mean) / std``, with 0 for a missing value and a further input that marks it. A
+    categorical one becomes an input for each category. `columns` chooses some, `drop` leaves some out, and `types` maps
+    names to 'numeric' or 'categorical'. A target of names or of a few whole numbers is a classification, and any other
+    is a regression, which is standardised too. `task`, 'classification' or 'regression', settles that.
+
+    >>> import pandas
+    >>> table = Table(pandas.DataFrame({"size": [1, 3], "colour": ["red", "blue"], "kind": ["a", "b"]}), "kind")
+    >>> table.encode(pandas.DataFrame({"colour": ["red"], "size": [4]}))
+    array([[2., 0., 1.]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        frame: Any,
+        target: str,
+        *,
+        columns: Sequence[str] | None = None,
+        drop: Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
+        task: str | None = None,
+    ) -> None:
+        sheet = Sheet.of(frame)
+        super().__init__(sheet, target, task, None)
+        self._origin, self._names = sheet.origin, [name.strip() for name in sheet.names]
+        self._target_column = sheet.find(target)
+        self._left_out = _left_out(sheet, self._target_column, columns, drop)
+        chosen = [place for place in range(len(sheet.names)) if place not in (self._target_column, *self._left_out)]
+        kinds = _stated_types(sheet, chosen, types or {})
+        self._values = {place: _read(sheet, place, kinds.get(place)) for place in chosen}
+        self._fit()
+
+    @classmethod
+    def _as_known(cls, sheet: Sheet, known: Schema) -> Self:
+        table = cls.__new__(cls)
+        Rows.__init__(table, sheet, known.target.name, None, known)
+        table._inputs, table._notes = (
+            known.inputs(sheet),
+            [(one.name, str(one)) for one in (*known.columns, known.target)],
+        )
+        table.input_shape = (table._inputs.width,)
+        return table
+
+    def summary(self) -> str:
+        """A line for each column that says how it is read."""
+        notes = [(name if name.isprintable() else repr(name), note) for name, note in self._notes]
+        width = max(len(name) for name, _ in notes)
+        return "\n".join(f"{name:{min(width, 30)}}  {note}" for name, note in notes)
+
+    def encode(self, frame: Any) -> NDArray[np.float32]:
+        """The net's inputs for the rows of another DataFrame, whose columns are found by name."""
+        sheet = Sheet.of(frame)
+        return self._schema.inputs(sheet).take(np.arange(len(sheet)))
+
+    def decode(self, outputs: Any) -> NDArray[Any]:
+        """For each row of the net's outputs, the name of the best class, or the quantity in the target's own units."""
+        rows = np.asarray(outputs).reshape(-1, len(self.classes or "1"))
+        if self.classes:
+            return np.array(self.classes, object).take(rows.argmax(axis=1))
+        return self._schema.target.in_own_units(rows[:, 0])
+
+    def _fit(self) -> None:
+        super()._fit()
+        found = {place: encoding.fitted(self._names[place], own, self._members) for place, own in self._values.items()}
+        useless = {place: reason for place, reason in found.items() if isinstance(reason, str)}
+        notes = {place: f"left out: {reason}" for place, reason in (self._left_out | useless).items()}
+        used = {place: column for place, column in found.items() if not isinstance(column, str)}
+        notes |= {place: str(one) for place, one in (*used.items(), (self._target_column, self._schema.target))}
+        self._notes = [(name, notes[place]) for place, name in enumerate(self._names)]
+        if not used:
+            reasons = "".join(f" {self._names[place]!r}: {reason}." for place, reason in list(useless.items())[:5])
+            raise ArgumentError(f"{self._origin} has no column to predict the target from.{reasons}")
+        order = sorted(used, key=lambda place: not isinstance(used[place], Numeric))
+        self._schema = self._schema._replace(columns=[used[place] for place in order])
+        self._inputs = Inputs.of(self._schema.columns, [self._values[place] for place in order])
+        self.input_shape = (self._inputs.width,)
+
+    def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
+        return self._inputs.take(samples), self._labels[samples]
+
+
+def csv(
+    path: PathLike, target: str, *, decimal: str | None = None, encoding: str = "utf-8", **options: Any
+) -> tuple[Table, None]:
+    """A CSV file as a `Table`, whose `options` it takes. The separator and the header's line are found by `target`.
+
+    `decimal` is '.' or ',', and by default the mark that the numbers show.
+    """
+    sheet = read_sheet(path, [_checks.text("target", target)], decimal=decimal, encoding=encoding)
+    return Table(sheet, target, **options), None
+
+
+def _left_out(sheet: Sheet, target: int, columns: Sequence[str] | None, drop: Sequence[str]) -> dict[int, str]:
+    """The columns that are no inputs, each with the reason."""
+    reasons = {place: "it has no name" for place, name in enumerate(sheet.names) if not name.strip()}
+    if columns is not None:
+        chosen = {sheet.find(name) for name in _checks.items("columns", columns)}
+        reasons = {place: "not among the columns" for place in range(len(sheet.names)) if place not in chosen}
+    dropped = {place: "dropped" for name in _checks.items("drop", drop) for place in sheet.matching(name)}
+    if target in dropped:
+        raise ArgumentError(f"The target {sheet.names[target]!r} cannot be dropped. It is never an input.")
+    return {place: reason for place, reason in (reasons | dropped).items() if place != target}
+
+
+def _stated_types(sheet: Sheet, chosen: Sequence[int], types: Mapping[str, str]) -> dict[int, str]:
+    if not isinstance(types, Mapping):
+        raise ArgumentTypeError(f"types must map names to 'numeric' or 'categorical', got {types!r:.80}.")
+    kinds = {}
+    for name, kind in types.items():
+        if (place := sheet.find(name)) not in chosen:
+            raise ArgumentError(f"types: {name!r} is no input. For the target, set task.")
+        kinds[place] = _checks.choice(f"types: the type of {name!r}", kind, encoding.TYPES)
+    return kinds
+
+
+def _read(sheet: Sheet, place: int, kind: str | None) -> Values:
+    name = sheet.names[place].strip()
+    sheet.find(name)  # later it is found by its name alone
+    values = encoding.read(sheet, place, kind, f"If these are categories, set types to {{{name!r}: categorical}}.")
+    if not kind and isinstance(values, np.ndarray) and len(values) > FEW_CLASSES and (np.diff(values) == 1).all():
+        message = (
+            f"{sheet.origin}: the column {name!r} only counts the rows. Drop it, or if it is meant, give its type."
+        )
+        warnings.warn(message, stacklevel=2)
+    return values
