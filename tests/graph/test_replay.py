@@ -13,7 +13,7 @@ from singa import errors, layer, loss, metric, net, ops, optimizer, tensor, zoo
 from singa.engine import Engine, specs
 from singa.graph._stretches import Repeated
 from singa.testing import conformance, registered
-from singacpp import _activation, _recorder
+from singacpp import _activation, _playback
 from support.fuzz import SCALE
 from support.graphs import last_output, random_problem
 from support.oracle import normal
@@ -28,8 +28,8 @@ def _on_singacpp():
 @pytest.fixture
 def playbacks(monkeypatch):
     """Grows by one for each step that is played from a recording."""
-    started, play = [], _recorder._Playbacks._play
-    monkeypatch.setattr(_recorder._Playbacks, "_play", lambda self: (started.append(1), play(self))[1])
+    started, play = [], _playback.Playbacks._play
+    monkeypatch.setattr(_playback.Playbacks, "_play", lambda self: (started.append(1), play(self))[1])
     return started
 
 
@@ -121,6 +121,13 @@ def test_inputs_that_were_one_array_when_recorded(playbacks):
     for _ in range(3):
         model.train(x, x)
     assert model.train(x, y)[1][0] == expected
+    assert playbacks
+
+
+def test_a_view_of_a_result_is_enough_to_keep_it(playbacks):
+    model = zoo.mlp(input_shape=(6,), classes=3, hidden=[4])
+    views = [np.asarray(model.forward(False, normal(2, 6, seed=seed)))[1] for seed in range(9)]
+    assert bits(views) == bits(np.array(model.forward(False, normal(2, 6, seed=seed)))[1] for seed in range(9))
     assert playbacks
 
 

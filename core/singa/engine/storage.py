@@ -26,29 +26,18 @@ class Loan:
 class Storage:
     """An array that several tensors may share. Whoever changes its contents calls `written` afterwards."""
 
-    __slots__ = (
-        "__weakref__",
-        "_loan",
-        "array",
-        "borrowed",
-        "cache",
-        "device",
-        "exported",
-        "is_parameter",
-        "spec",
-        "version",
-    )
+    exported = False
+    """Foreign code can write to it unseen."""
+    is_parameter = False
+    spec: Any = None
+    """The ParamSpec of a layer's parameter."""
+    cache: dict[Hashable, tuple[Sequence[int], Any]] | None = None
+    _loan: "weakref.ref[Loan] | None" = None
 
-    def __init__(self, array: Array, device: Device, *, borrowed: bool = False) -> None:
-        self.array = array
-        self.device = device
-        self.borrowed = borrowed  # someone else relies on the array, so it is copied before a write
-        self.exported = False  # foreign code can write to it unseen
-        self.is_parameter = False
-        self.spec: Any = None  # the ParamSpec of a layer's parameter
-        self._loan: weakref.ref[Loan] | None = None
-        self.version = next(_versions)
-        self.cache: dict[Hashable, tuple[Sequence[int], Any]] | None = None
+    def __init__(self, array: Array, device: Device, borrowed: bool = False) -> None:
+        self.array, self.device, self.version = array, device, next(_versions)
+        self.borrowed = borrowed
+        """Someone else relies on the array, so it is copied before a write."""
 
     def written(self) -> None:
         self.version = next(_versions)

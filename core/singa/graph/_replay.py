@@ -86,7 +86,7 @@ def _delivery(like: Array, plain: bool) -> Callable[[Data], Any]:
     if plain and dtype.kind == "O":
         return lambda data: data
     if plain and dtype.kind == "f" and not sparse:
-        return lambda data: borrowing(data, device)
+        return functools.partial(borrowing, device=device)
     if plain:
         return lambda data: as_tensor(data, Value(shape, dtype, device), None)
 

@@ -1,5 +1,6 @@
 """Arrays inside tuples, lists and dicts."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType
@@ -52,21 +53,22 @@ def builder(tree: Any, positions: Iterator[int]) -> Callable[[Sequence[Any]], An
         return lambda items: dict(zip(keys, values(items), strict=True))
     if not isinstance(tree, tuple | list):
         return lambda items: tree
-    parts = [builder(item, positions) for item in tree]
     make: Any = list if isinstance(tree, list) else getattr(tree, "_make", tuple)
+    if len(tree) > 1 and all(map(is_array, tree)):
+        take = operator.itemgetter(*itertools.islice(positions, len(tree)))
+        return lambda items: make(take(items))
+    parts = [builder(item, positions) for item in tree]
     return lambda items: make([part(items) for part in parts])
 
 
 def outline(tree: Any, arrays: list[Any]) -> Any:
     """All of `tree` but its arrays, as a key for a dict. The arrays are appended to `arrays`."""
     kind = type(tree)
-    if kind in _PLAIN:
-        return tree
     if kind is not tuple and kind is not dict and is_array(tree):
         arrays.append(tree)
         return _ARRAY
     if isinstance(tree, (tuple, list)):
-        return kind, *[outline(item, arrays) for item in tree]
+        return kind, *[item if type(item) in _PLAIN else outline(item, arrays) for item in tree]
     if kind is dict or isinstance(tree, Mapping):
         return dict, *[(key, outline(item, arrays)) for key, item in tree.items()]
     if isinstance(tree, Tensor):

@@ -71,6 +71,7 @@ class FeedForwardNet(LayerGroup):
         self._wiring = Wiring()
         self._replays, self._history = graph.Replays(plain=True), History()
         self._batch = 1
+        self._plain_shape: Any = None
 
     # Building
 
@@ -259,10 +260,9 @@ class FeedForwardNet(LayerGroup):
         on_gradient: Callable[[int, Tensor], None] | None = None,
         compile: bool = False,
     ) -> Trained:
-        self._require_types()
         if self.loss is None:
             raise StateError("train needs a loss. Give the net one: FeedForwardNet(loss.SoftmaxCrossEntropy()).")
-        given = self._inputs(self._as_batch(x), [self._wiring.output()])
+        given = self._batch_inputs(x)
         with graph.Changes() as changes:
             arguments = given, y, weights, global_count, on_gradient
             found, cost, figures = self._run(FeedForwardNet._record_training, *arguments, compile=compile)
@@ -276,11 +276,9 @@ class FeedForwardNet(LayerGroup):
         return _passes.train(self, *arguments)
 
     def _evaluate(self, x: Any, y: Any, weights: Any = None, compile: bool = False) -> Any:
-        self._require_types()
         if self.loss is None and self.metric is None:
             raise StateError("evaluate needs a loss or a metric, and the net has neither.")
-        given = self._inputs(self._as_batch(x), [self._wiring.output()])
-        return self._run(_passes.evaluate, given, y, weights, compile=compile)
+        return self._run(_passes.evaluate, self._batch_inputs(x), y, weights, compile=compile)
 
     def _infer(self, results: Sequence[Port], x: Any, flag: bool | int = kEval) -> list[Any]:
         return self._run(FeedForwardNet._record_inference, self._inputs(x, results), tuple(results), flag)  # type: ignore[no-any-return]
@@ -293,6 +291,7 @@ class FeedForwardNet(LayerGroup):
         return self._replays(self._record, record, compile, *arguments, replay=not _passes.is_verbose())
 
     def _record(self, record: Callable[..., Any], compile: bool, *arguments: Any) -> Any:
+        self._require_types()
         measures = [self.loss, *metrics.by_name(self.metric).values()]
         has_functions = not all(isinstance(measure, Loss | Metric | None) for measure in measures)
         if not compile and (has_functions or not all(internal.is_built_in(node.layer) for node in self._wiring.nodes)):
@@ -323,6 +322,16 @@ class FeedForwardNet(LayerGroup):
                     f"x has nothing for {', '.join(missing)}. Pass a dict from input layers' names to tensors."
                 )
         return found
+
+    def _batch_inputs(self, x: Any) -> Any:
+        """What `_inputs` gives for the loss, or just `x` if it is a plain batch for a sole input layer."""
+        is_plain = type(x) is Tensor or (type(x) is np.ndarray and x.dtype == np.float32)
+        if is_plain and len(self._wiring.inputs) == 1 and x.shape == self._plain_shape:
+            self._batch = x.shape[0]
+            return x
+        given = self._inputs(batch := self._as_batch(x), [self._wiring.output()])
+        self._plain_shape = x.shape if is_plain and batch is x and x.shape[:1] > (0,) else None
+        return x if self._plain_shape and len(self._wiring.inputs) == 1 else given
 
     def _as_batch(self, x: Any) -> Any:
         """A single sample gets its batch axis here, so that the loss cannot take it for a batch of something else."""

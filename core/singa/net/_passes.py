@@ -27,9 +27,10 @@ Observer = Callable[[Layer, list[Any]], None]
 
 
 def forward(
-    wiring: Wiring, x: Mapping[str, Any], results: Sequence[Port], flag: bool | int, observe: Observer | None = None
+    wiring: Wiring, x: Any, results: Sequence[Port], flag: bool | int, observe: Observer | None = None
 ) -> list[Any]:
-    """The values at `results`. Layers that none of them needs do not run."""
+    """The values at `results`, for inputs by name or a sole one. Layers that none of them needs do not run."""
+    x = x if isinstance(x, Mapping) else {wiring.nodes[0].layer.name: x}
     values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs if node.layer.name in x}
     nodes = wiring.ancestors(results)
     last_reader = {port: node for node in nodes for port in node.sources if port not in results}
@@ -52,7 +53,7 @@ def forward(
 
 def train(
     net: FeedForwardNet,
-    x: Mapping[str, Any],
+    x: Any,
     y: Any,
     weights: Array | None,
     global_count: Callable[[float], float] | None,
@@ -80,7 +81,7 @@ def train(
     return [found.get(slot) for slot in range(len(parameters))], losses.measured(), figures
 
 
-def evaluate(net: FeedForwardNet, x: Mapping[str, Any], y: Any, weights: Array | None) -> Any:
+def evaluate(net: FeedForwardNet, x: Any, y: Any, weights: Array | None) -> Any:
     (scores,) = forward(net._wiring, x, [net._wiring.output()], kEval)
     scores = graph.as_array("The net's output", scores)
     cost = None if net.loss is None else loss.losses_of(net.loss, scores, y, False).weighted(weights).measured()

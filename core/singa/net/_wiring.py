@@ -76,7 +76,7 @@ class Wiring:
         for port in sources:
             self.nodes[port.node].consumers.append(index)
         self.nodes.append(node)
-        self._by_name[layer.name] = node
+        self._by_name[layer.name], self._output = node, node.ports[-1]
         if node.is_input:
             self.inputs.append(node)
         return node
@@ -85,7 +85,7 @@ class Wiring:
         """The last output of the last layer, which the loss reads."""
         if not self.nodes:
             raise StateError("The net has no layers.")
-        return self.nodes[-1].ports[-1]
+        return self._output
 
     def ancestors(self, results: Sequence[Port]) -> list[Node]:
         needed = {port.node for port in results}

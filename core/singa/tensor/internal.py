@@ -42,7 +42,7 @@ def share_storage(tensor: Tensor, source: Tensor) -> None:
 
 def borrowing(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
     """A tensor on an array that others rely on: a write goes to a copy. Rank 0 becomes shape ``(1,)``."""
-    tensor = Tensor.__new__(Tensor)
-    array = array if array.shape else array.reshape((1,))
-    tensor._storage, tensor._shape, tensor._lengths = Storage(array, device, borrowed=True), array.shape, lengths
+    tensor, shape = object.__new__(Tensor), array.shape
+    tensor._storage = Storage(array if shape else array.reshape((1,)), device, True)
+    tensor._shape, tensor._lengths = shape or (1,), lengths
     return tensor

@@ -6,7 +6,7 @@ that a repetition can supply other memory: its inputs, fresh outputs, and blocks
 
 import functools
 import operator
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import _cffi_backend
@@ -16,8 +16,9 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from singa import engine
-from singa.engine import Device, RowSparse, host_memory
-from singacpp._native import check, compiled, ffi
+from singa.engine import Device, RowSparse
+from singacpp._native import compiled, ffi
+from singacpp._playback import Playbacks, Stretch, copy_with_strides
 from singacpp._regions import Region, Regions, pack
 
 _ALIGNMENT = 16
@@ -78,7 +79,7 @@ class Recorder(engine.Recorder):
                 self.refusal = "an input is broadcast or reversed"
             elif item.size:
                 if self._regions.find(*byte_bounds(item)):  # a later step's two arrays may be unrelated
-                    item = _with_strides(item, item.strides)
+                    item = copy_with_strides(item, item.strides)
                 self._regions.add(Region(item, len(self._taken)))
             self._inputs.append(_Input(item.strides, ffi.from_buffer if item.flags.c_contiguous else _first_element))
         self._taken.append(item)
@@ -120,7 +121,7 @@ class Recorder(engine.Recorder):
             if type(view) is RowSparse:
                 rows, values = map(maker, view)
                 return lambda arrays: RowSparse(rows(arrays), values(arrays))
-            return _maker(located(view.region, 0)[0], view)
+            return _maker(located(view.region, 0)[0] - 1, view)  # the image has no array
 
         stretches = []
         for stretch, following in zip(self._stretches, self._stretches[1:], strict=False):
@@ -128,10 +129,11 @@ class Recorder(engine.Recorder):
             commands = len(stretch.commands), ffi.new("command[]", stretch.commands)
             image = len(stretch.image), ffi.new("char[]", bytes(stretch.image))
             run = functools.partial(compiled.run_commands, *commands, len(patches), ffi.new("patch[]", patches), *image)
-            inputs = self._inputs[stretch.first_input : following.first_input]
-            stretches.append((inputs, run, list(map(maker, stretch.outputs))))
+            inputs = [each for each in self._inputs[stretch.first_input : following.first_input] if each]
+            strides, pointers = [each.strides for each in inputs], [each.pointer for each in inputs]
+            stretches.append(Stretch(strides, pointers, run, list(map(maker, stretch.outputs))))
         allocations = [((block.size,), _BYTE) for block in blocks] + [(each.shape, each.dtype) for each in outputs]
-        return _Playbacks(allocations, stretches, self._plans).start
+        return Playbacks(allocations, stretches, self._plans).start
 
     # Writing the image
 
@@ -195,33 +197,6 @@ class Recorder(engine.Recorder):
         return _View(region, output.shape, output.dtype, output.ctypes.data - region.start, output.strides)
 
 
-class _Playbacks:
-    """All that repetitions need. It holds none of the recorded step's arrays."""
-
-    def __init__(self, allocations: list[Any], stretches: list[Any], plans: list[Any]) -> None:
-        self._allocations, self._stretches, self._plans = allocations, stretches, plans
-
-    def start(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        playback = self._play()
-        next(playback)
-        return playback.send
-
-    def _play(self) -> Generator[Sequence[Any], Sequence[Any], None]:
-        empty = host_memory.empty
-        arrays: list[Any] = [None, *[empty(shape, dtype) for shape, dtype in self._allocations]]
-        bases = [ffi.NULL, *map(ffi.from_buffer, arrays[1:])]
-        outputs: Sequence[Any] = ()
-        for inputs, run, makers in self._stretches:
-            for item, (strides, pointer) in zip((yield outputs), inputs, strict=True):
-                if strides is not None and item.strides != strides:
-                    item = _with_strides(item, strides)
-                arrays.append(item)
-                bases.append(pointer(item))
-            check(run(bases))
-            outputs = [make(arrays) for make in makers]
-        yield outputs
-
-
 def _maker(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
     """Return a function that finds an output among the arrays of a repetition."""
     region, shape, dtype, offset, strides = view
@@ -238,13 +213,6 @@ def _maker(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
 def _bytes_of(array: NDArray[Any], size: int) -> NDArray[Any]:
     """Return the memory from the first element of `array` to its last."""
     return array if array.flags.c_contiguous else as_strided(array, (size // array.itemsize,), (array.itemsize,))
-
-
-def _with_strides(array: NDArray[Any], strides: tuple[int, ...]) -> NDArray[Any]:
-    size = array.itemsize + sum((count - 1) * stride for count, stride in zip(array.shape, strides, strict=True))
-    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, np.empty(max(size, 0), np.uint8), 0, strides)
-    copy[...] = array
-    return copy
 
 
 def _first_element(array: NDArray[Any]) -> Any:

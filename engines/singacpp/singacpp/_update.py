@@ -8,6 +8,8 @@ from singacpp._kernel import NativeKernel
 from singacpp._layout import Floats, Indices, indices, row_major
 from singacpp._native import check, ffi, floats, lib
 
+_from_buffer, _FLOATS = ffi.from_buffer, ffi.typeof("float[]")  # `floats`, without a Python call for each parameter
+
 
 def _plan(spec: specs.Update) -> tuple[Any, ...]:
     """Return what initialises an ``update_plan`` in C."""
@@ -50,6 +52,6 @@ class Updates(NativeKernel[specs.Updates]):
             members = enumerate(zip(self.spec.members, self.spec.choices, strict=True))
             fields = [(_plan(member), choice, *stored[4 * i : 4 * i + 4]) for i, (member, choice) in members]
             kept = ffi.new("update_member[]", fields)
-        gradients = [floats(row_major(g)) for g in arrays[:count]]
+        gradients = [_from_buffer(_FLOATS, g if g.flags.c_contiguous else row_major(g)) for g in arrays[:count]]
         check(lib.update_all(count, kept, steps, gradients, floats(scale)))
         return None, kept
