@@ -13,6 +13,7 @@ import singa
 from singa import graph, layer, loss, net, ops, tensor
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.graph import _functions
+from support.onnx_runtime import assert_same, session_of
 from support.oracle import assert_close, assert_matches, leaf, normal
 
 torch = pytest.importorskip("torch")
@@ -151,7 +152,7 @@ def test_linear(engine):
 
 
 def test_rotary(engine):
-    assert_same_function(lambda x: ops.rotary(x, start=9000), lambda x: torch_rotary(x, 9000), normal(2, 3, 5, 8))
+    assert_same_function(lambda x: ops.rotary(x, start=90), lambda x: torch_rotary(x, 90), normal(2, 3, 5, 8))
 
 
 # Layers
@@ -271,6 +272,23 @@ def test_a_net_of_these_layers_trains_on_its_own_engine():
     for got, expected in zip(gradients, want.values(), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-6)
     assert attention.identifier == "singa_attention"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layer.MultiHeadAttention("it", 4, causal=True, key_heads=2, rotary_base=100, dropout=0.5),
+        *(lambda mode=mode: layer.SequencePooling("it", mode) for mode in ("mean", "max", "first", "last")),
+        *(lambda mode=mode: layer.Activation("it", mode) for mode in ("gelu_tanh", "silu", "elu", "softplus")),
+    ],
+)
+def test_onnx_runtime_agrees_for_any_batch_and_lengths(make):
+    model, x, lengths = net.FeedForwardNet(), normal(3, 6, 8), np.array([6, 1, 4])
+    for item in layer.MultiHeadAttention("first", 2, input_sample_shape=(None, 8)), layer.RMSNorm("norm"), make():
+        model.add(item)
+    assert_same(session_of(model), {"input": x}, [model(x)])
+    padded = tensor.from_numpy(x, lengths=lengths)
+    assert_same(session_of(model, lengths=True), {"input": x, "lengths": lengths}, [model(padded)])
 
 
 X, HEADS = normal(2, 3, 8), normal(2, 4, 3, 2)

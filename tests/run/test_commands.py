@@ -401,6 +401,7 @@ def test_the_fine_tuning_example(singa):
     [
         ("image_classifier.py --epochs 1", "test accuracy", 0.75, 1),
         ("char_lstm.py --steps 60 --hidden 64 --length 20", "bits per character", 0, 4),
+        ("translate_dates.py --steps 300", "exactly right", 0.8, 1.01),
         ("sparse_embedding.py --rows 50000 --samples 30000", "test accuracy", 0.75, 1),
     ],
 )

@@ -7,8 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
-from singa import datasets, layer, ops, optimizer, tensor, zoo
-from singa.errors import ArgumentError, FormatError, MissingFileError, ShapeError, StateError, UnsupportedError
+from singa import checkpoint, datasets, layer, ops, optimizer, tensor, zoo
+from singa.errors import ArgumentError, FormatError, MissingFileError, ShapeError, UnsupportedError
+from support.onnx_runtime import assert_same, session_of
 from support.oracle import assert_close
 
 torch = pytest.importorskip("torch")
@@ -62,6 +63,19 @@ def test_a_folder_gives_the_outputs_of_transformers(tmp_path, host_engine, archi
     theirs = saved(tmp_path, architecture, **options)
     ours = (zoo.gpt if architecture.startswith("GPT") else zoo.bert)(weights=tmp_path)
     assert_same_outputs(ours, theirs, tensor.from_numpy(IDS, lengths=LENGTHS), 2e-5)
+
+
+@pytest.mark.parametrize("architecture", ["GPT2LMHeadModel", "BertModel", "DistilBertForSequenceClassification"])
+def test_a_checkpoint_predicts_and_exports_with_no_other_file(tmp_path, architecture):
+    theirs = saved(folder := tmp_path / "model", architecture)
+    (folder / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\nhello")
+    checkpoint.save(tmp_path / "saved", (zoo.gpt if architecture.startswith("GPT") else zoo.bert)(weights=folder))
+    shutil.rmtree(folder)
+    ours, padded = checkpoint.load(tmp_path / "saved").build_net(), tensor.from_numpy(IDS, lengths=LENGTHS)
+    assert_same_outputs(ours, theirs, padded, 2e-5)
+    assert ours.tokenizer.encode(["Hello"]) == [[1, 3, 2]]
+    assert_same(session_of(ours), {"input": IDS}, [ours(IDS)])
+    assert_same(session_of(ours, lengths=True), {"input": IDS, "lengths": np.array(LENGTHS)}, [ours(padded)])
 
 
 def test_bert_takes_token_types_and_a_new_head(tmp_path):
@@ -204,7 +218,6 @@ def test_other_mistakes_are_named(bert_folder, tmp_path):
         (lambda: zoo.gpt(weights="gpt2"), MissingFileError, "with its owner"),
         (lambda: zoo.bert(weights=bert_folder, revision="v1"), ArgumentError, "is a folder"),
         (lambda: zoo.bert(weights=bert_folder, width=8), ArgumentError, "The weights decide width"),
-        (lambda: zoo.bert(weights=bert_folder).tokenizer, StateError, "no tokenizer"),
         (lambda: zoo.gpt(blocks=1)(IDS[0]), ShapeError, r"\(batch, steps\)"),
         (lambda: zoo.gpt(blocks=1).generate([], 1), ArgumentError, "at least one token"),
         (lambda: zoo.bert(blocks=1)(IDS, IDS), ArgumentError, "no token types"),

@@ -1,6 +1,5 @@
 """Attention, and rotary positions."""
 
-import functools
 import math
 from typing import Any
 
@@ -13,7 +12,7 @@ from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import BOOL, Array
 from singa.ops import _kernels, random
 from singa.ops._creation import arange
-from singa.ops._elementwise import exp, where
+from singa.ops._elementwise import cos, exp, sin, where
 from singa.ops._operands import arrays, asarray, converted, floats
 from singa.tensor import _convert
 
@@ -144,12 +143,8 @@ def rotary(x: Any, /, *, start: int = 0, base: float = 10000.0) -> Array:
         raise ShapeError(f"rotary: x must be (..., steps, width) with an even width, and not empty; got {x.shape}.")
     start, base = _checks.integer("rotary: start", start, 0), _checks.real("rotary: base", base, above=0)
     steps, half = x.shape[-2], x.shape[-1] // 2
-    cos, sin = (converted(table, x.dtype, x.device) for table in _turns(start, steps, half, base))
+    positions = arange(start, start + steps, dtype=x.dtype, device=x.device)
+    angles = positions[:, None] * base ** -(np.arange(half) / half)
+    cosine, sine = cos(angles), sin(angles)
     first, second = graph.split(x, x.ndim - 1, [half, half])
-    return graph.concat([first * cos - second * sin, first * sin + second * cos], x.ndim - 1)
-
-
-@functools.lru_cache(maxsize=8)  # every block of a model asks for the same, twice
-def _turns(start: int, steps: int, pairs: int, base: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    angles = np.arange(start, start + steps)[:, None] / base ** (np.arange(pairs) / pairs)
-    return np.cos(angles), np.sin(angles)
+    return graph.concat([first * cosine - second * sine, first * sine + second * cosine], x.ndim - 1)

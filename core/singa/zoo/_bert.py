@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from singa import _checks, layer, ops
@@ -60,15 +60,15 @@ class BERT(TextModel):
         head: str = "mean",
         types: int = 0,
         labels: Sequence[str] | None = None,
-        tokenizer_files: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(name, sizes := Settings(**settings), tokenizer_files)
+        super().__init__(name, sizes := Settings(**settings))
         self.classes = None if classes is None else _checks.integer("classes", classes)
         self.head = _checks.choice("head", head, HEADS)
         self.labels = labels
         """The name of each class, if the head came with the weights."""
-        self.encoder = Encoder("encoder", sizes, _checks.integer("types", types, 0))
+        self.type_count = _checks.integer("types", types, 0)
+        self.encoder = Encoder("encoder", sizes, types)
         if self.head in ("tanh", "relu"):
             self.pooler, self.activation = sizes.dense("pooler", sizes.width), layer.Activation("activation", head)
         if self.classes:
@@ -88,3 +88,6 @@ class BERT(TextModel):
         return (
             (self.classes,) if self.classes and self.head != "tokens" else (None, self.classes or self.settings.width)
         )
+
+    def _own_arguments(self) -> dict[str, Any]:
+        return {"classes": self.classes, "head": self.head, "types": self.type_count, "labels": self.labels}

@@ -199,7 +199,8 @@ def _filled(
     if rows * settings["width"] > 2 * sum(array.size for array in arrays.values()):  # before it takes all the memory
         raise ShapeError(f"{saved.name}: its config.json describes a far larger model than its weights hold.")
     with prefixed(f"{saved.name}: "):
-        model = kind(kind.__name__.lower(), tokenizer_files=saved.tokenizer_files(), **settings)
+        model = kind(kind.__name__.lower(), **settings)
+    model.tokenizer = saved.tokenizer()
     values = {_name_in_file(family, name): (name, value) for name, value in model.named_parameters().items()}
     values = {theirs: pair for theirs, pair in values.items() if theirs.partition(".")[0] != new}
     if missing := [theirs for theirs in values if theirs not in arrays]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from singa import layer, ops
@@ -20,16 +20,8 @@ class CausalBlock(Block):
 class GPT(TextModel):
     """``model(ids)`` gives logits ``(batch, steps, tokens)``. If it is `tied`, the tokens' vectors score them too."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        tied: bool = True,
-        end: int | None = None,
-        tokenizer_files: Mapping[str, str] | None = None,
-        **settings: Any,
-    ) -> None:
-        super().__init__(name, sizes := Settings(**settings), tokenizer_files)
+    def __init__(self, name: str, *, tied: bool = True, end: int | None = None, **settings: Any) -> None:
+        super().__init__(name, sizes := Settings(**settings))
         self.end = end
         """The token that ends a text, if there is one."""
         self.embedding = TextEmbedding("embedding", sizes)
@@ -70,3 +62,6 @@ class GPT(TextModel):
             return self(ops.asarray([text[cache.steps :]]), cache, last=True)[0]
 
         return sampler.continuation(prompt, next_logits, self.end)
+
+    def _own_arguments(self) -> dict[str, Any]:
+        return {"tied": self.head is self.embedding.tokens, "end": self.end}

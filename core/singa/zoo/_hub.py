@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from singa import _checks, _optional, formats
 from singa.config.internal import decode
+from singa.datasets import Tokenizer
 from singa.datasets.internal import TOKENIZER_FILES
 from singa.errors import ArgumentError, FormatError, MissingFileError
 from singa.formats import _pytorch
@@ -55,10 +56,12 @@ class SavedModel:
         self._folder = self._fetched(_CONFIG, *TOKENIZER_FILES)
         self.config = self._json(_CONFIG)
 
-    def tokenizer_files(self) -> dict[str, str]:
+    def tokenizer(self) -> Tokenizer | None:
         found = [name for name in TOKENIZER_FILES if (self._folder / name).is_file()]
         needed = ["tokenizer.json"] if "tokenizer.json" in found else found
-        return {} if needed == ["tokenizer_config.json"] else {name: self._text(name) for name in needed}
+        return (
+            Tokenizer({name: self._text(name) for name in needed}) if set(needed) - {"tokenizer_config.json"} else None
+        )
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         folder = self._fetched(WEIGHTS, _INDEX, "model-*-of-*.safetensors")

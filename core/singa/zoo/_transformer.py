@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from singa import _checks, attr, layer, ops
+from singa.checkpoint.internal import Rebuildable, Recipe
 from singa.datasets import Tokenizer
-from singa.errors import ArgumentError, ShapeError, StateError
+from singa.errors import ArgumentError, ShapeError
 
 SMALL_WEIGHTS = attr.ParamAttr(initial_std=0.02)
 
@@ -87,18 +87,27 @@ class TextEmbedding(layer.Module):
         return self.tokens(ids) + self.positions[start:end]
 
 
-class TextModel(layer.Module):
-    """A model of ids ``(batch, steps)``, which may have lengths. It is set up as soon as it is made."""
+class TextModel(Rebuildable):
+    """A model of ids ``(batch, steps)``, which may have lengths. A checkpoint holds it whole, with its tokenizer."""
 
-    def __init__(self, name: str, settings: Settings, tokenizer_files: Mapping[str, str] | None) -> None:
+    tokenizer: Tokenizer | None = None
+    """That of the pretrained weights, if they came with one."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
         super().__init__(name)
         self.settings = settings
-        self._tokenizer = Tokenizer(tokenizer_files) if tokenizer_files else None
         self._set_up([(None,)])
 
-    @property
-    def tokenizer(self) -> Tokenizer:
-        """That of the pretrained weights."""
-        if self._tokenizer is None:
-            raise StateError(f"{self.name} has no tokenizer: it was made from scratch, or its folder held none.")
-        return self._tokenizer
+    def _own_arguments(self) -> dict[str, Any]:
+        """Those of the constructor, besides the settings."""
+        raise NotImplementedError
+
+    def _recipe(self) -> Recipe:
+        files = {name: text.encode() for name, text in self.tokenizer.files.items()} if self.tokenizer else {}
+        return Recipe(dataclasses.asdict(self.settings) | self._own_arguments(), files)
+
+    @classmethod
+    def _from_recipe(cls, name: str, recipe: Recipe) -> Self:
+        model, files = cls(name, **recipe.arguments), {key: content.decode() for key, content in recipe.files.items()}
+        model.tokenizer = Tokenizer(files) if files else None
+        return model

@@ -86,6 +86,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "argmax": lambda draft, op, x, axis, keepdims: draft.op("ArgMax", x, axis=axis),
     "argmin": lambda draft, op, x, axis, keepdims: draft.op("ArgMin", x, axis=axis),
     "checked_ids": _checked_ids,
+    "checked_lengths": lambda draft, op, lengths, **_: lengths,
     "flat_positions": _flat_positions,
     "floor_divide": _floor_divide,
     "invert": lambda draft, op, x: draft.op("Sub", np.array(-1).astype(x.dtype), x),
