@@ -104,7 +104,7 @@ class Trials:
         for name, x in arrays.items():
             terms[graph.value_of(x)] = term = Term(name, x.shape, x.dtype if name in inputs else INT64)
             draft.shapes[name] = x.shape
-            if term.dtype != (stored := graph.stored_dtype(x)) and name in inputs:
+            if term.dtype != (stored := graph.stored_dtype(x)):
                 terms[graph.value_of(x)] = Term(draft.name_of(draft.cast(term, stored)), x.shape, stored)
         named = {storage_of(tensor): name for name, tensor in self._parameters().items()}
         constants: dict[Storage, Term] = {}
