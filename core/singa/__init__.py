@@ -12,8 +12,10 @@ from singa import _launch
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from singa.profiler import Profile
+
 __version__ = "0.1.0"
-__all__ = ["__version__", "precision", "seed"]
+__all__ = ["__version__", "precision", "profile", "seed"]
 
 _launch.ask_mpi_if_untold()
 _launch.share_cores()
@@ -41,6 +43,13 @@ def precision(name: str) -> "AbstractContextManager[None]":
     from singa.engine.precision import Setting
 
     return Setting(name)
+
+
+def profile() -> "Profile":
+    """``with singa.profile() as p:`` times each layer's passes in the block. Then ``print(p)``, or ``p.save(path)``."""
+    from singa.profiler import Profile
+
+    return Profile()
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any attribute

@@ -1,7 +1,10 @@
 """What the commands for run files share."""
 
 import argparse
+import contextlib
 import textwrap
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,7 +32,14 @@ def trained_model(arguments: argparse.Namespace) -> "TrainedModel":
     return TrainedModel(arguments.target, overrides(arguments), checkpoint_file=arguments.checkpoint)
 
 
-def train(config: "RunConfig", *, resume: bool = False, show_folder: bool = True, resumable: bool = True) -> None:
+def train(
+    config: "RunConfig",
+    *,
+    resume: bool = False,
+    show_folder: bool = True,
+    resumable: bool = True,
+    profile: bool = False,
+) -> None:
     from singa import callback, datasets
     from singa.engine import registry, selection
     from singa.run import Run
@@ -45,12 +55,29 @@ def train(config: "RunConfig", *, resume: bool = False, show_folder: bool = True
         say(f"columns, by the {len(run.training_set)} training rows:")
         say(textwrap.indent(run.training_set.summary(), "  "))
     try:
-        run.train([callback.ProgressBar()])
+        with _profiled(run.folder) if profile else contextlib.nullcontext():
+            run.train([callback.ProgressBar()])
     except KeyboardInterrupt:
         if resumable:
             say("To go on, run the same command with --resume.")
         raise
     report(run.score())
+
+
+@contextlib.contextmanager
+def _profiled(folder: Path) -> Iterator[None]:
+    """Show the profile after Ctrl-C too, since a few steps are enough for one."""
+    import singa
+    from singa import distributed
+
+    profile = singa.profile()
+    try:
+        with profile:
+            yield
+    finally:
+        if profile.rows() and distributed.rank() == 0:
+            profile.save(path := folder / "profile.json")
+            say(f"{profile}\ntrace: {path}")
 
 
 def report(score: "Score") -> None:

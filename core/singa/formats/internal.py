@@ -1,6 +1,7 @@
 """What the rest of the core may use of this package, beyond its public functions."""
 
 from singa.formats._files import PathLike as PathLike
+from singa.formats._files import atomic_write as atomic_write
 from singa.formats._files import file_path as file_path
 from singa.formats._files import open_to_read as open_to_read
 from singa.formats._files import path_text as path_text

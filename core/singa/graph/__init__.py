@@ -43,7 +43,7 @@ from singa.graph._kernels import KernelCall
 from singa.graph._operators import methods
 from singa.graph._parameter import Parameter, ParameterArray
 from singa.graph._primitives import Host
-from singa.graph._program import needed
+from singa.graph._program import Origin, needed, timed_update, timer
 from singa.graph._replay import NotReplayable, Replays, require_eager, to_plain
 from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, note, placeholder, write
 from singa.graph._tape import One, Tape, Visit, is_trained, no_second_derivative, one_like, rules
@@ -64,6 +64,7 @@ __all__ = [
     "NotReplayable",
     "One",
     "Op",
+    "Origin",
     "Parameter",
     "ParameterArray",
     "Primitive",
@@ -116,6 +117,8 @@ __all__ = [
     "stop_gradient",
     "stored_dtype",
     "take_ranges",
+    "timed_update",
+    "timer",
     "to_plain",
     "total",
     "traced",

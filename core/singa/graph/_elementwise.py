@@ -8,7 +8,7 @@ from typing import Any
 
 from singa.engine import dispatch, registry, specs
 from singa.engine.device import Device
-from singa.engine.kernel import Kernel
+from singa.engine.dispatch import Resolved
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
 from singa.graph._kernels import KernelCall
@@ -41,12 +41,11 @@ class MapCall(Primitive):
         self.spec, self.numbers, self.engine, self.device = spec, numbers, engine, device
 
     @property
-    def kernel(self) -> Kernel[Any]:
-        return self.resolved.kernel
+    def resolved(self) -> Resolved:
+        return dispatch.look_up(self.spec, self.engine, self.device)
 
     def bind(self) -> Run:
-        self.resolved = dispatch.resolve(self.spec, self.engine, self.device)
-        forward = self.resolved.kernel.forward
+        forward = dispatch.resolve(self.spec, self.engine, self.device).kernel.forward
         shapes, numbers = self.spec.input_shapes, self.numbers
 
         def run(*inputs: Any) -> Sequence[Data]:

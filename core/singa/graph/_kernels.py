@@ -13,7 +13,7 @@ import numpy as np
 from singa.engine import dispatch, precision
 from singa.engine.device import Device
 from singa.engine.dispatch import Resolved
-from singa.engine.kernel import Kernel, RowSparse
+from singa.engine.kernel import RowSparse
 from singa.engine.plugin import Engine
 from singa.engine.specs import Product, Shape, Spec
 from singa.errors import EngineError
@@ -52,10 +52,6 @@ class KernelCall(Primitive):
     @functools.cached_property
     def resolved(self) -> Resolved:
         return dispatch.look_up(self.spec, self.engine, self.device)
-
-    @property
-    def kernel(self) -> Kernel[Any]:
-        return self.resolved.kernel
 
     @functools.cached_property
     def for_training(self) -> KernelCall:
@@ -109,6 +105,17 @@ class KernelCall(Primitive):
         return _arrays.reshape(result, shape, self.device)
 
 
+class Update(Primitive):
+    """An optimizer's kernel, as a profile sees it. It stands in no graph."""
+
+    def __init__(self, resolved: Resolved) -> None:
+        self._resolved = resolved
+
+    @property
+    def resolved(self) -> Resolved:
+        return self._resolved
+
+
 class KernelGradient(Primitive):
     """A kernel's backward pass: from what it saved and the results' gradients, to those of the wanted inputs."""
 
@@ -117,8 +124,8 @@ class KernelGradient(Primitive):
         self.targets = [(at, x.shape, x.sparse_gradient) for at, x in enumerate(inputs) if x is not None and wanted[at]]
 
     @property
-    def kernel(self) -> Kernel[Any]:
-        return self.call.kernel
+    def resolved(self) -> Resolved:
+        return self.call.resolved
 
     def run(self, kept: Any, dy: Any, *more: Any) -> Sequence[Data]:
         call, (saved, kernel_shape) = self.call, kept

@@ -1,12 +1,16 @@
 """The executor: operations as a list of calls on numbered registers, each freed after its last use."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from singa.engine.device import Device
-from singa.graph import _profile
+from singa.engine.dispatch import Resolved
 from singa.graph._elementwise import fuse_elementwise
+from singa.graph._kernels import Update
 from singa.graph._primitives import Clone, Host, Identity
 from singa.graph._value import Data, DType, Op, Primitive, Run, Site, Value
 
@@ -19,6 +23,10 @@ class Origin(NamedTuple):
     device: Device
     dtype: DType
     """Of its first output, as is `device`."""
+
+
+timer: ContextVar[Callable[[Run, Origin], Run] | None] = ContextVar("timer", default=None)
+"""A profile sets it: from what a call runs, to what is run in its place."""
 
 
 class Call(NamedTuple):
@@ -45,11 +53,21 @@ class Program:
 
 
 def execute(calls: Sequence[Call], registers: list[Data]) -> None:
-    read, timer = registers.__getitem__, _profile.current()
+    read, timed = registers.__getitem__, timer.get()
     for run, arguments, results, releases, op in calls:
-        registers[results.start : results.stop] = (timer(run, op) if timer else run)(*map(read, arguments))
+        registers[results.start : results.stop] = (timed(run, op) if timed else run)(*map(read, arguments))
         for register in releases:
             registers[register] = None
+
+
+def timed_update(resolved: Resolved) -> Run:
+    """The `forward` of an optimizer's kernel, which a running profile times."""
+    kernel, timed = resolved.kernel, timer.get()
+    if timed is None:
+        return kernel.forward
+    return timed(
+        kernel.forward, Origin(Update(resolved), Site("", "update"), kernel.device, np.dtype(kernel.spec.dtype))
+    )
 
 
 def plan(

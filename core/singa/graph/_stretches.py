@@ -9,8 +9,7 @@ from typing import Any
 
 from singa.engine import recorder
 from singa.engine.repetition import Repetition
-from singa.graph import _profile
-from singa.graph._program import Call, Program, execute
+from singa.graph._program import Call, Program, execute, timer
 from singa.graph._value import Data
 
 _FIRST_RECORDING = 3  # the run that is recorded. A shape that comes only once or twice would not repay it.
@@ -31,7 +30,7 @@ class Repeated:
     def run(self, registers: list[Data]) -> list[Data]:
         """As `Program.run`."""
         program = self._program
-        if _profile.current() is not None or self.refusal:
+        if timer.get() or self.refusal:
             return program.run(registers)
         if self._recorded is not None:
             recording, parts = self._recorded
@@ -54,7 +53,8 @@ class Repeated:
 
     def _record(self, registers: list[Data]) -> list[Data]:
         program = self._program
-        kernels = [kernel for call in program.calls if (kernel := call.op.primitive.kernel) and kernel.recorder]
+        used = [found.kernel for call in program.calls if (found := call.op.primitive.resolved)]
+        kernels = [kernel for kernel in used if kernel.recorder]
         if not kernels or not recorder.is_enabled():
             self.refusal = "none of its kernels can be recorded" if recorder.is_enabled() else "SINGA_REPLAY is 0"
             return program.run(registers)
@@ -89,8 +89,8 @@ class Repeated:
 def _joins(call: Call, first: Any) -> bool:
     """Whether `call` belongs in the recording that the kernel `first` has begun."""
     primitive = call.op.primitive
-    if kernel := primitive.kernel:
-        return kernel.recorder is first.recorder and kernel.device is first.device
+    if found := primitive.resolved:
+        return found.kernel.recorder is first.recorder and found.kernel.device is first.device
     return primitive.rearranges and call.op.device is first.device and call.op.dtype == first.spec.dtype
 
 

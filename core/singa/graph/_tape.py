@@ -13,7 +13,7 @@ from singa.graph import _functions, _trace
 from singa.graph._array import Array, record, value_of, with_lengths
 from singa.graph._kernels import KernelCall, KernelGradient
 from singa.graph._primitives import SparseSum
-from singa.graph._value import OBJECT, Op, Value
+from singa.graph._value import OBJECT, Op, Value, backward_of
 from singa.tensor import Tensor
 from singa.tensor.internal import storage_of
 
@@ -118,7 +118,7 @@ class Tape(_trace.Watch):
         final_after = self._first_readers(leaves)
         while self.ops:
             op = self.ops.pop()
-            trace.site = op.site
+            trace.site = backward_of(op.site)
             self._go_back(op, parts)
             op.tapes -= 1
             for position in final_after.pop(op, ()):
@@ -151,7 +151,9 @@ class Tape(_trace.Watch):
             inputs, outputs = [None if x is None else Array(x) for x in op.inputs], [Array(y) for y in op.outputs]
             gradients = rule(Visit(op.primitive, inputs, outputs, dys, wanted))
         else:
-            raise no_second_derivative(f"{op.site.name}: {op.primitive.name}" if op.site else op.primitive.name)
+            raise no_second_derivative(
+                f"{op.site.name}: {op.primitive.name}" if op.site and op.site.name else op.primitive.name
+            )
         for x, gradient, is_wanted in zip(op.inputs, gradients, wanted, strict=False):
             if is_wanted and gradient is not None:
                 parts.setdefault(x, []).append(gradient)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from singa.engine.device import Device
-from singa.engine.kernel import Kernel
+from singa.engine.dispatch import Resolved
 from singa.engine.specs import Shape
 from singa.engine.storage import Loan
 
@@ -58,8 +58,8 @@ class Primitive:
     """It is NumPy's work, and does the same whenever it runs."""
 
     @property
-    def kernel(self) -> Kernel[Any] | None:
-        """The one that it calls, once it is bound."""
+    def resolved(self) -> Resolved | None:
+        """The kernel that it calls."""
         return None
 
     def run(self, *inputs: Any) -> Sequence[Data]:
@@ -74,14 +74,23 @@ class Primitive:
 class Site:
     """The layer that recorded an operation, and what `summary()` reports of its latest call."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, phase: str = "forward") -> None:
+        self.name, self.phase = name, phase
+        self.path = name
+        """The name, after those of the Modules that called it."""
         self.input_shape: Shape | None = None
         self.output_shapes: Sequence[Shape] = ()
         self.calls = 0
         """Counted only for a layer with its own backward pass."""
         self.fused_as: str | None = None
         """The identifier of the fused kernel that took the layer in."""
+
+
+def backward_of(site: Site | None) -> Site:
+    """The site of the operations that a backward walk records for those of `site`."""
+    twin = Site(site.name if site else "", "backward")
+    twin.path = site.path if site else ""
+    return twin
 
 
 class Op:

@@ -208,6 +208,8 @@ class Layer:
         outer = trace.training, trace.site
         trace.training, trace.site = outer[0] if training is None else training, self._site
         self._site.name, self._site.fused_as = self.name, None
+        if outer[1] is not self._site:
+            self._site.path = f"{outer[1].path}/{self.name}" if outer[1] else self.name
         for parameter in self._own:  # one that was moved away through a handle comes back
             if parameter.tensor.shape:
                 move_storage(parameter.tensor, self._device, self._dtype)

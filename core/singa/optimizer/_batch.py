@@ -69,7 +69,7 @@ class Batch:
 
     def run(self, gradients: Sequence[Array], steps: Sequence[specs.Step], scale: Array) -> None:
         assert self.resolved is not None
-        self._kept = self.resolved.kernel.forward(self._kept, steps, scale, *gradients, *self._stored)[1]
+        self._kept = graph.timed_update(self.resolved)(self._kept, steps, scale, *gradients, *self._stored)[1]
         for storage in self._storages:
             storage.written()
 

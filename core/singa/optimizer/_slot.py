@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from singa import graph
 from singa.engine import dispatch, specs
 from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape, Step
@@ -72,7 +73,7 @@ class Slot:
         if self._bound_to != (bound_to := (device, dtype, engine, variant, momentum)):
             self.follow(device, dtype)
             self.spec = specs.Update(*self.shape, **variant, momentum=momentum, dtype=_arrays.NAMES[dtype])
-            self._run = dispatch.resolve(self.spec, engine, device).kernel.forward
+            self._resolved = dispatch.resolve(self.spec, engine, device)
             self.state = ([self.array(name, dtype) for name in state_names(self.spec)] + [None] * 3)[:3]
             self._bound_to = bound_to
 
@@ -80,7 +81,7 @@ class Slot:
         """Make the update with that `number`, counted from 1."""
         weights, rows = value._storage.array.reshape(self.shape), gradient.rows
         if rows is None and self.paid is None:
-            self._run(weights, gradient.array, *self.state, step, gradient.scale, None, None)
+            graph.timed_update(self._resolved)(weights, gradient.array, *self.state, step, gradient.scale, None, None)
         else:
             if self.paid is None:
                 self.paid = np.full(self.shape[0], number - 1)
@@ -88,7 +89,8 @@ class Slot:
                 rows = np.arange(self.shape[0], dtype=np.int32)
             ages = np.maximum(_ages(number - self.paid[rows]), 1)
             spec = dataclasses.replace(self.spec, touched=len(rows))
-            dispatch.run(spec, self.device, weights, gradient.array, *self.state, step, gradient.scale, rows, ages)
+            run = graph.timed_update(dispatch.resolve(spec, dispatch.current_engine(self.device), self.device))
+            run(weights, gradient.array, *self.state, step, gradient.scale, rows, ages)
             self.paid[rows] = number
             weight_decay = 0.0 if spec.rule == "lamb" else step.weight_decay
             forgetting = 1 - step.beta_2 if spec.rule == "rmsprop" else 0.0
