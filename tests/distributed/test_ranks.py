@@ -53,6 +53,9 @@ def test_ranks_give_the_weights_and_figures_of_one_process(alone, tmp_path, rank
             assert_same_bits(other, first)
         if name == "one-batch":  # each rank normalises its own share, but the mean of their means is the batch's
             np.testing.assert_allclose(first["norm/mean"], expected["norm/mean"], atol=1e-6)
+        elif name == "nested-batch-norm":
+            key = "model/first/norm/mean"
+            np.testing.assert_allclose(first[key], expected[key], atol=1e-6)
         elif name == "batch-norm":
             assert np.isfinite(first["norm/var"]).all()
         else:
@@ -70,8 +73,9 @@ def test_a_run_resumes_with_other_ranks_and_only_rank_0_writes(tmp_path):
     assert len((tmp_path / "disk-0/log.jsonl").read_text().splitlines()) == 21 + 3
 
 
-def test_buckets_leave_during_the_backward_pass_and_only_touched_rows_travel(tmp_path):
-    launch(2, "traffic", tmp_path)
+@pytest.mark.parametrize("cost", ["net", "module"])
+def test_buckets_leave_during_the_backward_pass_and_only_touched_rows_travel(tmp_path, cost):
+    launch(2, "traffic", tmp_path, cost)
     for rank, rows in enumerate([2, 3]):
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == [600 * 500 + 1, "backward goes on", [rows, 600]]
 

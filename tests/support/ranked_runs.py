@@ -1,5 +1,6 @@
 """Runs for tests to start with any number of ranks: ``ranked_runs.py SCENARIO FOLDER [ARGUMENTS]``."""
 
+import itertools
 import json
 import os
 import signal
@@ -16,6 +17,7 @@ from singa import (
     event,
     layer,
     loss,
+    metric,
     net,
     optimizer,
     parameters,
@@ -26,6 +28,8 @@ from singa import (
 )
 from singa.distributed import _gradients, _world
 from support.training import (
+    Classifier,
+    Tagger,
     classifier,
     linear,
     mlp,
@@ -66,14 +70,25 @@ def tied():
     return model
 
 
-# The last batches have 1, 2, 5, 1 and 3 samples: fewer than the ranks, or not a multiple of them.
+def judged():
+    """None of its metrics is a mean over samples."""
+    model = linear()
+    model.metric = [metric.AUC(), metric.F1(), metric.IoU()]
+    return model
+
+
+# The last batches have fewer samples than there are ranks, or not a multiple of them.
 RUNS = {
     "dense": (lambda: mlp(batch_norm=False), point_batches(49)),
     "source": (lambda: mlp(batch_norm=False), Points()),
     "weighted": (weighted, point_batches(21)),
     "sparse": (tagger, sentence_batches(37)),
     "tied": (tied, sentence_batches(15)),
+    "metrics": (judged, point_batches(17)),
+    "module": (lambda: Classifier(batch_norm=False), point_batches(25)),
+    "sparse-module": (Tagger, sentence_batches(13)),
 }
+OPTIONS = {"": {}, "-accumulated": {"accumulate": 2, "compile": True}}
 
 
 def momentum():
@@ -87,17 +102,24 @@ def report(folder, name, sgd, **figures):
 def train_all(folder):
     if distributed.size() > 1:
         _gradients.BUCKET_BYTES = 64
-    for name, (build, data) in RUNS.items():
-        sgd, seen = trainer_of(build(), momentum()), []
+    for (name, (build, data)), (suffix, options) in itertools.product(RUNS.items(), OPTIONS.items()):
+        singa.seed(3)
+        sgd, seen = trainer_of(build(), momentum(), **options), []
         for value in sgd.net.param_values() if distributed.rank() else ():
             value.set_value(9)
         sgd.train(data, 2, seen.append)
         seen.append(sgd.test(data))
         figures = [[getattr(e, "cost", 0), *e.evaluator.values()] for e in seen if isinstance(e, event.WithMetric)]
-        report(folder, name, sgd, figures=figures)
+        report(folder, name + suffix, sgd, figures=figures)
     sgd = trainer_of(mlp(), momentum())
     sgd.train(point_batches(49), 2)
     report(folder, "batch-norm", sgd)
+    sgd = trainer_of(Classifier(), momentum())
+    sgd.train(point_batches(7), 1)
+    report(folder, "nested-batch-norm", sgd)
+    sgd, columns = trainer_of(judged(), momentum()), (*points(9), np.arange(9) % 4)
+    sgd.train(lambda: [columns], 2, feeding=["fc", "label", "sample_weight"])
+    report(folder, "sample-weights", sgd)
     sgd = trainer_of(mlp(), momentum())
     sgd.train(point_batches(7), 1)
     report(folder, "one-batch", sgd)
@@ -130,7 +152,7 @@ def resume(folder, max_steps):
     report(folder, "resumed", sgd)
 
 
-def traffic(folder):
+def traffic(folder, cost):
     """What is sent, and whether before the backward pass is over."""
     sent, job = [], _world.world()
 
@@ -146,7 +168,14 @@ def traffic(folder):
     model.add(layer.Embedding("words", 5000, 600, input_sample_shape=(), param_attr=attr.ParamAttr(sparse_update=True)))
     model.add(First("first"))
     model.add(layer.Dense("out", 500, False))
-    trainer_of(model).train(lambda: [(np.array([7, 7, 8, 1, 2, 3]), np.zeros(6))])
+
+    class Cost(layer.Module):
+        def call(self, ids, labels):
+            return model.loss(self.net(ids), labels)
+
+    module = Cost("cost")
+    module.net = model
+    trainer_of(module if cost == "module" else model).train(lambda: [(np.array([7, 7, 8, 1, 2, 3]), np.zeros(6))])
     (folder / f"{distributed.rank()}.json").write_text(json.dumps(sent))
 
 

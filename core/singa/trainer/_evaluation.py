@@ -50,7 +50,7 @@ def measure(
                 break
             where = f"Test batch {count - 1}"
             fed = feeder.feed(batch, where, current)
-            with feeder.explaining(fed.x, where), random.batch_offset(fed.first):
+            with feeder.explaining(fed.x, where), random.batch_offset(fed.offset):
                 if set_up:
                     set_up(fed.x)
                 measured = objective.evaluate(fed)  # a stand-in's too, so that the ranks' random streams stay alike

@@ -26,7 +26,7 @@ def in_net(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
                 cause = f"its input, {_bad_sample(feeder, fed, layer.name, fed.x[layer.name])},"
             faults.append(f"The first layer at fault is {layer.name}: {cause} is not finite.")
 
-    with random.batch_offset(fed.first), np.errstate(all="ignore"):
+    with random.batch_offset(fed.offset), np.errstate(all="ignore"):
         internal.inspect(net, fed.x, inspect)
     if not _is_finite(fed.y):
         faults.append(f"The loss is at fault: its target, {_bad_sample(feeder, fed, LABEL, fed.y)}, is not finite.")
@@ -47,7 +47,7 @@ def in_module(call: Callable[[], Any], parameters: Sequence[graph.Parameter], fe
         call()
         return [(op, graph.Array(y)) for op in graph.current().ops for y in op.outputs if y.dtype.kind == "f"]
 
-    with graph.Changes() as changes, random.batch_offset(fed.first), np.errstate(all="ignore"):
+    with graph.Changes() as changes, random.batch_offset(fed.offset), np.errstate(all="ignore"):
         values = values_on_the_way()
     changes.undo()
     for kind, test in ("NaN", np.isnan), ("infinite", np.isinf):  # NaN first, since a mask may be infinite on purpose

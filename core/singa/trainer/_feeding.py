@@ -30,7 +30,9 @@ class Fed(NamedTuple):
     size: int
     """Of the batch over all ranks."""
     first: int
-    """The place of its first sample among all that make up the step."""
+    """The place of its first sample in the batch over all ranks."""
+    offset: int
+    """The same among all the batches that make up the step. Random draws go by it."""
     fraction: float
     """This rank's, of the batch. At 0 its samples are stand-ins, which only keep it in step."""
     where: str
@@ -54,7 +56,7 @@ class Feeder:
                 raise ShapeError(f"{where}: this rank's share of {size} samples is {own}, but it has {found}.")
             columns = cut(columns, share)
         fraction = own / size if current.rank < size else 0.0
-        return Fed(*self._roles(columns), size, earlier_samples + share.start, fraction, where)
+        return Fed(*self._roles(columns), size, share.start, earlier_samples + share.start, fraction, where)
 
     def columns(self, batch: Any, where: str) -> dict[str, Column]:
         """A whole array for each name."""

@@ -52,7 +52,7 @@ class SplitStep:
             self._fed, sends = fed, self._exchange and fed is parts[-1]
             for stream, calls in starts:
                 stream.calls = calls
-            with feeder.explaining(fed.x, fed.where), random.batch_offset(fed.first):
+            with feeder.explaining(fed.x, fed.where), random.batch_offset(fed.offset):
                 own = self._objective.train(fed, self._divisor_for, self._send if sends else None)
             for slot, gradient in () if sends else enumerate(own.gradients):
                 if not gradient.is_empty():
