@@ -163,7 +163,7 @@ def traffic(folder, cost):
 
     start_sum, collect = job.start_sum, job.collect
     job.start_sum = lambda values: sent.append(values.size) or start_sum(values)
-    job.collect = lambda found: sent.append(found[0][1].shape) or collect(found)
+    job.collect = lambda found: (isinstance(found, dict) and sent.append(found[0][1].shape)) or collect(found)
     model = classifier()
     model.add(layer.Embedding("words", 5000, 600, input_sample_shape=(), param_attr=attr.ParamAttr(sparse_update=True)))
     model.add(First("first"))

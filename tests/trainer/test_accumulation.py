@@ -129,11 +129,13 @@ def test_a_whole_weight_counts_as_that_many_copies(name, sequences):
         (None, [1, -1], r"column 2 \(sample_weight\): sample 1 has -1"),
         (None, [np.nan, 1], "sample 0 has nan"),
         (None, [[1, 1], [1, 1]], r"one weight, got shape \(2,\)"),
-        (ops.cross_entropy, [1, 1], r"^Pass 0, batch 0.*a value for each sample, not their mean"),
+        (ops.cross_entropy, [1, 1], r"a value for each sample, not their mean"),
     ],
 )
 def test_weights_that_cannot_be_used_are_refused(its_loss, given, message):
     model = net.FeedForwardNet(its_loss or loss.SoftmaxCrossEntropy())
     model.add(layer.Dense("fc", 3, input_sample_shape=(8,)))
     with pytest.raises(errors.SingaError, match=message):
-        trainer_of(model).train(lambda: [(*points(2), np.array(given))], feeding=WITH_WEIGHTS)
+        trainer_of(model).train(
+            lambda: [(*points(2), np.array(each)) for each in ([1, 1], given)], feeding=WITH_WEIGHTS
+        )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from singa import _checks, _foreign, tensor
 from singa._blame import prefixed
 from singa.engine.device import HOST
-from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, SingaError
+from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.reader import Pass, Share
 from singa.tensor import Tensor
 from singa.tensor.internal import wrap
@@ -43,6 +43,8 @@ class Feeder:
 
     def __init__(self, places: dict[str, int], width: float) -> None:
         self._columns, self._expected_width = places, width
+        self._fitting_shapes: list[tuple[int, ...]] | None = None
+        """Those of the latest tuple of NumPy arrays, if it passed all checks as it was."""
 
     def feed(self, batch: Any, where: str, current: Pass, earlier_samples: int = 0) -> Fed:
         """This rank's share. A whole batch is stacked before it is cut, so that all ranks pad sequences alike."""
@@ -60,6 +62,17 @@ class Feeder:
 
     def columns(self, batch: Any, where: str) -> dict[str, Column]:
         """A whole array for each name."""
+        shapes = None
+        if type(batch) is tuple and all([type(column) is np.ndarray for column in batch]):  # noqa: C419 - it is faster
+            shapes = [column.shape for column in batch]
+            if shapes == self._fitting_shapes:
+                return {name: batch[place] for name, place in self._columns.items()}
+        found = self._checked_columns(batch, where)
+        if shapes and all(found[name] is batch[place] for name, place in self._columns.items()):
+            self._fitting_shapes = shapes
+        return found
+
+    def _checked_columns(self, batch: Any, where: str) -> dict[str, Column]:
         if _is_whole_arrays(batch):
             self._check_width(batch, where, "it")
             found = {name: self._whole(batch[index], where, name) for name, index in self._columns.items()}
@@ -68,15 +81,12 @@ class Feeder:
         sizes = {name: column.shape[0] if column.shape else 0 for name, column in found.items()}
         first = next(iter(sizes))
         for name, column in found.items():
-            try:
+            with self._blaming(where, name):
                 if not sizes[name]:
                     raise ShapeError(f"it has no samples; its shape is {column.shape}.")
                 if sizes[name] != sizes[first]:
                     raise ShapeError(f"it has {sizes[name]} samples, but {self.title(first)} has {sizes[first]}.")
                 found[name] = self._checked(name, column)
-            except SingaError:
-                with self._blaming(where, name):
-                    raise
         return found
 
     @contextlib.contextmanager
@@ -98,6 +108,7 @@ class Feeder:
         return columns, None, None
 
     def _checked(self, name: str, column: Column) -> Column:
+        """A column that comes back as it is must have been judged by its shape alone."""
         return column
 
     def _padded(self, name: str, arrays: list[NDArray[Any]], earlier: Mapping[str, Column]) -> Tensor | None:

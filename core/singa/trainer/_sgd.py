@@ -218,8 +218,8 @@ class SGD:
         with prefixed(f"{found.path}: "):
             self.optimizer.load_state_dict(contents.optimizer_arrays, settings)
         self._take_parameters()
-        if found.weights:
-            found.load_weights(self.net, averaged=False)
+        for each in self._objective.parameters:
+            each.tensor.copy_from_numpy(found.weights[each.name])
         streams.reinstate(self.net)
         self.metadata = found.metadata | self.metadata
         self._position, self._restored = position, (found.path, callbacks)
@@ -356,9 +356,11 @@ class SGD:
         return self._test(reader, feeding or run.feeding, lambda: run.signals.pending)
 
     def _stopping(self, run: _Run) -> bool:
-        wishes = self._world.gather(Topic.CHECKING_FOR_A_STOP, run.stop_wanted, run.signals.pending)
-        stop_wanted, number = map(max, zip(*wishes, strict=True))
-        run.stop_wanted, run.signal = bool(stop_wanted), int(number)
+        run.signal = run.signals.pending
+        if self._world.size > 1:
+            wishes = self._world.gather(Topic.CHECKING_FOR_A_STOP, run.stop_wanted, run.signal)
+            stop_wanted, number = map(max, zip(*wishes, strict=True))
+            run.stop_wanted, run.signal = bool(stop_wanted), int(number)
         return run.stop_wanted or bool(run.signal)
 
     def _non_finite(self, trained: Trained, feeder: Feeder, parts: Sequence[Fed]) -> NonFiniteError:
