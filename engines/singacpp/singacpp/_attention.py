@@ -3,11 +3,12 @@
 So neither cutting a projection into heads nor joining them again needs a copy.
 """
 
+import math
 from typing import Any
 
 from singa.engine import Device, Draw, specs
 from singacpp._kernel import NO_DRAW, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, Indices, address, empty, indices, row_major
+from singacpp._layout import Floats, Indices, address, empty, indices, pointer, row_major
 from singacpp._native import check, ffi, floats, lib
 from singacpp._walks import FLOAT_BYTES
 
@@ -32,6 +33,10 @@ class Attention(NativeKernel[specs.Attention]):
         super().__init__(spec, device)
         sizes = spec.batch, spec.heads, spec.key_heads, spec.queries, spec.keys, spec.width
         self._plan = ffi.new("attention_plan *", (*sizes, spec.scale, spec.causal, spec.threshold, 1 / (1 - spec.rate)))
+        # Dropout's choices are saved while they take no more room than y, so memory stays linear in the length.
+        floats_a_row = math.ceil(spec.keys / lib.vector_lanes() / 2)
+        saves = spec.training and spec.rate and floats_a_row <= spec.width
+        self._kept_shape = (*spec.query_shape[:3], floats_a_row) if saves else None
 
     def forward(
         self,
@@ -53,6 +58,7 @@ class Attention(NativeKernel[specs.Attention]):
             draw or NO_DRAW,
             _head_array(y),
             floats(statistics),
+            pointer("uint16_t[]", empty(self._kept_shape)) if self._kept_shape else ffi.NULL,
         )
         check(lib.attention_forward(self._plan, [arrays]))
         return y, arrays

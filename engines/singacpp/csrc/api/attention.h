@@ -23,7 +23,9 @@ typedef struct {
     const int32_t *query_lengths, *key_lengths; /* each may be NULL */
     random_draw draw;
     head_array y;
-    float *statistics; /* two for each query of each head, from the forward pass to the backward pass */
+    /* From the forward pass to the backward pass, for each query of each head: */
+    float *statistics; /* two numbers */
+    uint16_t *kept;    /* dropout's choices, an element for each vector of keys; or NULL, to draw them again */
 } attention_arrays;
 
 status attention_forward(const attention_plan *plan, const attention_arrays *arrays);

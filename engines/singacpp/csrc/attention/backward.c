@@ -20,42 +20,44 @@ INLINE float dot(const float *a, const float *b, int64_t width) {
     return vec_sum(sum);
 }
 
-/* On entry, `weights` has a row of q·kᵀ and `slopes` one of dy·vᵀ. They become the weights after dropout, and the
-   gradient of q·kᵀ. `mean` is the mean gradient of the weights, each counted by its size: dy·y. */
-INLINE void differentiate_row(const attention_plan *p, scoring s, softmax_state state, float mean, const float *words,
-                              float *weights, float *slopes) {
+/* What a query's gradients need beside its scores. */
+typedef struct {
+    float max, inverse; /* a weight is exp(score - max) · inverse */
+    float gain;         /* inverse · the plan's scale */
+    float mean;         /* the mean gradient of the weights, each counted by its size: dy·y */
+} row_factors;
+
+INLINE row_factors factors_of(const attention_plan *p, softmax_state state, const float *dy, const float *y) {
     float inverse = state.sum == 0 ? 0 : 1 / state.sum;
-    /* Where one key has all the weight, the scores have no gradient, and `slope - mean` would be mere rounding. */
-    float gain = state.sum == 1 ? 0 : s.scale;
-    uint32_t threshold = p->threshold;
-    vec kept_scale = vec_splat(p->kept_scale);
-    for (int64_t j = 0; j < s.seen; j += LANES) {
-        vec weight = vec_exp_negative(scores_at(s, weights, j) - state.max) * inverse, slope = vec_load(slopes + j);
-        if (words) {
-            vec dropout = vec_where((uvec)vec_load(words + j) >= threshold, kept_scale);
-            vec_store(weights + j, weight * dropout);
-            slope *= dropout;
-        } else {
-            vec_store(weights + j, weight);
-        }
-        vec_store(slopes + j, weight * gain * (slope - mean));
-    }
+    /* Where one key has all the weight, the scores have no gradient, and a slope less the mean is mere rounding. */
+    return (row_factors){state.max, inverse, state.sum == 1 ? 0 : inverse * p->scale, dot(dy, y, p->width)};
 }
 
-/* With one block of keys, the next head comes soon enough to be worth fetching. */
-INLINE void prefetch_step(const tile *t, const attention_gradients *d, int64_t step) {
-    const head_group *g = t->group;
-    const attention_arrays *a = g->arrays;
-    if (g->keys > BLOCK_KEYS || step >= g->keys || !d->dq.data || !d->dk.data)
-        return;
-    prefetch_next_head(a->q, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(a->y, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(d->dq, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(d->dy, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(a->k, g->sample, g->key_head, step, g->plan->width);
-    prefetch_next_head(a->v, g->sample, g->key_head, step, g->plan->width);
-    prefetch_next_head(d->dk, g->sample, g->key_head, step, g->plan->width);
-    prefetch_next_head(d->dv, g->sample, g->key_head, step, g->plan->width);
+/* On entry, `weights` has ROWS rows of q·kᵀ and `slopes` as many of dy·vᵀ. They become the weights after dropout, and
+   the gradient of q·kᵀ. */
+INLINE void differentiate_rows(const tile *t, int64_t top, const row_factors *f, kept_weights kept, float *weights,
+                               float *slopes) {
+    const scoring s = scoring_of(t, top);
+    const uint16_t *bits[ROWS];
+    rows_of_bits(t, kept, top, bits);
+    vec kept_scale = vec_splat(t->group->plan->kept_scale);
+    for (int64_t j = 0, n = 0; j < t->cols; j += LANES, n++) {
+        vec exps[ROWS];
+        load_scores(&s, weights, t->stride, j, exps);
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            exps[i] = vec_exp_negative(exps[i] - f[i].max);
+        UNROLL
+        for (int i = 0; i < ROWS; i++) {
+            vec weight = exps[i] * f[i].inverse, slope = vec_load(slopes + i * t->stride + j);
+            if (kept.bits) {
+                vec dropout = vec_where_bits(bits[i][n], kept_scale);
+                weight *= dropout, slope *= dropout;
+            }
+            vec_store(weights + i * t->stride + j, weight);
+            vec_store(slopes + i * t->stride + j, exps[i] * f[i].gain * (slope - f[i].mean));
+        }
+    }
 }
 
 /* What a task has for one block of keys. */
@@ -73,19 +75,22 @@ static void differentiate_tile(const block *b, const tile *t, float *weights, fl
     const attention_plan *p = t->group->plan;
     const attention_arrays *a = t->group->arrays;
     const softmax_state *states = (const softmax_state *)a->statistics + row_number(t, 0);
-    head_array dy = b->gradients->dy;
+    const attention_gradients *d = b->gradients;
     score_products(t, a->q, &b->k_columns, weights);
-    score_products(t, dy, &b->v_columns, slopes);
-    float means[TILE_QUERIES];
+    score_products(t, d->dy, &b->v_columns, slopes);
+    row_factors factors[TILE_QUERIES] = {0};
     for (int64_t i = 0; i < t->rows; i++)
-        means[i] = dot(queries_of(t, dy) + i * dy.step_stride, queries_of(t, a->y) + i * a->y.step_stride, p->width);
-    for (int64_t i = 0; i < t->rows; i++, weights += t->stride, slopes += t->stride) {
-        scoring s = scoring_of(t, i);
-        if (p->threshold)
-            differentiate_row(p, s, states[i], means[i], words_of(t, i, b->words), weights, slopes);
-        else
-            differentiate_row(p, s, states[i], means[i], NULL, weights, slopes);
-        prefetch_step(t, b->gradients, t->first_query + i);
+        factors[i] = factors_of(p, states[i], queries_of(t, d->dy) + i * d->dy.step_stride,
+                                queries_of(t, a->y) + i * a->y.step_stride);
+    kept_weights kept = kept_in(t, true, b->words);
+    for (int64_t top = 0; top < t->rows; top += ROWS) {
+        differentiate_rows(t, top, factors + top, kept, weights + top * t->stride, slopes + top * t->stride);
+        prefetch_next_head(t, top, a->q, a->k);
+        prefetch_next_head(t, top, a->y, a->v);
+        if (d->dq.data && d->dk.data) {
+            prefetch_next_head(t, top, d->dq, d->dk);
+            prefetch_next_head(t, top, d->dy, d->dv);
+        }
     }
 }
 
@@ -113,10 +118,9 @@ static void add_band(const block *b, int64_t head, range queries) {
         reach[tiles + 1] = max64(reach[tiles], t.cols);
         if (t.cols > 0)
             differentiate_tile(b, &t, weights, slopes);
-        for (int64_t i = 0; i < t.rows; i++) {
-            clear_unseen(weights + i * t.stride, seen_by(&t, i), reach[tiles + 1]);
-            clear_unseen(slopes + i * t.stride, seen_by(&t, i), reach[tiles + 1]);
-        }
+        for (int64_t j = round_up(t.cols, LANES); j < reach[tiles + 1]; j += LANES)
+            for (int64_t i = 0; i < t.rows; i++)
+                vec_store(weights + i * t.stride + j, vec_zero()), vec_store(slopes + i * t.stride + j, vec_zero());
         if (d->dq.data && t.cols > 0)
             add_to_queries(&t, slopes, &b->k_rows, d->dq);
         else if (d->dq.data && t.first_key == 0)
@@ -132,14 +136,15 @@ static void add_band(const block *b, int64_t head, range queries) {
 }
 
 static void store_keys(const head_group *g, range keys, const float *sums, head_array gradient) {
-    for (int64_t i = keys.begin, width = g->plan->width; i < keys.end; i++)
+    float *first = step_of(gradient, g->sample, g->key_head, keys.begin);
+    for (int64_t i = 0, width = g->plan->width; i < keys.end - keys.begin; i++)
         for (int64_t j = 0; j < width; j += LANES, sums += LANES)
-            vec_store_first(step_of(gradient, g->sample, g->key_head, i) + j, vec_load(sums), width - j);
+            vec_store_first(first + i * gradient.step_stride + j, vec_load(sums), width - j);
 }
 
 static int64_t block_floats(int64_t width) {
     return 5 * operand_floats(BLOCK_KEYS, width) + 2 * BAND_TILES * TILE_FLOATS + operand_floats(BAND_QUERIES, width) +
-           philox_buffer_floats(BLOCK_KEYS);
+           dropout_floats();
 }
 
 static void add_block(const head_group *g, const attention_gradients *d, range queries, range keys, float *scratch) {

@@ -15,65 +15,75 @@ INLINE void scale_row(float *row, int64_t width, float factor) {
         vec_store_first(row + j, vec_load_first(row + j, width - j) * factor, width - j);
 }
 
-/* Turns a row's products into scores, and returns the highest. NaN is passed over, and comes back in the sum. */
-INLINE float make_scores(scoring s, float *row) {
-    vec best = vec_splat(-INFINITY);
-    for (int64_t j = 0; j < s.seen; j += LANES) {
-        vec scores = scores_at(s, row, j);
-        vec_store(row + j, scores);
-        best = vec_higher(scores, best);
+/* Turns the products of ROWS rows into scores, and raises their maxima. NaN is passed over, and comes back in the sum.
+ */
+INLINE void make_scores(const tile *t, int64_t top, float *rows, float maxima[ROWS]) {
+    const scoring s = scoring_of(t, top);
+    vec best[ROWS], scores[ROWS];
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+        best[i] = vec_splat(maxima[i]);
+    for (int64_t j = 0; j < t->cols; j += LANES) {
+        load_scores(&s, rows, t->stride, j, scores);
+        UNROLL
+        for (int i = 0; i < ROWS; i++) {
+            vec_store(rows + i * t->stride + j, scores[i]);
+            best[i] = vec_higher(scores[i], best[i]);
+        }
     }
-    return vec_highest(best);
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+        maxima[i] = vec_highest(best[i]);
 }
 
-/* Turns a row's scores into weights that are yet to be divided, and returns their sum before dropout. */
-INLINE float make_weights(float *row, int64_t seen, float max, const float *words, uint32_t threshold) {
-    vec sum = vec_zero();
-    for (int64_t j = 0; j < seen; j += LANES) {
-        vec weights = vec_exp_negative(vec_load(row + j) - max);
-        sum += weights;
-        vec_store(row + j, words ? vec_where((uvec)vec_load(words + j) >= threshold, weights) : weights);
+/* Turns their scores into weights that are yet to be divided, and gives the sums before dropout. */
+INLINE void make_weights(const tile *t, float *rows, const float maxima[ROWS], const uint16_t *bits[ROWS],
+                         float sums[ROWS]) {
+    vec totals[ROWS] = {0};
+    for (int64_t j = 0, n = 0; j < t->cols; j += LANES, n++) {
+        vec weights[ROWS];
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            weights[i] = vec_exp_negative(vec_load(rows + i * t->stride + j) - maxima[i]);
+        UNROLL
+        for (int i = 0; i < ROWS; i++) {
+            totals[i] += weights[i];
+            vec_store(rows + i * t->stride + j, bits[0] ? vec_where_bits(bits[i][n], weights[i]) : weights[i]);
+        }
     }
-    return vec_sum(sum);
-}
-
-/* With one block of keys, the next head comes soon enough to be worth fetching. */
-INLINE void prefetch_step(const tile *t, int64_t step) {
-    const head_group *g = t->group;
-    const attention_arrays *a = g->arrays;
-    if (g->keys > BLOCK_KEYS || step >= g->keys)
-        return;
-    prefetch_next_head(a->q, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(a->y, g->sample, t->head, step, g->plan->width);
-    prefetch_next_head(a->k, g->sample, g->key_head, step, g->plan->width);
-    prefetch_next_head(a->v, g->sample, g->key_head, step, g->plan->width);
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+        sums[i] = vec_sum(totals[i]);
 }
 
 /* Each step goes over all the rows before the next starts, so that no row waits for its own results. */
-static void advance_softmax(const tile *t, float *products, float *word_buffer) {
-    const attention_plan *p = t->group->plan;
+static void advance_softmax(const tile *t, float *products, kept_weights kept) {
     const attention_arrays *a = t->group->arrays;
     softmax_state *states = (softmax_state *)a->statistics + row_number(t, 0);
-    float decays[TILE_QUERIES + LANES] = {0};
-    for (int64_t i = 0; i < t->rows; i++) {
-        float max = make_scores(scoring_of(t, i), products + i * t->stride);
-        max = max > states[i].max ? max : states[i].max;
-        decays[i] = states[i].max - max;
-        states[i].max = max;
+    float maxima[TILE_QUERIES] = {0}, decays[TILE_QUERIES] = {0}, sums[TILE_QUERIES];
+    for (int64_t i = 0; i < t->rows; i++)
+        maxima[i] = states[i].max;
+    for (int64_t top = 0; top < t->rows; top += ROWS)
+        make_scores(t, top, products + top * t->stride, maxima + top);
+    for (int64_t top = 0; top < t->rows; top += ROWS) {
+        const uint16_t *bits[ROWS];
+        rows_of_bits(t, kept, top, bits);
+        make_weights(t, products + top * t->stride, maxima + top, bits, sums + top);
+        prefetch_next_head(t, top, a->q, a->k);
+        prefetch_next_head(t, top, a->y, a->v);
     }
-    for (int64_t i = 0; i < t->rows; i += LANES)
-        vec_store(decays + i, vec_exp_negative(vec_load(decays + i)));
-    for (int64_t i = 0; i < t->rows; i++) {
-        float *row = products + i * t->stride;
-        int64_t seen = seen_by(t, i);
-        float sum = p->threshold ? make_weights(row, seen, states[i].max, words_of(t, i, word_buffer), p->threshold)
-                                 : make_weights(row, seen, states[i].max, NULL, 0);
-        clear_unseen(row, seen, t->cols);
-        prefetch_step(t, t->first_query + i);
-        if (t->first_key > 0)
-            scale_row(queries_of(t, a->y) + i * a->y.step_stride, p->width, decays[i]);
-        states[i].sum = states[i].sum * decays[i] + sum;
+    if (t->first_key > 0) {
+        for (int64_t i = 0; i < t->rows; i++)
+            decays[i] = states[i].max - maxima[i];
+        for (int64_t i = 0; i < t->rows; i += LANES)
+            vec_store(decays + i, vec_exp_negative(vec_load(decays + i)));
+        for (int64_t i = 0; i < t->rows; i++) {
+            scale_row(queries_of(t, a->y) + i * a->y.step_stride, t->group->plan->width, decays[i]);
+            sums[i] += states[i].sum * decays[i];
+        }
     }
+    for (int64_t i = 0; i < t->rows; i++)
+        states[i] = (softmax_state){maxima[i], sums[i]};
 }
 
 static void attend(const head_group *g, range queries, range keys, float *scratch) {
@@ -88,7 +98,7 @@ static void attend(const head_group *g, range queries, range keys, float *scratc
             tile t = tile_at(g, head, (range){query, queries.end}, keys);
             if (t.cols > 0) {
                 score_products(&t, a->q, &k, products);
-                advance_softmax(&t, products, words);
+                advance_softmax(&t, products, kept_in(&t, false, words));
                 add_to_queries(&t, products, &v, a->y);
             } else if (keys.begin == 0) {
                 clear_steps(a->y, g->sample, head, (range){query, query + t.rows}, width);
@@ -124,6 +134,6 @@ status attention_forward(const attention_plan *p, const attention_arrays *arrays
     int threads = threads_for(attention_cycles(p, 2));
     int64_t groups = p->batch * p->key_heads;
     forward_pass f = {p, arrays, ceil_div(tasks_for(threads, groups * ceil_div(p->queries, PART_QUERIES)), groups)};
-    size_t scratch = TILE_FLOATS + 2 * operand_floats(BLOCK_KEYS, p->width) + philox_buffer_floats(BLOCK_KEYS);
+    size_t scratch = TILE_FLOATS + 2 * operand_floats(BLOCK_KEYS, p->width) + dropout_floats();
     return parallel_for(threads, groups * f.parts, run_task, &f, scratch * sizeof(float));
 }

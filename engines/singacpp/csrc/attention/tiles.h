@@ -7,7 +7,8 @@
 #include "tensor/philox.h"
 
 enum {
-    TILE_QUERIES = 16, /* few, so that a tile stays in L1 and follows the edge of a causal mask closely */
+    TILE_QUERIES = 16,    /* few, so that a tile stays in L1 and follows the edge of a causal mask closely */
+    ROWS = REGISTERS / 8, /* of a tile that are worked on side by side, since each is one long chain of steps */
     BLOCK_KEYS = 256,
     TILE_FLOATS = TILE_QUERIES * (BLOCK_KEYS + LINE_FLOATS),
     PART_QUERIES = 96, /* the fewest for which a task lays out the keys anew */
@@ -78,39 +79,59 @@ INLINE const float *mask_of(const tile *t, int64_t row) {
     return step_of(a->mask, t->group->sample, t->head, t->first_query + row) + a->mask_has_columns * t->first_key;
 }
 
-/* How one row's products become its scores. */
+/* How the products of ROWS rows become their scores. Rows past the end of the tile are scored like its last. */
 typedef struct {
-    int64_t seen;
-    float scale;
-    const float *mask;
+    int64_t seen[ROWS];
+    const float *masks[ROWS];
     bool mask_has_columns;
+    float scale;
 } scoring;
 
-INLINE scoring scoring_of(const tile *t, int64_t row) {
-    return (scoring){seen_by(t, row), t->group->plan->scale, mask_of(t, row), t->group->arrays->mask_has_columns};
+INLINE scoring scoring_of(const tile *t, int64_t top) {
+    scoring s = {.mask_has_columns = t->group->arrays->mask_has_columns, .scale = t->group->plan->scale};
+    UNROLL
+    for (int i = 0; i < ROWS; i++) {
+        s.seen[i] = seen_by(t, min64(top + i, t->rows - 1));
+        s.masks[i] = mask_of(t, min64(top + i, t->rows - 1));
+    }
+    return s;
 }
 
-/* The scores from column j on, where j < seen. Those past `seen` are -inf. */
-INLINE vec scores_at(scoring s, const float *products, int64_t j) {
-    vec scores = vec_load(products + j) * s.scale;
-    if (s.mask)
-        scores += s.mask_has_columns ? vec_load_first(s.mask + j, s.seen - j) : vec_splat(*s.mask);
-    if (__builtin_expect(j + LANES <= s.seen, 1))
-        return scores;
-    return vec_select(vec_first_lanes(s.seen - j), scores, vec_splat(-INFINITY));
+/* A vector of each row's scores, from column j on. Those that a row does not see are -inf. */
+INLINE void load_scores(const scoring *s, const float *products, int64_t stride, int64_t j, vec scores[ROWS]) {
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+        scores[i] = vec_load(products + i * stride + j) * s->scale;
+    if (s->masks[0]) {
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            scores[i] += s->mask_has_columns ? vec_load_first(s->masks[i] + j, max64(s->seen[i] - j, 0))
+                                             : vec_splat(*s->masks[i]);
+    }
+    if (j + LANES > s->seen[0]) {
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            scores[i] = vec_select(vec_first_lanes(s->seen[i] - j), scores[i], vec_splat(-INFINITY));
+    }
 }
 
-/* A row's random words, in a buffer of philox_buffer_floats(BLOCK_KEYS), or NULL without dropout. */
-INLINE const float *words_of(const tile *t, int64_t row, float *buffer) {
-    const head_group *g = t->group;
-    int64_t first = row_number(t, row) * g->plan->keys + t->first_key;
-    return g->plan->threshold ? philox_words(g->arrays->draw, first, seen_by(t, row), buffer) : NULL;
-}
+/* The weights of a tile that dropout keeps: a bit for each, and an element for each vector. Without dropout, `bits` is
+   NULL. */
+typedef struct {
+    uint16_t *bits;
+    int64_t stride;
+} kept_weights;
 
-/* Sets a row of a tile to 0 from the first whole vector past `seen` up to `cols`. */
-INLINE void clear_unseen(float *row, int64_t seen, int64_t cols) {
-    for (int64_t j = round_up(seen, LANES); j < cols; j += LANES)
-        vec_store(row + j, vec_zero());
+INLINE int64_t dropout_floats(void) { return philox_buffer_floats(BLOCK_KEYS) + TILE_QUERIES * BLOCK_KEYS / LANES / 2; }
+
+/* Draws them, unless the forward pass has left them. `buffer` has dropout_floats(). */
+kept_weights kept_in(const tile *t, bool backward, float *buffer);
+
+/* The bits of ROWS rows. Rows past the end of the tile get those of its last. */
+INLINE void rows_of_bits(const tile *t, kept_weights kept, int64_t top, const uint16_t *rows[ROWS]) {
+    UNROLL
+    for (int i = 0; i < ROWS; i++)
+        rows[i] = kept.bits ? kept.bits + min64(top + i, t->rows - 1) * kept.stride : NULL;
 }
 
 /* The floats that an operand of up to `steps` steps of one head may need. */
@@ -127,11 +148,27 @@ void score_products(const tile *t, head_array array, const operand *b, float *pr
 /* Adds a tile's values times the keys of b to its rows of an array like q. The first block of keys sets them. */
 void add_to_queries(const tile *t, const float *values, const operand *b, head_array array);
 
-/* Asks for one step of the head after this one. Steps of a head lie too far apart for the hardware to foresee. */
-INLINE void prefetch_next_head(head_array array, int64_t sample, int64_t head, int64_t step, int64_t width) {
-    uintptr_t row = (uintptr_t)step_of(array, sample, head, step) + sizeof(float) * array.head_stride;
-    for (int64_t j = 0; j < width; j += LINE_FLOATS)
-        __builtin_prefetch((const void *)(row + sizeof(float) * j), 0, 2);
+INLINE void prefetch_steps(const float *first, int64_t stride, int64_t width) {
+    for (int64_t j = 0; j < width; j += LINE_FLOATS) {
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            __builtin_prefetch((const void *)((uintptr_t)first + sizeof(float) * (i * stride + j)), 0, 2);
+    }
+}
+
+/* Asks for ROWS steps of the next head, in an array like q and in one like k. A head's steps lie too far apart for the
+   hardware to foresee. */
+INLINE void prefetch_next_head(const tile *t, int64_t top, head_array like_q, head_array like_k) {
+    const head_group *g = t->group;
+    bool is_last = t->head + 1 == g->plan->heads;
+    int64_t sample = g->sample + is_last, step = t->first_query + top;
+    /* With several blocks of keys, the lines would be gone again before their turn. */
+    if (g->keys > BLOCK_KEYS || step >= g->keys || sample == g->plan->batch)
+        return;
+    prefetch_steps(step_of(like_q, sample, is_last ? 0 : t->head + 1, step), like_q.step_stride, g->plan->width);
+    if (t->head + 1 == g->heads.end)
+        prefetch_steps(step_of(like_k, sample, is_last ? 0 : g->key_head + 1, step), like_k.step_stride,
+                       g->plan->width);
 }
 
 /* About how long one thread takes for a pass that has `products` products. */

@@ -9,6 +9,15 @@ typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 /* v where the condition holds, and exactly 0 elsewhere. */
 INLINE vec vec_where(ivec condition, vec v) { return (vec)(condition & (ivec)v); }
 
+/* The same, where the condition is what vec_bits gave. */
+INLINE vec vec_where_bits(uint32_t bits, vec v) {
+#if defined(ISA_AVX512)
+    return _mm512_maskz_mov_ps((__mmask16)bits, v);
+#else
+    return vec_where(((int32_t)bits & 1 << vec_lane_numbers()) != 0, v);
+#endif
+}
+
 /* The condition that holds in the first `count` lanes. */
 INLINE ivec vec_first_lanes(int64_t count) { return vec_lane_numbers() < (int32_t)min64(count, LANES); }
 
