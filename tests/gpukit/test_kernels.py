@@ -84,6 +84,7 @@ def test_matmul_keeps_to_its_part_of_each_array(tuning, sizes, transposed, margi
         specs.Reduce((1, 5_000_000), "square_sum"),  # three levels of partial sums
         specs.Reduce((70_000, 3), "abs_sum", 0),
         specs.BatchNorm((2, 3, 150, 150), True, training=True),  # parts along both axes
+        specs.BatchNorm((3000, 33), True, training=True),  # so many parts that a launch of its own combines them
         specs.Convolution((40, 1, 30, 30), 5, (3, 3), training=True),  # a sum longer than one split may be
         specs.Softmax((2, 100_000), training=True),
     ],

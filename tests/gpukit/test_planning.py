@@ -82,7 +82,7 @@ def test_splits_are_whole_tiles_and_their_partial_sums_are_bounded(rows, columns
 
 
 def test_signatures_come_from_the_source():
-    (program,) = (program for program in programs(gpukit.GPU) if program.name == "pointwise")
+    program = next(program for program in programs(gpukit.GPU) if program.name == "pointwise")
     assert program.signatures["fill"] == (("y", None), ("count", np.int32), ("value", np.float32))
 
 

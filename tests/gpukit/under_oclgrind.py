@@ -13,7 +13,7 @@ from singa.engine import specs
 from singa.testing import conformance
 from singa_gpukit import _program
 from singacl._device import OpenCLDevice
-from support.gpukit import gpukit, map_of, programs
+from support.gpukit import gpukit, in_packs, map_of, programs
 
 
 class Watched(OpenCLDevice):
@@ -51,6 +51,9 @@ def everything_but_tiles(device):
         specs.Dropout((5, 1001), 0.3),
         specs.BatchNorm((2, 2, 47, 47), True),
         specs.BatchNorm(rows, False),
+        specs.BatchNorm((600, 33), True),  # has many parts
+        specs.Dropout((5, 1000), 0.3),
+        *in_packs(),
         specs.LRN(image, 3, 0.5, 0.75, 2.0),
         specs.Softmax((3, 300)),
         specs.L2Norm(rows, 0.01),

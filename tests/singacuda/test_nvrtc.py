@@ -29,7 +29,7 @@ def compile_for(source, architecture, options=()):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("program", list(programs(gpukit.GPU)), ids=str)
+@pytest.mark.parametrize("program", list(programs(gpukit.GPU, addresses=True)), ids=str)
 def test_program_compiles_with_the_declared_parameters(program, architecture):
     ptx, report = compile_for(program.source("cuda"), architecture, program.cuda_options)
     compiled = {

@@ -1,5 +1,6 @@
 """What an engine implements: one class for each operation that it does well."""
 
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from singa.engine.device import Array, Device
@@ -37,6 +38,10 @@ class Kernel(Generic[S]):
 
     recorder: type[Recorder] | None = None
     """Names who can record its calls, if all that it does to the data goes through that one. See docs/engines.md."""
+
+    forward_into: Callable[..., tuple[Any, Any]] | None = None
+    """An optional method ``(targets, *arguments)``: `forward`, but the arguments in ``spec.writes`` are only read, and
+    their new values go to the unset arrays `targets`. Without it, the core gives `forward` copies to write to."""
 
     def __init__(self, spec: S, device: Device) -> None:
         self.spec = spec

@@ -73,23 +73,32 @@ class KernelCall(Primitive):
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         arguments: Any = inputs
-        if self.view is not None or self.writes:
-            arguments = list(inputs)
-            if self.view is not None:
-                arguments[0] = _arrays.reshape(arguments[0], self.view, self.device)
-            for position in self.writes:
-                arguments[position] = _arrays.clone(arguments[position], self.device)
-        y, saved = self.resolved.kernel.forward(*arguments)
+        if self.view is not None:
+            arguments = _arrays.reshape(inputs[0], self.view, self.device), *inputs[1:]
+        if self.writes:
+            (y, saved), written = self._forward_on_copies(list(arguments))
+        else:
+            y, saved = self.resolved.kernel.forward(*arguments)
         if self.more_shapes:
             outputs = [self.checked("an output", *pair) for pair in zip(y, self.shapes, strict=False)]
             y = y[0]
         else:
             outputs = [self.checked("an output", y, self.shape)]
         if self.writes:
-            outputs += [arguments[position] for position in self.writes]
+            outputs += written
         if self.spec.training:
             outputs.append((saved, y.shape))
         return outputs
+
+    def _forward_on_copies(self, arguments: list[Any]) -> tuple[tuple[Any, Any], list[Data]]:
+        """The kernel's result, and the new values of the arguments that it writes."""
+        kernel, device = self.resolved.kernel, self.device
+        if kernel.forward_into:
+            written = [device.empty(arguments[at].shape, arguments[at].dtype) for at in self.writes]
+            return kernel.forward_into(written, *arguments), written
+        for at in self.writes:
+            arguments[at] = _arrays.clone(arguments[at], device)
+        return kernel.forward(*arguments), [arguments[at] for at in self.writes]
 
     def checked(self, what: str, result: Any, shape: Shape) -> Data:
         """`result` in `shape`. A plugin's faulty one is stopped here, before the next kernel reads past its end."""

@@ -49,6 +49,9 @@ class GpuDevice(Device):
     tuning: Tuning
     """The sizes that this device's programs are built for."""
 
+    has_addresses = False
+    """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
+
     def __init__(self, id: int, tuning: Tuning) -> None:
         super().__init__(id)
         self.tuning = tuning
@@ -78,6 +81,10 @@ class GpuDevice(Device):
     def products(self, precision: str) -> Products:
         """The two products for a kernel that may round to `precision`. A device with tensor cores overrides this."""
         return Products("float32", self.matmul, self.batched_matmul)
+
+    def address(self, array: DeviceArray) -> int:
+        """Where `array` starts, in 64 bits. Only a device that `has_addresses` implements this."""
+        raise NotImplementedError
 
     def publish(self) -> None:
         """Called once a kernel has queued the filling of arrays that it keeps, and that any thread may then read.

@@ -12,7 +12,7 @@ import numpy as np
 from singa_gpukit._tuning import Tile, Tuning
 
 SOURCES = Path(__file__).with_name("_sources")
-RULES = ("decay", "sgd", "adagrad", "rmsprop", "adam", "lamb")  # in the order of update.cl's enum
+RULES = ("decay", "sgd", "adagrad", "rmsprop", "adam", "lamb")  # in the order of update.h's enum
 ATTENTION_SLICES = (32, 64, 128)
 _SCALARS: dict[str, type[np.generic]] = {"int": np.int32, "uint": np.uint32, "float": np.float32}
 
@@ -37,7 +37,8 @@ class Program:
     @property
     def cuda_options(self) -> tuple[str, ...]:
         """What NVRTC needs beside the source. OpenCL has a pragma for the same."""
-        return ("--fmad=false",) if self.generated else ()
+        # Two programs give the same bits only if the compiler is not free to fuse operations in either.
+        return ("--fmad=false",) if self.generated or self.name in ("update", "updates") else ()
 
     def source(self, language: Literal["opencl", "cuda"]) -> str:
         """The whole text, in OpenCL C 1.2 or in CUDA C++. It needs no header."""
@@ -55,12 +56,17 @@ class Program:
         return "-".join([self.name, *(f"{value:d}" for _, value in self.defines)])
 
 
-def tuned_program(name: str, tuning: Tuning, **defines: int) -> Program:
-    return Program(name, (("GROUP", tuning.group), ("SPAN", tuning.span), *defines.items()))
+def pack_for(tuning: Tuning, *sizes: int) -> int:
+    """How many floats a work-item moves at a time, if these `sizes` must be whole packs. A CPU's compiler needs none."""
+    return 4 if tuning.group > 1 and not any(size % 4 for size in sizes) else 1
 
 
-def generated_program(name: str, tuning: Tuning, source: str) -> Program:
-    return Program(name, tuned_program(name, tuning).defines, source)
+def tuned_program(name: str, tuning: Tuning, pack: int = 1, **defines: int) -> Program:
+    return Program(name, (("GROUP", tuning.group), ("SPAN", tuning.span), ("PACK", pack), *defines.items()))
+
+
+def generated_program(name: str, tuning: Tuning, pack: int, source: str) -> Program:
+    return Program(name, tuned_program(name, tuning, pack).defines, source)
 
 
 def product_program(tuning: Tuning, tile: Tile, a_along_depth: bool, b_along_depth: bool, windows: bool) -> Program:
@@ -86,7 +92,11 @@ def attention_program(tuning: Tuning, width: int) -> Program:
 
 
 def update_program(tuning: Tuning, rule: str, sparse: bool) -> Program:
-    return tuned_program("update", tuning, RULE=RULES.index(rule), SPARSE=sparse)
+    return tuned_program("update", tuning, pack_for(tuning), RULE=RULES.index(rule), SPARSE=sparse)
+
+
+def updates_program(tuning: Tuning, rule: str) -> Program:
+    return tuned_program("updates", tuning, pack_for(tuning), RULE=RULES.index(rule))
 
 
 @functools.cache

@@ -43,6 +43,7 @@ _CLASSES = {
     "topk": "losses:TopK",
     "transpose": "tensor:Transpose",
     "update": "update:Update",
+    "updates": "update:Updates",
 }
 
 KERNELS: Mapping[str, str] = {kind: f"singa_gpukit._kernels.{name}" for kind, name in _CLASSES.items()}

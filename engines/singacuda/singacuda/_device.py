@@ -47,6 +47,7 @@ class CudaDevice(GpuDevice):
     """An NVIDIA GPU. Buffers are CuPy memory pointers from CuPy's pool, and work goes to CuPy's current stream."""
 
     kind = "cuda"
+    has_addresses = True
 
     tf32: bool
     """Whether ``SINGA_TF32=1`` is set, which `matmul` follows. Kernels follow their spec's precision instead."""
@@ -166,6 +167,9 @@ class CudaDevice(GpuDevice):
 
     def synchronize(self) -> None:
         self._wait()
+
+    def address(self, array: DeviceArray) -> int:
+        return int(array.buffer.ptr)
 
     def publish(self) -> None:
         self._wait()  # the next reader may be on another stream

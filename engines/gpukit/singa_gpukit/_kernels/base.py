@@ -9,7 +9,7 @@ import numpy as np
 
 from singa.engine import Array, Kernel, specs
 from singa_gpukit._device import GpuDevice, Launcher
-from singa_gpukit._program import tuned_program
+from singa_gpukit._program import pack_for, tuned_program
 
 S = TypeVar("S", bound=specs.Spec)
 Result: TypeAlias = tuple[Any, Any]
@@ -53,6 +53,10 @@ class GpuKernel(Kernel[S]):
         """Launch a function that loops with FOR_EACH over `size` elements."""
         each(self.device, name, size, *arguments)
 
+    def stream(self, name: str, size: int, *arguments: Any) -> None:
+        """Launch a function that loops with FOR_PACKS over `size` elements."""
+        stream(self.device, name, size, *arguments)
+
     def rectified_output(self, y: Array) -> Array | None:
         """`y` if a fused relu needs it for its gradient. Otherwise its memory can go back to the pool sooner."""
         return None if self.slope == IDENTITY else y
@@ -62,7 +66,7 @@ class GpuKernel(Kernel[S]):
         if self.slope == IDENTITY:
             return dy
         dx = self.device.empty(dy.shape)
-        self.each("pointwise.relu_backward", dy.size, y, dy, dx, dy.size, self.slope)
+        self.stream("pointwise.relu_backward", dy.size, y, dy, dx, dy.size, self.slope)
         return dx
 
     def indices(self, values: Array | None) -> Array | None:
@@ -84,20 +88,25 @@ def _first_member(spec: Any) -> Any:
 
 
 @functools.cache
-def function(device: GpuDevice, name: str) -> Launcher:
+def function(device: GpuDevice, name: str, pack: int = 1) -> Launcher:
     """The kernel function that `name` gives as ``"program.function"``."""
     program, entry = name.split(".")
-    return device._function(tuned_program(program, device.tuning), entry)
+    return device._function(tuned_program(program, device.tuning, pack), entry)
 
 
 def each(device: GpuDevice, name: str, size: int, *arguments: Any) -> None:
     function(device, name)(ceil_div(size, device.tuning.span), *arguments)
 
 
+def stream(device: GpuDevice, name: str, size: int, *arguments: Any, run: int = 0) -> None:
+    """As `each`, in packs if `size` and the length of any `run` allow."""
+    function(device, name, pack_for(device.tuning, size, run))(ceil_div(size, device.tuning.span), *arguments)
+
+
 def zeros(device: GpuDevice, shape: specs.Shape) -> Array:
     """A new float32 array of zeros."""
     y = device.empty(shape)
-    each(device, "pointwise.fill", y.size, y, y.size, 0.0)
+    stream(device, "pointwise.fill", y.size, y, y.size, 0.0)
     return y
 
 

@@ -202,7 +202,7 @@ class _Direct(ConvolutionPasses):
         each(self._device, "depthwise.convolve", y.size, self._plan, x, weight, bias, y, y.size, slope)
 
     def weight_gradient(self, x: Array, dy: Array) -> Array:
-        sweep = by_channel(self._device, dy.shape)
+        sweep = by_channel(self._device, dy.shape, packed=False)
         partials = sweep.partials(self._op.weight_shape[1])
         sweep("depthwise.weight_gradient", self._plan, dy, x, partials)
         return sweep.total(partials).reshape(self._op.weight_shape)

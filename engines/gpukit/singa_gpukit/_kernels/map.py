@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import GpuKernel, Result, ceil_div, divisors, upload_plan
-from singa_gpukit._program import Program, generated_program
+from singa_gpukit._program import Program, generated_program, pack_for
 from singa_gpukit._tuning import Tuning
 
 _EXPRESSIONS = {
@@ -41,7 +41,9 @@ class Map(GpuKernel[specs.Map]):
         super().__init__(spec, device)
         sizes, _ = _merged_axes(spec)
         self._launch = device._function(map_program(spec, device.tuning), "map")
-        self._axes = upload_plan(device, *divisors(*sizes)) if len(sizes) > 1 else None
+        self._axes = None
+        if len(sizes) > 1:
+            self._axes = upload_plan(device, *divisors(sizes[0] // pack_for(device.tuning, sizes[0]), *sizes[1:]))
         self._count = math.prod(sizes)
 
     def forward(self, *arguments: Array) -> Result:
@@ -53,8 +55,9 @@ class Map(GpuKernel[specs.Map]):
 
 
 def map_program(op: specs.Map, tuning: Tuning) -> Program:
-    """The program depends on the instructions and on who is broadcast, but on no size and no number."""
-    return generated_program("map", tuning, "\n".join(_kernel_lines(op)))
+    """The program depends on the instructions and on who is broadcast, but on no number, and on no size but a pack's."""
+    sizes, _ = _merged_axes(op)
+    return generated_program("map", tuning, pack_for(tuning, sizes[0] if sizes else 1), "\n".join(_kernel_lines(op)))
 
 
 def _merged_axes(op: specs.Map) -> tuple[list[int], list[Pattern]]:
@@ -68,30 +71,37 @@ def _merged_axes(op: specs.Map) -> tuple[list[int], list[Pattern]]:
 
 
 def _kernel_lines(op: specs.Map) -> Iterator[str]:
-    """Register n is ``rn``, and the element's coordinate on merged axis n is ``cn``."""
+    """Register n is ``rn``, and the coordinate on merged axis n is ``cn``. Axis 0 is counted in packs."""
     _, patterns = _merged_axes(op)
     inputs = range(len(op.input_shapes))
+    packed = [bool(patterns) and patterns[0][n] for n in inputs]
     first_result = len(inputs) + op.number_count
     parameters = [
         "GLOBAL const Divisor *RESTRICT axes, int count",
-        *(f"GLOBAL const float *RESTRICT x{n}" for n in inputs),
+        *(f"GLOBAL const {'Pack' if packed[n] else 'float'} *RESTRICT x{n}" for n in inputs),
         *(f"float r{n}" for n in range(len(inputs), first_result)),
-        *(f"GLOBAL float *RESTRICT y{n}" for n in op.outputs),
+        *(f"GLOBAL Pack *RESTRICT y{n}" for n in op.outputs),
     ]
     outermost = max(len(patterns) - 1, 0)
     yield f"KERNEL void map({', '.join(parameters)}) {{"
     yield from (f"    const Divisor axis{n} = axes[{n}];" for n in range(outermost))
-    yield "    FOR_EACH (i, count) {"
+    yield "    FOR_PACKS (i, count) {"
     if outermost:
         yield f"        int c{outermost} = i;"
         yield from (f"        const int c{n} = take_digit(&c{outermost}, axis{n});" for n in range(outermost))
     for n in inputs:
-        yield f"        const float r{n} = x{n}[{_index([pattern[n] for pattern in patterns])}];"
+        name = f"Pack in{n}" if packed[n] else f"float r{n}"
+        yield f"        const {name} = x{n}[{_index([pattern[n] for pattern in patterns])}];"
+    yield from (f"        Pack out{n};" for n in op.outputs)
+    yield "        FOR_PACK (j) {"
+    yield from (f"            const float r{n} = in{n}.at[j];" for n in inputs if packed[n])
     for n, (function, operands) in enumerate(op.instructions, first_result):
         names = [f"r{operand}" for operand in operands]
         expression = _EXPRESSIONS.get(function, f"{function}({', '.join(names)})")
-        yield f"        const float r{n} = {expression.format(*names)};"
-    yield from (f"        y{n}[i] = r{n};" for n in op.outputs)
+        yield f"            const float r{n} = {expression.format(*names)};"
+    yield from (f"            out{n}.at[j] = r{n};" for n in op.outputs)
+    yield "        }"
+    yield from (f"        y{n}[i] = out{n};" for n in op.outputs)
     yield "    }\n}\n"
 
 

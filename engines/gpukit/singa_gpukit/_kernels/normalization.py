@@ -1,6 +1,7 @@
 """The layers that divide by a sum."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from singa.engine import Array, specs
@@ -10,6 +11,7 @@ from singa_gpukit._kernels.pointwise import add
 from singa_gpukit._kernels.sweep import by_channel, by_row
 
 _STATISTICS, _MOMENTS = 3, 4  # floats in those structs of moments.h
+_VALUES_PER_PARTIAL = 16  # a team may read one partial result of the channel for so many values of its own part
 
 
 class BatchNorm(GpuKernel[specs.BatchNorm]):
@@ -19,6 +21,7 @@ class BatchNorm(GpuKernel[specs.BatchNorm]):
         super().__init__(spec, device)
         self._sweep = by_channel(device, self.op.shape)
         self._count = math.prod(self.op.shape) // self.op.shape[1]
+        self._has_many_parts = self._sweep.parts > max(self._count // (self._sweep.parts * _VALUES_PER_PARTIAL), 1)
         self._others = spec.arity - self.op.arity
 
     @classmethod
@@ -26,34 +29,54 @@ class BatchNorm(GpuKernel[specs.BatchNorm]):
         return [math.prod(op.shape), _MOMENTS * op.shape[1]]
 
     def forward(self, x: Array, gamma: Array, beta: Array, mean: Array, var: Array, *others: Array) -> Result:
-        op, sweep = self.op, self._sweep
-        statistics, y = self.device.empty((sweep.channels, _STATISTICS)), self.device.empty(x.shape)
-        if op.batch_statistics:
-            partials = sweep.partials(_MOMENTS)
-            sweep("batchnorm.measure_parts", x, partials)
-            numbers = self._count, op.momentum, 1 - op.momentum, op.epsilon
-            combine = by_row(self.device, sweep.channels, sweep.parts)
-            combine("batchnorm.combine_parts", partials, statistics, mean, var, *numbers)
-            mean = var = None
-        other = add(self.device, *others) if others else None
-        sweep("batchnorm.normalize_forward", x, gamma, beta, mean, var, op.epsilon, statistics, other, self.slope, y)
+        return self.forward_into((mean, var), x, gamma, beta, mean, var, *others)
+
+    def forward_into(self, targets: Sequence[Array], *arguments: Array) -> Result:
+        (x, gamma, beta, mean, var, *others), op, device = arguments, self.op, self.device
+        statistics, y = device.empty((x.shape[1], _STATISTICS)), device.empty(x.shape)
+        measured = self._measure(x) if op.batch_statistics else (None, 0)
+        numbers = self._count, op.momentum, 1 - op.momentum, op.epsilon
+        ending = add(device, *others) if others else None, self.slope, y
+        self._sweep(
+            "batchnorm.normalize_forward", x, gamma, beta, mean, var, *targets, *measured, *numbers, statistics, *ending
+        )
         return y, (x, statistics, self.rectified_output(y), gamma)
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
-        (x, statistics, y, gamma), sweep = saved, self._sweep
+        (x, statistics, y, gamma), sweep, device = saved, self._sweep, self.device
         inputs = x, statistics, y, self.slope, dy
-        gamma_parts, beta_parts = sweep.partials(), sweep.partials()
-        sweep("batchnorm.gradient_parts", *inputs, gamma_parts, beta_parts)
-        dgamma, dbeta = sweep.total(gamma_parts), sweep.total(beta_parts)
+        partials, parts = (sweep.partials(), sweep.partials()), sweep.parts
+        sweep("batchnorm.gradient_parts", *inputs, *partials)
+        if not (wanted[0] or any(wanted[5:])):
+            return None, *sweep.totals(*partials)
+        if self._has_many_parts:
+            partials, parts = sweep.totals(*partials), 1
 
-        dx, dother = None, self.device.empty(x.shape) if any(wanted[5:]) else None
-        if wanted[0] or dother is not None:
-            dx, weight = self.device.empty(x.shape), 1 / self._count if self.op.batch_statistics else 0.0
-            sweep("batchnorm.normalize_backward", *inputs, gamma, dgamma, dbeta, weight, dx, dother)
+        dx, dgamma, dbeta = device.empty(x.shape), device.empty(gamma.shape), device.empty(gamma.shape)
+        dother = device.empty(x.shape) if any(wanted[5:]) else None
+        weight = 1 / self._count if self.op.batch_statistics else 0.0
+        sweep("batchnorm.normalize_backward", *inputs, gamma, *partials, parts, weight, dgamma, dbeta, dx, dother)
         return dx, dgamma, dbeta, None, None, *[dother] * self._others
+
+    def _measure(self, x: Array) -> tuple[Array, int]:
+        """The moments of each channel's parts, and how many parts a channel has."""
+        sweep, partials = self._sweep, self._sweep.partials(_MOMENTS)
+        sweep("batchnorm.measure_parts", x, partials)
+        if not self._has_many_parts:
+            return partials, sweep.parts
+        wholes, combine = (
+            self.device.empty((sweep.channels, _MOMENTS)),
+            by_row(self.device, sweep.channels, sweep.parts),
+        )
+        combine("batchnorm.combine_parts", partials, sweep.parts, self._count, wholes)
+        return wholes, 1
 
 
 class LayerNorm(GpuKernel[specs.LayerNorm]):
+    def __init__(self, spec: specs.LayerNorm, device: GpuDevice) -> None:
+        super().__init__(spec, device)
+        self._rows = by_row(device, *spec.shape, packed=True)
+
     @classmethod
     def sizes(cls, op: specs.LayerNorm) -> list[int]:
         return [math.prod(op.shape), _STATISTICS * op.shape[0]]
@@ -61,7 +84,7 @@ class LayerNorm(GpuKernel[specs.LayerNorm]):
     def forward(self, x: Array, scale: Array | None, bias: Array | None) -> Result:
         op, device = self.op, self.device
         y, statistics = device.empty(x.shape), device.empty((x.shape[0], _STATISTICS))
-        by_row(device, *x.shape)("layernorm.layernorm_forward", x, scale, bias, op.rms, op.epsilon, statistics, y)
+        self._rows("layernorm.layernorm_forward", x, scale, bias, op.rms, op.epsilon, statistics, y)
         return y, (x, statistics, scale)
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
@@ -69,13 +92,12 @@ class LayerNorm(GpuKernel[specs.LayerNorm]):
         dx = dscale = dbias = None
         if wanted[0]:
             dx = device.empty(x.shape)
-            by_row(device, *x.shape)("layernorm.layernorm_backward", x, statistics, scale, self.op.rms, dy, dx)
+            self._rows("layernorm.layernorm_backward", x, statistics, scale, self.op.rms, dy, dx)
         if wanted[1] or wanted[2]:
             columns = by_channel(device, x.shape)
             scale_parts, bias_parts = columns.partials(), columns.partials()
             columns("layernorm.parameter_parts", x, statistics, dy, scale_parts, bias_parts)
-            dscale = columns.total(scale_parts) if wanted[1] else None
-            dbias = columns.total(bias_parts) if wanted[2] else None
+            dscale, dbias = columns.totals(scale_parts, bias_parts)
         return dx, dscale, dbias
 
 

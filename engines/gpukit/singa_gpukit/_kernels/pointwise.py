@@ -5,7 +5,7 @@ from typing import Any
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import IDENTITY, Arrays, GpuKernel, Result, Wanted, each
+from singa_gpukit._kernels.base import IDENTITY, Arrays, GpuKernel, Result, Wanted, stream
 from singa_gpukit._kernels.sweep import as_one, by_channel
 
 
@@ -14,7 +14,9 @@ def add(device: GpuDevice, first: Array, *others: Array, slope: float = IDENTITY
     for number, other in enumerate(others, 1):
         total = device.empty(first.shape)
         last = number == len(others)
-        each(device, "pointwise.add_rectify", total.size, first, other, total, total.size, slope if last else IDENTITY)
+        stream(
+            device, "pointwise.add_rectify", total.size, first, other, total, total.size, slope if last else IDENTITY
+        )
         first = total
     return first
 
@@ -22,7 +24,9 @@ def add(device: GpuDevice, first: Array, *others: Array, slope: float = IDENTITY
 def add_bias_and_rectify(device: GpuDevice, y: Array, bias: Array | None, slope: float = IDENTITY) -> None:
     """Add a `bias` for each channel to `y` in place, and apply a relu of that `slope`."""
     if bias is not None or slope != IDENTITY:
-        each(device, "pointwise.bias_rectify", y.size, y, bias, y.size, y.shape[1], math.prod(y.shape[2:]), slope)
+        channels, pixels = y.shape[1], math.prod(y.shape[2:])
+        run = channels if pixels == 1 else pixels  # a pack lies within one row of a matrix, or one plane of an image
+        stream(device, "pointwise.bias_rectify", y.size, y, bias, y.size, channels, pixels, slope, run=run)
 
 
 class ReLU(GpuKernel[specs.Activation]):
@@ -34,7 +38,7 @@ class ReLU(GpuKernel[specs.Activation]):
 
     def forward(self, x: Array) -> Result:
         y = self.device.empty(x.shape)
-        self.each("pointwise.add_rectify", x.size, x, None, y, x.size, self.slope)
+        self.stream("pointwise.add_rectify", x.size, x, None, y, x.size, self.slope)
         return y, y
 
     def backward(self, y: Array, dy: Array, wanted: Wanted) -> Arrays:
@@ -46,24 +50,24 @@ class Squash(GpuKernel[specs.Activation]):
 
     def forward(self, x: Array) -> Result:
         y = self.device.empty(x.shape)
-        self.each("pointwise.squash_forward", x.size, x, y, x.size, self.op.mode == "tanh")
+        self.stream("pointwise.squash_forward", x.size, x, y, x.size, self.op.mode == "tanh")
         return y, y
 
     def backward(self, y: Array, dy: Array, wanted: Wanted) -> Arrays:
         dx = self.device.empty(y.shape)
-        self.each("pointwise.squash_backward", y.size, y, dy, dx, y.size, self.op.mode == "tanh")
+        self.stream("pointwise.squash_backward", y.size, y, dy, dx, y.size, self.op.mode == "tanh")
         return (dx,)
 
 
 class GELU(GpuKernel[specs.GELU]):
     def forward(self, x: Array) -> Result:
         y = self.device.empty(x.shape)
-        self.each("pointwise.gelu_forward", x.size, x, y, x.size, self.op.tanh)
+        self.stream("pointwise.gelu_forward", x.size, x, y, x.size, self.op.tanh)
         return y, x
 
     def backward(self, x: Array, dy: Array, wanted: Wanted) -> Arrays:
         dx = self.device.empty(x.shape)
-        self.each("pointwise.gelu_backward", x.size, x, dy, dx, x.size, self.op.tanh)
+        self.stream("pointwise.gelu_backward", x.size, x, dy, dx, x.size, self.op.tanh)
         return (dx,)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from singa.engine import Array, Draw, specs
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, ceil_div
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, ceil_div, stream
 
 _WORD = 2**32 - 1
 _DISTRIBUTIONS = ("uniform", "bernoulli", "gaussian")
@@ -23,7 +23,7 @@ class Dropout(GpuKernel[specs.Dropout]):
         block, skip = divmod(draw.offset, 4)
         mask = (op.threshold, 1 / (1 - op.rate)) if op.rate < 1 else (0, 0.0)
         place = *coordinates(draw), block & _WORD, block >> 32, skip
-        self.each("random.dropout", ceil_div(skip + x.size, 4), x, y, x.size, *place, *mask)
+        stream(self.device, "random.dropout", skip + x.size, x, y, x.size, *place, *mask, run=skip)
         return y, draw
 
     def backward(self, draw: Draw, dy: Array, wanted: Wanted) -> Arrays:

@@ -7,6 +7,7 @@ from typing import Any
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import ceil_div, divisors, function, upload_plan
+from singa_gpukit._program import pack_for
 
 # A work-group's part is enough to pay for its tree, and little enough to stay in cache for a second pass.
 _SMALLEST_PART, _LARGEST_PART = 2048, 8192
@@ -17,14 +18,21 @@ _TERMS = ("sum", "abs_sum", "square_sum")
 
 
 class Sweep:
-    """Launches the functions whose first parameter is a ``Sweep``. Each channel is cut into `parts`."""
+    """Launches the functions whose first parameter is a ``Sweep``. Each channel is cut into `parts`, unless `whole`.
 
-    def __init__(self, device: GpuDevice, outer: int, channels: int, inner: int, *, whole: bool = False) -> None:
+    If it is `packed`, those functions must read and write ``Pack`` arrays.
+    """
+
+    def __init__(
+        self, device: GpuDevice, outer: int, channels: int, inner: int, *, whole: bool = False, packed: bool = True
+    ) -> None:
         group, size = device.tuning.group, outer * channels * inner
+        self._pack = pack_for(device.tuning, inner) if packed else 1
+        inner //= self._pack
         lanes = min(group, _power_of_two(inner), max(_RUN, _power_of_two(inner // _LOADS_IN_FLIGHT + 1) // 2))
         down = min(group // lanes, _power_of_two(outer))  # a team's work-items along the outer axis
         across = max(group // (lanes * down), min(min(group, _RUN) // lanes, _power_of_two(channels)))
-        part = min(max(size // (_GROUPS_PER_UNIT * device.tuning.units), _SMALLEST_PART), _LARGEST_PART)
+        part = min(max(size // (_GROUPS_PER_UNIT * device.tuning.units), _SMALLEST_PART), _LARGEST_PART) // self._pack
         inner_part = inner if whole else _even_part(inner, part)
         # A lone work-item that walks down a column must leave its cache lines there for the next columns.
         most = max(part // max(across * inner_part, min(_RUN, channels)), group // (lanes * across))
@@ -39,7 +47,7 @@ class Sweep:
         self._plan = upload_plan(device, outer, channels, inner, outer_part, inner_part, self.parts, *counts)
 
     def __call__(self, name: str, *arguments: Any) -> None:
-        function(self.device, name)(self._groups, self._plan, *arguments)
+        function(self.device, name, self._pack)(self._groups, self._plan, *arguments)
 
     def partials(self, width: int = 1) -> Array:
         """An array with `width` floats for each part of each channel."""
@@ -49,6 +57,14 @@ class Sweep:
         """The sum of each row of `partials`."""
         rows, parts = partials.shape
         return partials.reshape((rows,)) if parts == 1 else _sweep(self.device, 1, rows, parts).sum(partials)
+
+    def totals(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """The `total` of two arrays, in one launch."""
+        if self.parts == 1:
+            return self.total(a), self.total(b)
+        sums = self.device.empty((self.channels,)), self.device.empty((self.channels,))
+        by_row(self.device, self.channels, self.parts)("pointwise.sum_pair", a, b, *sums)
+        return sums
 
     def sum(self, x: Array, op: str = "sum", *, into: Array | None = None, start: int = 0) -> Array:
         """The sum of each channel, as a new array or at `start` in `into`."""
@@ -64,14 +80,14 @@ class Sweep:
 _sweep = functools.lru_cache(maxsize=1024)(Sweep)
 
 
-def by_channel(device: GpuDevice, shape: specs.Shape) -> Sweep:
+def by_channel(device: GpuDevice, shape: specs.Shape, *, packed: bool = True) -> Sweep:
     """A sweep by axis 1, which for a matrix is by column."""
-    return _sweep(device, shape[0], shape[1], math.prod(shape[2:]))
+    return _sweep(device, shape[0], shape[1], math.prod(shape[2:]), packed=packed)
 
 
-def by_row(device: GpuDevice, rows: int, columns: int) -> Sweep:
+def by_row(device: GpuDevice, rows: int, columns: int, *, packed: bool = False) -> Sweep:
     """A sweep in which one team has each row to itself."""
-    return _sweep(device, 1, rows, columns, whole=True)
+    return _sweep(device, 1, rows, columns, whole=True, packed=packed)
 
 
 def as_one(device: GpuDevice, size: int) -> Sweep:

@@ -159,9 +159,9 @@ KERNEL void find_open_tiles(GLOBAL const float *RESTRICT mask, int rows, int col
     const int across = tiles_in(columns), down = tiles_in(rows);
     const int left = GROUP_ID % across * TILE, top = GROUP_ID / across % down * TILE, matrix = GROUP_ID / across / down;
     int open = 0;
-    FOR_CELLS(row, TILE, column, TILE)
-    if (top + row < rows && left + column < columns)
-        open |= mask[(matrix * rows + top + row) * columns + left + column] != -INFINITY;
+    FOR_CELLS (row, TILE, column, TILE)
+        if (top + row < rows && left + column < columns)
+            open |= mask[(matrix * rows + top + row) * columns + left + column] != -INFINITY;
     found[ITEM_ID] = open;
     BARRIER();
     if (ITEM_ID == 0) {
@@ -189,7 +189,7 @@ KERNEL void attend(GLOBAL const Attention *RESTRICT plan, GLOBAL const float *RE
     floatv sums[ITEM_VECTORS(SLICE)];
     float peaks[ITEM_SEATS], totals[ITEM_SEATS]; // the row's highest score so far, and the seat's own sum of weights
     clear(sums);
-    FOR_SEATS(s, seat) {
+    FOR_SEATS (s, seat) {
         peaks[s] = -INFINITY;
         totals[s] = 0.0f;
     }
@@ -197,10 +197,10 @@ KERNEL void attend(GLOBAL const Attention *RESTRICT plan, GLOBAL const float *RE
         const Steps keys = keys_at(op, at);
         dot_products(tile, chunk, q, queries, k, keys);
         float scores[ITEM_SEATS][RUN];
-        FOR_SEATS(s, seat) {
+        FOR_SEATS (s, seat) {
             const Run run = run_of(at, seat);
             float peak = peaks[s];
-            FOR_RUN(j) {
+            FOR_RUN (j) {
                 const float product = cells[run.cell + j];
                 scores[s][j] = j < run.seen ? score_of(product, scale, mask, op, at, run, j) : -INFINITY;
                 peak = fmax(peak, scores[s][j]);
@@ -208,14 +208,14 @@ KERNEL void attend(GLOBAL const Attention *RESTRICT plan, GLOBAL const float *RE
             by_seat[seat] = peak;
         }
         BARRIER();
-        FOR_SEATS(s, seat) {
+        FOR_SEATS (s, seat) {
             const Run run = run_of(at, seat);
             const uint kept = kept_keys(draw, op, at, run);
             float peak = -INFINITY, total = 0.0f;
             for (int member = 0; member < TEAM; member++)
                 peak = fmax(peak, by_seat[run.row * TEAM + member]);
             const float base = peak == -INFINITY ? 0.0f : peak, factor = exp(peaks[s] - base);
-            FOR_RUN(j) {
+            FOR_RUN (j) {
                 const float weight = exp(scores[s][j] - base);
                 total += weight;
                 cells[run.cell + j] = dropped(weight, kept, j, gain);
@@ -230,10 +230,10 @@ KERNEL void attend(GLOBAL const Attention *RESTRICT plan, GLOBAL const float *RE
         add_weighted(sums, queries.count, tile, false, chunk, v, keys, at.column);
     }
 
-    FOR_SEATS(s, seat)
-    by_seat[seat] = totals[s];
+    FOR_SEATS (s, seat)
+        by_seat[seat] = totals[s];
     BARRIER();
-    FOR_SEATS(s, seat) {
+    FOR_SEATS (s, seat) {
         const Run run = run_of(at, seat);
         float total = 0.0f;
         for (int member = 0; member < TEAM; member++)
@@ -252,12 +252,12 @@ KERNEL void attend(GLOBAL const Attention *RESTRICT plan, GLOBAL const float *RE
 // The weights of this work-item's seats before dropout, from the tile of q · kᵀ.
 FUNCTION void recall_weights(float *weights, SHARED_POINTER const float *cells, float scale, GLOBAL const float *mask,
                              GLOBAL const Softmax *softmaxes, Attention op, Place at) {
-    FOR_SEATS(s, seat) {
+    FOR_SEATS (s, seat) {
         const Run run = run_of(at, seat);
         Softmax softmax = {0.0f, 0.0f};
         if (run.seen > 0)
             softmax = softmaxes[first_query(op, at) + run.row];
-        FOR_RUN(j) {
+        FOR_RUN (j) {
             const float product = cells[run.cell + j];
             const float score = j < run.seen ? score_of(product, scale, mask, op, at, run, j) : -INFINITY;
             weights[s * RUN + j] = exp(score - softmax.peak) * softmax.gain;
@@ -299,7 +299,7 @@ KERNEL void query_gradient(GLOBAL const Attention *RESTRICT plan, GLOBAL const f
     floatv sums[ITEM_VECTORS(SLICE)];
     Favourite own[ITEM_SEATS];
     clear(sums);
-    FOR_SEATS(s, seat) {
+    FOR_SEATS (s, seat) {
         own[s].key = -1;
         own[s].gradient = 0.0f;
     }
@@ -309,11 +309,11 @@ KERNEL void query_gradient(GLOBAL const Attention *RESTRICT plan, GLOBAL const f
         dot_products(tile, chunk, q, queries, k, keys);
         recall_weights(weights, cells, scale, mask, softmaxes, op, at);
         dot_products(tile, chunk, dy, queries, v, keys);
-        FOR_SEATS(s, seat) {
+        FOR_SEATS (s, seat) {
             const Run run = run_of(at, seat);
             const uint kept = kept_keys(draw, op, at, run);
             const float mean = run.seen > 0 ? means[first_query(op, at) + run.row] : 0.0f;
-            FOR_RUN(j) {
+            FOR_RUN (j) {
                 const float weight = weights[s * RUN + j];
                 float gradient = through_softmax(dropped(cells[run.cell + j], kept, j, gain), weight, mean, scale);
                 if (weight > FAVOURITE_WEIGHT)
@@ -325,12 +325,12 @@ KERNEL void query_gradient(GLOBAL const Attention *RESTRICT plan, GLOBAL const f
         add_weighted(sums, queries.count, tile, false, chunk, k, keys, at.column);
     }
 
-    FOR_SEATS(s, seat)
-    by_seat[seat] = own[s];
+    FOR_SEATS (s, seat)
+        by_seat[seat] = own[s];
     BARRIER();
     at.key = 0;
     const Steps all_keys = {keys_at(op, at).start, at.key_length, op.width};
-    FOR_VECTORS(n, SLICE) {
+    FOR_VECTORS (n, SLICE) {
         const int row = row_of(n, SLICE), column = at.column + vector_of_row(n, SLICE) * VECTOR;
         Favourite favourite = {-1, 0.0f};
         for (int seat = row * TEAM; seat < (row + 1) * TEAM; seat++) {
@@ -372,20 +372,20 @@ KERNEL void key_gradients(GLOBAL const Attention *RESTRICT plan, GLOBAL const fl
         uint kept[ITEM_SEATS];
         dot_products(tile, chunk, q, queries, k, keys);
         recall_weights(weights, cells, scale, mask, softmaxes, op, at);
-        FOR_SEATS(s, seat) {
+        FOR_SEATS (s, seat) {
             const Run run = run_of(at, seat);
             kept[s] = kept_keys(draw, op, at, run);
-            FOR_RUN(j)
-            cells[run.cell + j] = dropped(weights[s * RUN + j], kept[s], j, gain);
+            FOR_RUN (j)
+                cells[run.cell + j] = dropped(weights[s * RUN + j], kept[s], j, gain);
         }
         add_weighted(value_sums, keys.count, tile, true, chunk, dy, queries, at.column);
         dot_products(tile, chunk, dy, queries, v, keys);
-        FOR_SEATS(s, seat) {
+        FOR_SEATS (s, seat) {
             const Run run = run_of(at, seat);
             const int query = first_query(op, at) + min(run.row, queries.count - 1);
             const float mean = means[query];
             const Favourite favourite = favourites[query];
-            FOR_RUN(j) {
+            FOR_RUN (j) {
                 const float weight = weights[s * RUN + j];
                 float gradient = through_softmax(dropped(cells[run.cell + j], kept[s], j, gain), weight, mean, scale);
                 if (at.key + run.column + j == favourite.key)

@@ -98,12 +98,12 @@ FUNCTION void dot_products(SHARED_POINTER floatv *tile, SHARED_POINTER floatv *c
                            Steps a_steps, GLOBAL const float *b, Steps b_steps) {
     SHARED_POINTER float *a_cells = (SHARED_POINTER float *)tile, *b_cells = (SHARED_POINTER float *)chunk;
     floatv sums[ITEM_VECTORS(TILE)];
-    FOR_VECTORS(n, TILE)
-    sums[n] = vector_of(0.0f);
+    FOR_VECTORS (n, TILE)
+        sums[n] = vector_of(0.0f);
     ROLLED
     for (int first = 0; first < a_steps.width; first += DEPTH) {
         BARRIER();
-        FOR_CELLS(row, TILE, k, DEPTH) {
+        FOR_CELLS (row, TILE, k, DEPTH) {
             a_cells[row * PITCH + k] = element(a, a_steps, row, first + k);
             b_cells[k * PITCH + row] = element(b, b_steps, row, first + k);
         }
@@ -111,8 +111,8 @@ FUNCTION void dot_products(SHARED_POINTER floatv *tile, SHARED_POINTER floatv *c
         multiply(sums, a_steps.count, TILE, DEPTH, a_cells, PITCH, 1, chunk, PITCH);
     }
     BARRIER();
-    FOR_VECTORS(n, TILE)
-    tile[row_of(n, TILE) * (PITCH / VECTOR) + vector_of_row(n, TILE)] = sums[n];
+    FOR_VECTORS (n, TILE)
+        tile[row_of(n, TILE) * (PITCH / VECTOR) + vector_of_row(n, TILE)] = sums[n];
     BARRIER();
 }
 
@@ -123,8 +123,8 @@ FUNCTION void add_weighted(floatv *sums, int rows, SHARED_POINTER const floatv *
     ROLLED
     for (int first = 0; first < steps.count; first += CHUNK_ROWS) {
         BARRIER();
-        FOR_CELLS(k, CHUNK_ROWS, n, SLICE)
-        ((SHARED_POINTER float *)chunk)[k * SLICE + n] = element(b, steps, first + k, column + n);
+        FOR_CELLS (k, CHUNK_ROWS, n, SLICE)
+            ((SHARED_POINTER float *)chunk)[k * SLICE + n] = element(b, steps, first + k, column + n);
         BARRIER();
         SHARED_POINTER const float *a = (SHARED_POINTER const float *)tile + first * a_step;
         multiply(sums, rows, SLICE, CHUNK_ROWS, a, a_row, a_step, chunk, SLICE);
@@ -132,18 +132,18 @@ FUNCTION void add_weighted(floatv *sums, int rows, SHARED_POINTER const floatv *
 }
 
 FUNCTION void clear(floatv *sums) {
-    FOR_VECTORS(n, SLICE)
-    sums[n] = vector_of(0.0f);
+    FOR_VECTORS (n, SLICE)
+        sums[n] = vector_of(0.0f);
 }
 
 FUNCTION void scale_rows(floatv *sums, SHARED_POINTER const float *factors) {
-    FOR_VECTORS(n, SLICE)
-    sums[n] = vector_multiply_add(factors[row_of(n, SLICE)], sums[n], vector_of(0.0f));
+    FOR_VECTORS (n, SLICE)
+        sums[n] = vector_multiply_add(factors[row_of(n, SLICE)], sums[n], vector_of(0.0f));
 }
 
 // Writes the slice that starts at `column`, in the first `rows` rows. Those that are padding get 0.
 FUNCTION void store_slice(GLOBAL float *array, Steps steps, int rows, int column, const floatv *sums) {
-    FOR_VECTORS(n, SLICE) {
+    FOR_VECTORS (n, SLICE) {
         const int row = row_of(n, SLICE), first = column + vector_of_row(n, SLICE) * VECTOR;
         const Lanes sum = {sums[n]};
         UNROLL

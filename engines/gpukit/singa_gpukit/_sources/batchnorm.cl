@@ -1,10 +1,15 @@
-// Batch normalization, with an optional sum and relu after it.
+// Batch normalization, with an optional sum and relu after it. Each pass has two kernels: one leaves partial results,
+// an array (channels, parts), and every team of the next combines those of its channel for itself.
 
 #include "sweep.h"
 
 #include "moments.h"
 
-KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
+// A team's cells of its channel's row of partial results.
+#define FOR_PARTS(i, share, parts) \
+    for (int i = share.channel * parts + share.rank; i < (share.channel + 1) * parts; i += share.team)
+
+KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                           GLOBAL Moments *RESTRICT partials) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
@@ -13,69 +18,96 @@ KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float
         partials[slot_of(share)] = moments;
 }
 
-// Sweeps the partials by row. `fresh` is the weight of this batch in the running values.
-KERNEL void combine_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Moments *RESTRICT partials,
-                          GLOBAL Statistics *RESTRICT statistics, GLOBAL float *RESTRICT mean,
-                          GLOBAL float *RESTRICT variance, float count, float momentum, float fresh, float epsilon) {
-    SHARED float scratch[GROUP];
-    const Share share = share_of(sweep);
-    const float center = partials[share.origin].center;
+// `count` is the number of a channel's values.
+FUNCTION Moments combined(GLOBAL const Moments *partials, int parts, float count, Share share,
+                          SHARED_POINTER float *scratch) {
+    const float center = partials[share.channel * parts].center;
     float deviations = 0.0f, squares = 0.0f;
-    FOR_SHARE (i, share)
+    FOR_PARTS (i, share, parts)
         deviations += partials[i].count * (partials[i].center - center + partials[i].offset);
     const float offset = team_sum(deviations, share, scratch) / count;
-    FOR_SHARE (i, share) {
+    FOR_PARTS (i, share, parts) {
         const float deviation = partials[i].center - center + partials[i].offset - offset;
         squares += partials[i].squares + partials[i].count * deviation * deviation;
     }
-    squares = team_sum(squares, share, scratch);
-    if (share.leads) {
-        const Statistics found = {center, offset, 1.0f / sqrt(squares / count + epsilon)};
-        statistics[share.channel] = found;
-        mean[share.channel] = momentum * mean[share.channel] + fresh * (center + offset);
-        variance[share.channel] = momentum * variance[share.channel] + fresh * squares / fmax(count - 1.0f, 1.0f);
-    }
+    const Moments whole = {count, center, offset, team_sum(squares, share, scratch)};
+    return whole;
 }
 
-// `other` may be null. Without batch statistics, `mean` and `variance` are given, and `statistics` is written.
-KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                              GLOBAL const float *RESTRICT gamma, GLOBAL const float *RESTRICT beta,
-                              GLOBAL const float *RESTRICT mean, GLOBAL const float *RESTRICT variance, float epsilon,
-                              GLOBAL Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT other, float slope,
-                              GLOBAL float *RESTRICT y) {
+// For parts so many that they should be combined only once. This sweeps them by row.
+KERNEL void combine_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Moments *RESTRICT partials, int parts,
+                          float count, GLOBAL Moments *RESTRICT wholes) {
+    SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
+    const Moments whole = combined(partials, parts, count, share, scratch);
+    if (share.leads)
+        wholes[share.channel] = whole;
+}
+
+// Without batch statistics, `parts` is 0. With them, `fresh` is this batch's weight in the new running values, which
+// may lie where the old ones do. `other` may be null.
+KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                              GLOBAL const float *RESTRICT gamma, GLOBAL const float *RESTRICT beta,
+                              GLOBAL const float *mean, GLOBAL const float *variance, GLOBAL float *new_mean,
+                              GLOBAL float *new_variance, GLOBAL const Moments *RESTRICT partials, int parts,
+                              float count, float momentum, float fresh, float epsilon,
+                              GLOBAL Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT other, float slope,
+                              GLOBAL Pack *RESTRICT y) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    const int c = share.channel;
+    const bool writes = share.leads && share.part == 0;
     Statistics s;
-    if (mean) {
-        s.center = mean[share.channel];
-        s.offset = 0.0f;
-        s.scale = 1.0f / sqrt(variance[share.channel] + epsilon);
-        if (share.leads && share.part == 0)
-            statistics[share.channel] = s;
+    if (parts) {
+        const Moments whole = combined(partials, parts, count, share, scratch);
+        s.center = whole.center;
+        s.offset = whole.offset;
+        s.scale = 1.0f / sqrt(whole.squares / count + epsilon);
+        if (writes) {
+            new_mean[c] = momentum * mean[c] + fresh * (whole.center + whole.offset);
+            new_variance[c] = momentum * variance[c] + fresh * whole.squares / fmax(count - 1.0f, 1.0f);
+        }
     } else {
-        s = statistics[share.channel];
+        s.center = mean[c];
+        s.offset = 0.0f;
+        s.scale = 1.0f / sqrt(variance[c] + epsilon);
     }
-    const float gain = gamma[share.channel] * s.scale, shift = beta[share.channel];
+    if (writes)
+        statistics[c] = s;
+    const float gain = gamma[c] * s.scale, shift = beta[c];
     FOR_SHARE (i, share) {
-        const float value = deviation_of(x[i], s) * gain + shift;
-        y[i] = rectified(other ? value + other[i] : value, slope);
+        const Pack in = x[i], added = load_or(other, i, -0.0f);
+        STORE(y[i], j, rectified(deviation_of(in.at[j], s) * gain + shift + added.at[j], slope));
     }
 }
 
-// Partial sums of the gradients of gamma and beta. y is null if no relu follows.
-KERNEL void gradient_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                           GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT y, float slope,
-                           GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT gamma_parts,
+// The gradient before the relu that gave y, which is null if there is none.
+FUNCTION Pack gradient_at(GLOBAL const Pack *dy, GLOBAL const Pack *y, int i, float slope) {
+    const Pack out = load_or(y, i, 1.0f);
+    Pack gradient = dy[i];
+    FOR_PACK (j)
+        gradient.at[j] = gated(gradient.at[j], out.at[j], slope);
+    return gradient;
+}
+
+// Partial sums of the gradients of gamma and beta.
+KERNEL void gradient_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                           GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT y, float slope,
+                           GLOBAL const Pack *RESTRICT dy, GLOBAL float *RESTRICT gamma_parts,
                            GLOBAL float *RESTRICT beta_parts) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
     const Statistics s = statistics[share.channel];
     float products = 0.0f, sum = 0.0f;
     FOR_SHARE (i, share) {
-        const float gradient = y ? gated(dy[i], y[i], slope) : dy[i], deviation = deviation_of(x[i], s);
-        {
-            ANY_ORDER
-            products += gradient * deviation;
-            sum += gradient;
+        const Pack in = x[i], gradient = gradient_at(dy, y, i, slope);
+        FOR_PACK (j) {
+            const float deviation = deviation_of(in.at[j], s);
+            {
+                ANY_ORDER
+                products += gradient.at[j] * deviation;
+                sum += gradient.at[j];
+            }
         }
     }
     products = team_sum(products, share, scratch);
@@ -87,19 +119,31 @@ KERNEL void gradient_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const floa
 }
 
 // `weight` is each value's weight in the statistics: 0 if they were constants. `dother` may be null.
-KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                               GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT y,
-                               float slope, GLOBAL const float *RESTRICT dy, GLOBAL const float *RESTRICT gamma,
-                               GLOBAL const float *RESTRICT dgamma, GLOBAL const float *RESTRICT dbeta, float weight,
-                               GLOBAL float *RESTRICT dx, GLOBAL float *RESTRICT dother) {
+KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                               GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT y, float slope,
+                               GLOBAL const Pack *RESTRICT dy, GLOBAL const float *RESTRICT gamma,
+                               GLOBAL const float *RESTRICT gamma_parts, GLOBAL const float *RESTRICT beta_parts,
+                               int parts, float weight, GLOBAL float *RESTRICT dgamma, GLOBAL float *RESTRICT dbeta,
+                               GLOBAL Pack *RESTRICT dx, GLOBAL Pack *RESTRICT dother) {
+    SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
+    float products = 0.0f, sum = 0.0f;
+    FOR_PARTS (i, share, parts) {
+        products += gamma_parts[i];
+        sum += beta_parts[i];
+    }
+    products = team_sum(products, share, scratch);
+    sum = team_sum(sum, share, scratch);
+    if (share.leads && share.part == 0) {
+        dgamma[share.channel] = products;
+        dbeta[share.channel] = sum;
+    }
     const Statistics s = statistics[share.channel];
-    const float gain = gamma[share.channel] * s.scale;
-    const float level = weight * dbeta[share.channel], tilt = weight * dgamma[share.channel] * s.scale;
+    const float gain = gamma[share.channel] * s.scale, level = weight * sum, tilt = weight * products * s.scale;
     FOR_SHARE (i, share) {
-        const float gradient = y ? gated(dy[i], y[i], slope) : dy[i];
-        dx[i] = gain * (weight == 0.0f ? gradient : gradient - level - deviation_of(x[i], s) * tilt);
+        const Pack in = x[i], g = gradient_at(dy, y, i, slope);
+        STORE(dx[i], j, gain * (weight == 0.0f ? g.at[j] : g.at[j] - level - deviation_of(in.at[j], s) * tilt));
         if (dother)
-            dother[i] = gradient;
+            dother[i] = g;
     }
 }

@@ -10,6 +10,52 @@
 #define THIN_SPAN               256
 #define FOR_EACH_THIN(i, count) FOR_SPAN (i, count, THIN_SPAN)
 
+// Neighbouring floats that move between memory and registers in one instruction. A GPU needs that to keep enough bytes
+// in flight. The host builds a program with a PACK of 4 where the sizes allow.
+typedef struct ALIGNED(4 * PACK) {
+    float at[PACK];
+} Pack;
+
+// A pack is enough to have in flight, and unrolling on top of it would only cost registers.
+#if PACK > 1
+#define ROLLED_IF_PACKED ROLLED
+#else
+#define ROLLED_IF_PACKED
+#endif
+
+// As FOR_EACH, for the packs of `count` floats.
+#define FOR_PACKS(i, count) \
+    ROLLED_IF_PACKED        \
+    FOR_SPAN (i, (count) / PACK, (SPAN / PACK))
+
+#define FOR_PACK(j) \
+    UNROLL          \
+    for (int j = 0; j < PACK; j++)
+
+// Writes a whole pack, whose float number j is `value`.
+#define STORE(target, j, value)    \
+    do {                           \
+        Pack pack_;                \
+        FOR_PACK (j)               \
+            pack_.at[j] = (value); \
+        target = pack_;            \
+    } while (0)
+
+FUNCTION Pack pack_of(float value) {
+    Pack pack;
+    FOR_PACK (j)
+        pack.at[j] = value;
+    return pack;
+}
+
+// For an array that may be null.
+FUNCTION Pack load_or(GLOBAL const Pack *array, int i, float absent) {
+    Pack pack = pack_of(absent);
+    if (array)
+        pack = array[i];
+    return pack;
+}
+
 // A size, with the constants that divide by it in one multiplication. GPUs have no instruction for integer division.
 typedef struct {
     int size;

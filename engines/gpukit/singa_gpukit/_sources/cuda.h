@@ -6,11 +6,12 @@
 #define RESTRICT __restrict__
 #define SHARED   __shared__ __align__(16)
 #define SHARED_POINTER
-#define GROUP_ID  ((int)blockIdx.x)
-#define UNROLL    _Pragma("unroll")
-#define ROLLED    _Pragma("unroll 1")
-#define ITEM_ID   ((int)(threadIdx.x % GROUP)) // the remainder tells the compiler its range
-#define BARRIER() __syncthreads()
+#define ALIGNED(bytes) __align__(bytes)
+#define GROUP_ID       ((int)blockIdx.x)
+#define UNROLL         _Pragma("unroll")
+#define ROLLED         _Pragma("unroll 1")
+#define ITEM_ID        ((int)(threadIdx.x % GROUP)) // the remainder tells the compiler its range
+#define BARRIER()      __syncthreads()
 #define ANY_ORDER
 
 typedef unsigned int uint;

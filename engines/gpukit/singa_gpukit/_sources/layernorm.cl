@@ -4,9 +4,9 @@
 
 #include "moments.h"
 
-KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                              GLOBAL const float *RESTRICT scale, GLOBAL const float *RESTRICT bias, int rms,
-                              float epsilon, GLOBAL Statistics *RESTRICT statistics, GLOBAL float *RESTRICT y) {
+KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                              GLOBAL const Pack *RESTRICT scale, GLOBAL const Pack *RESTRICT bias, int rms,
+                              float epsilon, GLOBAL Statistics *RESTRICT statistics, GLOBAL Pack *RESTRICT y) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
     const Moments moments = moments_of(x, !rms, share, scratch);
@@ -14,33 +14,36 @@ KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const f
     if (share.leads)
         statistics[share.channel] = s;
     FOR_SHARE (i, share) {
-        const int column = i - share.origin;
-        y[i] = deviation_of(x[i], s) * s.scale * (scale ? scale[column] : 1.0f) + (bias ? bias[column] : 0.0f);
+        const Pack in = x[i], gain = load_or(scale, i - share.origin, 1.0f),
+                   shift = load_or(bias, i - share.origin, 0.0f);
+        STORE(y[i], j, deviation_of(in.at[j], s) * s.scale * gain.at[j] + shift.at[j]);
     }
 }
 
-KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                               GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT scale,
-                               int rms, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx) {
+KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                               GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT scale, int rms,
+                               GLOBAL const Pack *RESTRICT dy, GLOBAL Pack *RESTRICT dx) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
     const Statistics s = statistics[share.channel];
     float sum = 0.0f, products = 0.0f;
     FOR_SHARE (i, share) {
-        const float gradient = scale ? dy[i] * scale[i - share.origin] : dy[i];
-        const float normal = deviation_of(x[i], s) * s.scale;
-        {
-            ANY_ORDER
-            sum += gradient;
-            products += gradient * normal;
+        const Pack in = x[i], out = dy[i], gain = load_or(scale, i - share.origin, 1.0f);
+        FOR_PACK (j) {
+            const float gradient = out.at[j] * gain.at[j], normal = deviation_of(in.at[j], s) * s.scale;
+            {
+                ANY_ORDER
+                sum += gradient;
+                products += gradient * normal;
+            }
         }
     }
     sum = team_sum(sum, share, scratch);
     products = team_sum(products, share, scratch);
-    const float count = (float)share.part_size, level = rms ? 0.0f : sum / count, tilt = products / count;
+    const float count = (float)(share.part_size * PACK), level = rms ? 0.0f : sum / count, tilt = products / count;
     FOR_SHARE (i, share) {
-        const float gradient = scale ? dy[i] * scale[i - share.origin] : dy[i];
-        dx[i] = s.scale * (gradient - level - deviation_of(x[i], s) * s.scale * tilt);
+        const Pack in = x[i], out = dy[i], gain = load_or(scale, i - share.origin, 1.0f);
+        STORE(dx[i], j, s.scale * (out.at[j] * gain.at[j] - level - deviation_of(in.at[j], s) * s.scale * tilt));
     }
 }
 

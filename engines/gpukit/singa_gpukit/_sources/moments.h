@@ -13,21 +13,26 @@ FUNCTION float deviation_of(float x, Statistics s) { return x - s.center - s.off
 
 // The first pass finds a center, and the second, which reads from cache, measures from there. If not `centered`, the
 // mean is taken to be 0.
-FUNCTION Moments moments_of(GLOBAL const float *x, bool centered, Share share, SHARED_POINTER float *scratch) {
-    const float count = (float)share.part_size;
+FUNCTION Moments moments_of(GLOBAL const Pack *x, bool centered, Share share, SHARED_POINTER float *scratch) {
+    const float count = (float)(share.part_size * PACK);
     float sum = 0.0f, deviations = 0.0f, squares = 0.0f;
     FOR_SHARE (i, share) {
         ANY_ORDER
-        sum += x[i];
+        const Pack in = x[i];
+        FOR_PACK (j)
+            sum += in.at[j];
     }
     sum = team_sum(sum, share, scratch);
     const float center = centered ? sum / count : 0.0f;
     FOR_SHARE (i, share) {
-        const float deviation = x[i] - center;
-        {
-            ANY_ORDER
-            deviations += deviation;
-            squares += deviation * deviation;
+        const Pack in = x[i];
+        FOR_PACK (j) {
+            const float deviation = in.at[j] - center;
+            {
+                ANY_ORDER
+                deviations += deviation;
+                squares += deviation * deviation;
+            }
         }
     }
     deviations = team_sum(deviations, share, scratch);

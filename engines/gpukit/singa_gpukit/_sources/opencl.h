@@ -6,6 +6,7 @@
 #define RESTRICT       restrict
 #define SHARED         __local __attribute__((aligned(64)))
 #define SHARED_POINTER __local
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define GROUP_ID       ((int)get_group_id(0))
 #define UNROLL         _Pragma("unroll")
 

@@ -1,41 +1,52 @@
-// Layers that work element by element, and sums by channel.
+// Layers that work element by element, and sums by channel. All work in packs.
 
 #include "sweep.h"
 
-KERNEL void fill(GLOBAL float *RESTRICT y, int count, float value) {
-    FOR_EACH (i, count)
-        y[i] = value;
+KERNEL void fill(GLOBAL Pack *RESTRICT y, int count, float value) {
+    FOR_PACKS (i, count)
+        y[i] = pack_of(value);
 }
 
 // y = relu(a + b). b may be null.
-KERNEL void add_rectify(GLOBAL const float *RESTRICT a, GLOBAL const float *RESTRICT b, GLOBAL float *RESTRICT y,
+KERNEL void add_rectify(GLOBAL const Pack *RESTRICT a, GLOBAL const Pack *RESTRICT b, GLOBAL Pack *RESTRICT y,
                         int count, float slope) {
-    FOR_EACH (i, count)
-        y[i] = rectified(b ? a[i] + b[i] : a[i], slope);
+    FOR_PACKS (i, count) {
+        const Pack first = a[i], second = load_or(b, i, -0.0f);
+        STORE(y[i], j, rectified(first.at[j] + second.at[j], slope));
+    }
 }
 
 // y = relu(y + bias), in place, for y of (batch, channels, pixels). bias may be null.
-KERNEL void bias_rectify(GLOBAL float *RESTRICT y, GLOBAL const float *RESTRICT bias, int count, int channels,
+KERNEL void bias_rectify(GLOBAL Pack *RESTRICT y, GLOBAL const float *RESTRICT bias, int count, int channels,
                          int pixels, float slope) {
-    FOR_EACH (i, count)
-        y[i] = rectified(bias ? y[i] + bias[(uint)i / (uint)pixels % (uint)channels] : y[i], slope);
+    FOR_PACKS (i, count) {
+        const Pack in = y[i];
+        const uint first = (uint)(i * PACK) / (uint)pixels % (uint)channels, step = pixels == 1 ? 1u : 0u;
+        STORE(y[i], j, rectified(bias ? in.at[j] + bias[first + j * step] : in.at[j], slope));
+    }
 }
 
-KERNEL void relu_backward(GLOBAL const float *RESTRICT y, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx,
+KERNEL void relu_backward(GLOBAL const Pack *RESTRICT y, GLOBAL const Pack *RESTRICT dy, GLOBAL Pack *RESTRICT dx,
                           int count, float slope) {
-    FOR_EACH (i, count)
-        dx[i] = gated(dy[i], y[i], slope);
+    FOR_PACKS (i, count) {
+        const Pack out = y[i], gradient = dy[i];
+        STORE(dx[i], j, gated(gradient.at[j], out.at[j], slope));
+    }
 }
 
-KERNEL void squash_forward(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, int count, int is_tanh) {
-    FOR_EACH (i, count)
-        y[i] = is_tanh ? tanh(x[i]) : sigmoid(x[i]);
+KERNEL void squash_forward(GLOBAL const Pack *RESTRICT x, GLOBAL Pack *RESTRICT y, int count, int is_tanh) {
+    FOR_PACKS (i, count) {
+        const Pack in = x[i];
+        STORE(y[i], j, is_tanh ? tanh(in.at[j]) : sigmoid(in.at[j]));
+    }
 }
 
-KERNEL void squash_backward(GLOBAL const float *RESTRICT y, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx,
+KERNEL void squash_backward(GLOBAL const Pack *RESTRICT y, GLOBAL const Pack *RESTRICT dy, GLOBAL Pack *RESTRICT dx,
                             int count, int is_tanh) {
-    FOR_EACH (i, count)
-        dx[i] = dy[i] * (1.0f - y[i]) * (is_tanh ? 1.0f + y[i] : y[i]);
+    FOR_PACKS (i, count) {
+        const Pack out = y[i], gradient = dy[i];
+        STORE(dx[i], j, gradient.at[j] * (1.0f - out.at[j]) * (is_tanh ? 1.0f + out.at[j] : out.at[j]));
+    }
 }
 
 // The tanh form of GELU has (1 + tanh(u)) / 2, which is sigmoid(2u), with 2u = x · (LINEAR + CUBIC · x²).
@@ -54,36 +65,44 @@ FUNCTION float gelu_slope(float x, int is_tanh) {
     return below + x * density;
 }
 
-KERNEL void gelu_forward(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, int count, int is_tanh) {
-    FOR_EACH (i, count)
-        y[i] = x[i] * normal_below(x[i], is_tanh);
+KERNEL void gelu_forward(GLOBAL const Pack *RESTRICT x, GLOBAL Pack *RESTRICT y, int count, int is_tanh) {
+    FOR_PACKS (i, count) {
+        const Pack in = x[i];
+        STORE(y[i], j, in.at[j] * normal_below(in.at[j], is_tanh));
+    }
 }
 
-KERNEL void gelu_backward(GLOBAL const float *RESTRICT x, GLOBAL const float *RESTRICT dy, GLOBAL float *RESTRICT dx,
+KERNEL void gelu_backward(GLOBAL const Pack *RESTRICT x, GLOBAL const Pack *RESTRICT dy, GLOBAL Pack *RESTRICT dx,
                           int count, int is_tanh) {
-    FOR_EACH (i, count)
-        dx[i] = dy[i] * gelu_slope(x[i], is_tanh);
+    FOR_PACKS (i, count) {
+        const Pack in = x[i], gradient = dy[i];
+        STORE(dx[i], j, gradient.at[j] * gelu_slope(in.at[j], is_tanh));
+    }
 }
 
-KERNEL void prelu_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                          GLOBAL const float *RESTRICT slopes, GLOBAL float *RESTRICT y) {
+KERNEL void prelu_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                          GLOBAL const float *RESTRICT slopes, GLOBAL Pack *RESTRICT y) {
     const Share share = share_of(sweep);
     const float slope = slopes[share.channel];
-    FOR_SHARE (i, share)
-        y[i] = x[i] <= 0.0f ? slope * x[i] : x[i];
+    FOR_SHARE (i, share) {
+        const Pack in = x[i];
+        STORE(y[i], j, in.at[j] <= 0.0f ? slope * in.at[j] : in.at[j]);
+    }
 }
 
-KERNEL void prelu_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                           GLOBAL const float *RESTRICT slopes, GLOBAL const float *RESTRICT dy,
-                           GLOBAL float *RESTRICT dx, GLOBAL float *RESTRICT partials) {
+KERNEL void prelu_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                           GLOBAL const float *RESTRICT slopes, GLOBAL const Pack *RESTRICT dy,
+                           GLOBAL Pack *RESTRICT dx, GLOBAL float *RESTRICT partials) {
     ANY_ORDER
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
     const float slope = slopes[share.channel];
     float sum = 0.0f;
     FOR_SHARE (i, share) {
-        dx[i] = x[i] <= 0.0f ? slope * dy[i] : dy[i];
-        sum += x[i] <= 0.0f ? x[i] * dy[i] : 0.0f;
+        const Pack in = x[i], gradient = dy[i];
+        STORE(dx[i], j, in.at[j] <= 0.0f ? slope * gradient.at[j] : gradient.at[j]);
+        FOR_PACK (j)
+            sum += in.at[j] <= 0.0f ? in.at[j] * gradient.at[j] : 0.0f;
     }
     sum = team_sum(sum, share, scratch);
     if (share.leads)
@@ -92,15 +111,34 @@ KERNEL void prelu_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const floa
 
 enum Term { SUM, ABS_SUM, SQUARE_SUM };
 
-KERNEL void sum_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x, int term,
-                      GLOBAL float *RESTRICT partials, int start) {
+FUNCTION float team_total(GLOBAL const Pack *x, int term, Share share, SHARED_POINTER float *scratch) {
     ANY_ORDER
+    float sum = 0.0f;
+    FOR_SHARE (i, share) {
+        const Pack in = x[i];
+        FOR_PACK (j)
+            sum += term == SUM ? in.at[j] : term == ABS_SUM ? fabs(in.at[j]) : in.at[j] * in.at[j];
+    }
+    return team_sum(sum, share, scratch);
+}
+
+KERNEL void sum_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x, int term,
+                      GLOBAL float *RESTRICT partials, int start) {
     SHARED float scratch[GROUP];
     const Share share = share_of(sweep);
-    float sum = 0.0f;
-    FOR_SHARE (i, share)
-        sum += term == SUM ? x[i] : term == ABS_SUM ? fabs(x[i]) : x[i] * x[i];
-    sum = team_sum(sum, share, scratch);
+    const float sum = team_total(x, term, share, scratch);
     if (share.leads)
         partials[start + slot_of(share)] = sum;
+}
+
+// Sweeps two matrices by row.
+KERNEL void sum_pair(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT a, GLOBAL const Pack *RESTRICT b,
+                     GLOBAL float *RESTRICT a_sums, GLOBAL float *RESTRICT b_sums) {
+    SHARED float scratch[GROUP];
+    const Share share = share_of(sweep);
+    const float a_sum = team_total(a, SUM, share, scratch), b_sum = team_total(b, SUM, share, scratch);
+    if (share.leads) {
+        a_sums[share.channel] = a_sum;
+        b_sums[share.channel] = b_sum;
+    }
 }

@@ -3,17 +3,20 @@
 #include "philox.h"
 
 // Element 0 has word number `skip` of the block (first_low, first_high). The backward pass is this kernel again.
-KERNEL void dropout(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, int count, uint key_low, uint key_high,
+// `skip` is a whole number of packs.
+KERNEL void dropout(GLOBAL const Pack *RESTRICT x, GLOBAL Pack *RESTRICT y, int count, uint key_low, uint key_high,
                     uint call, uint stream, uint first_low, uint first_high, int skip, uint threshold, float gain) {
-    FOR_EACH (block, (skip + count + 3) / 4) {
+    FOR_SPAN (block, (skip + count + 3) / 4, (SPAN / 4)) {
         const uint low = first_low + block;
         uint words[4] = {low, first_high + (low < first_low ? 1u : 0u), call, stream};
         philox(words, key_low, key_high);
         UNROLL
-        for (int j = 0; j < 4; j++) {
-            const int i = 4 * block + j - skip;
-            if (i >= 0 && i < count)
-                y[i] = x[i] * (words[j] >= threshold ? gain : 0.0f);
+        for (int n = 0; n < 4; n += PACK) {
+            const int i = 4 * block + n - skip;
+            if (i >= 0 && i < count) {
+                const Pack in = x[i / PACK];
+                STORE(y[i / PACK], j, in.at[j] * (words[n + j] >= threshold ? gain : 0.0f));
+            }
         }
     }
 }

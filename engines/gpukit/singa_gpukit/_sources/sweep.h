@@ -3,6 +3,7 @@
 //
 // A work-group takes a part of `across` neighbouring channels, each with a team of GROUP / across work-items. Runs of
 // `lanes` work-items lie along the inner axis, so that neighbours read neighbouring addresses whatever the shape.
+// The inner axis is counted in packs.
 
 typedef struct {
     int outer, channels, inner;
@@ -55,10 +56,11 @@ FUNCTION Share share_of(GLOBAL const Sweep *plan) {
 }
 
 // The array indices of a share.
-#define FOR_SHARE(i, share)                                                                           \
-    for (int outer_ = share.outer_begin; outer_ < share.outer_end; outer_ += share.outer_step)        \
-        for (int start_ = outer_ * share.outer_stride + share.origin, i = start_ + share.inner_begin; \
-             i < start_ + share.inner_end; i += share.inner_step)
+#define FOR_SHARE(i, share)                                                                       \
+    for (int outer_ = share.outer_begin; outer_ < share.outer_end; outer_ += share.outer_step)    \
+        ROLLED_IF_PACKED                                                                          \
+    for (int start_ = outer_ * share.outer_stride + share.origin, i = start_ + share.inner_begin; \
+         i < start_ + share.inner_end; i += share.inner_step)
 
 // Where a team's result goes in an array (channels, parts).
 FUNCTION int slot_of(Share share) { return share.channel * share.parts + share.part; }
