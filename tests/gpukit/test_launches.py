@@ -49,7 +49,8 @@ def test_very_many_parts_are_combined_only_once():
 
 
 @pytest.mark.slow
-def test_a_resnet50_step_has_under_300_launches_of_ours():
+def test_a_resnet50_step_has_under_300_launches_of_ours(monkeypatch):
+    monkeypatch.setattr("support.cuda.emulator.Function.__call__", lambda *launch: None)  # counted, but not run
     with cuda.doubles(cudnn=True, capacity=2**31) as machine, layer.using("cudnn"):
         model, sgd = zoo.resnet50(input_shape=(3, 32, 32)), optimizer.SGD(lr=0.001, momentum=0.9)
         x, y = np.random.default_rng(0).random((2, 3, 32, 32), np.float32), np.arange(2)

@@ -69,6 +69,8 @@ class EitherLayout(Kernel[Any]):
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
         self._on_planes = self.for_planes(spec, device)
+        if self._on_planes.forward_into:
+            self.forward_into = self._forward
 
     @classmethod
     def declines(cls, spec: Any) -> str | None:
@@ -79,12 +81,19 @@ class EitherLayout(Kernel[Any]):
         return self.for_pixels(_for_pixels(self.spec), self.device)
 
     def forward(self, *arguments: Array) -> tuple[Array, Any]:
-        shape = arguments[0].shape
-        if len(shape) != 4 or not any(held_pixels(each) for each in arguments):
-            y, saved = self._on_planes.forward(*arguments)
-            return y, (saved, None)
-        y, saved = self._on_pixels.forward(*(pixels_of(each) if each.shape == shape else each for each in arguments))
-        return ChannelsLast(y, shape), (saved, shape)
+        return self._forward(None, *arguments)
+
+    def _forward(self, targets: list[Array] | None, *arguments: Array) -> tuple[Array, Any]:
+        shape, kernel = arguments[0].shape, self._on_planes
+        if turned := len(shape) == 4 and any(held_pixels(each) for each in arguments):
+            kernel = self._on_pixels
+            arguments = tuple(pixels_of(each) if each.shape == shape else each for each in arguments)
+        if targets is None:
+            y, saved = kernel.forward(*arguments)
+        else:
+            assert kernel.forward_into
+            y, saved = kernel.forward_into(targets, *arguments)
+        return (ChannelsLast(y, shape), (saved, shape)) if turned else (y, (saved, None))
 
     def backward(self, kept: tuple[Any, specs.Shape | None], dy: Array, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
         saved, shape = kept

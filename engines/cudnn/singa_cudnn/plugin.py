@@ -24,7 +24,8 @@ _OWN = {
     "tanh": "_layers:Activation",
 }
 
-_BORROWED = ("dropout",)  # cuDNN's would draw other masks
+# cuDNN's dropout would draw other masks. Several operations in one call are never handed to the fallback engine.
+_BORROWED = ("dropout", "updates")
 
 
 @hookimpl

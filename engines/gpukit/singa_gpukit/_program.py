@@ -57,7 +57,7 @@ class Program:
 
 
 def pack_for(tuning: Tuning, *sizes: int) -> int:
-    """How many floats a work-item moves at a time, if these `sizes` must be whole packs. A CPU's compiler needs none."""
+    """How many floats a work-item moves at a time, if these `sizes` must be whole packs. A CPU needs no packs."""
     return 4 if tuning.group > 1 and not any(size % 4 for size in sizes) else 1
 
 

@@ -55,7 +55,7 @@ class Map(GpuKernel[specs.Map]):
 
 
 def map_program(op: specs.Map, tuning: Tuning) -> Program:
-    """The program depends on the instructions and on who is broadcast, but on no number, and on no size but a pack's."""
+    """The program depends on the instructions and on who is broadcast, and on sizes only through its pack."""
     sizes, _ = _merged_axes(op)
     return generated_program("map", tuning, pack_for(tuning, sizes[0] if sizes else 1), "\n".join(_kernel_lines(op)))
 

@@ -68,7 +68,7 @@ class Update(GpuKernel[specs.Update]):
 
 
 class Updates(GpuKernel[specs.Updates]):
-    """One launch for all, if they share a rule and the device has addresses. LAMB needs each parameter's norms first."""
+    """One launch for all, if they share a rule and the device has addresses. LAMB needs each one's norms first."""
 
     def __init__(self, spec: specs.Updates, device: GpuDevice) -> None:
         super().__init__(spec, device)
