@@ -33,7 +33,7 @@ class ReduceAxes(NativeKernel[specs.ReduceAxes]):
 class BatchedMatmul(NativeKernel[specs.BatchedMatmul]):
     def __init__(self, spec: specs.BatchedMatmul, device: Device) -> None:
         super().__init__(spec, device)
-        self._plans = Plans(self._plan)
+        self._plans, self._precision = Plans(self._plan), self.take_precision(spec)
 
     def forward(self, a: Floats, b: Floats) -> tuple[Floats, None]:
         spec, a, b = self.spec, _with_unit_stride(a), _with_unit_stride(b)
@@ -54,7 +54,7 @@ class BatchedMatmul(NativeKernel[specs.BatchedMatmul]):
             return row_stride, col_stride, walk(batch)
 
         a, b = stack(spec.m, spec.k, a_strides, spec.transpose_a), stack(spec.k, spec.n, b_strides, spec.transpose_b)
-        return ffi.new("batched_matmul_plan *", (spec.m, spec.n, spec.k, a, b))
+        return ffi.new("batched_matmul_plan *", (spec.m, spec.n, spec.k, a, b, self._precision))
 
 
 def _with_unit_stride(matrices: Floats) -> Floats:

@@ -41,11 +41,15 @@ class EpilogueKernel(NativeKernel[specs.Spec]):
 
 
 class Matmul(NativeKernel[specs.Matmul]):
+    def __init__(self, spec: specs.Matmul, device: Device) -> None:
+        super().__init__(spec, device)
+        self._precision = self.take_precision(spec)
+
     def forward(self, a: Floats, b: Floats) -> tuple[Floats, None]:
         a, b = a.T if self.spec.transpose_a else a, b.T if self.spec.transpose_b else b
         (rows, depth), cols = a.shape, b.shape[1]
         c = empty((rows, cols))
-        check(lib.matmul(rows, cols, depth, *_operand(a), *_operand(b), ffi.NULL, False, floats(c)))
+        check(lib.matmul(self._precision, rows, cols, depth, *_operand(a), *_operand(b), ffi.NULL, False, floats(c)))
         return c, None
 
 
@@ -60,7 +64,8 @@ class Dense(EpilogueKernel):
             activation = lib.DENSE_TANH_GELU if last.tanh else lib.DENSE_GELU
         self._keeps_slopes = isinstance(last, specs.GELU) and spec.training
         self._output_shape = dense.rows, dense.outputs
-        self._plan = ffi.new("dense_plan *", (dense.rows, dense.inputs, dense.outputs, dense.transposed, activation))
+        sizes = dense.rows, dense.inputs, dense.outputs
+        self._plan = ffi.new("dense_plan *", (*sizes, dense.transposed, activation, self.take_precision(dense)))
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None) -> tuple[Floats, Any]:
         y = empty(self._output_shape)

@@ -59,8 +59,9 @@ class Recurrent(NativeKernel[specs.Recurrent]):
     def __init__(self, spec: specs.Recurrent, device: Device) -> None:
         super().__init__(spec, device)
         sizes = spec.inputs, spec.hidden, spec.gates, spec.directions
-        self._plan = ffi.new("rnn_plan *", (getattr(lib, f"CELL_{spec.mode.upper()}"), *sizes, spec.skip))
-        self._packing = "singacpp rnn", *sizes
+        mode = getattr(lib, f"CELL_{spec.mode.upper()}")
+        self._plan = ffi.new("rnn_plan *", (mode, *sizes, spec.skip, self.take_precision(spec)))
+        self._packing = "singacpp rnn", self.precision, *sizes
 
     def forward(
         self, x: Floats, weights: Floats, hx: Floats | None, cx: Floats | None, lengths: Indices | None

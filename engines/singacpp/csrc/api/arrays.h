@@ -105,6 +105,7 @@ typedef struct {
 typedef struct {
     int64_t rows, cols, depth;
     matrix_stack a, b;
+    precision precision;
 } batched_matmul_plan;
 
 /* c is row-major: [batch][rows][cols]. */

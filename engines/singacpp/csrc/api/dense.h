@@ -4,7 +4,7 @@
 
 /* c (rows x cols) = relu(a (rows x depth) times b (depth x cols) + bias). All are row-major, and a transposed operand
    is stored with its axes swapped. bias is NULL or has one value per column. */
-status matmul(int64_t rows, int64_t cols, int64_t depth, const float *a, bool transpose_a, const float *b,
+status matmul(precision p, int64_t rows, int64_t cols, int64_t depth, const float *a, bool transpose_a, const float *b,
               bool transpose_b, const float *bias, bool relu, float *c);
 
 /* The backward pass of y = relu(z + bias), for rows x cols matrices. Without a relu, y and dz are NULL.
@@ -18,6 +18,7 @@ typedef struct {
     int64_t rows, inputs, outputs;
     bool transposed;
     dense_activation activation;
+    precision precision;
 } dense_plan;
 
 /* bias may be NULL. `slopes`, unless it is NULL, gets a GELU's derivatives. */

@@ -12,6 +12,7 @@ typedef struct {
     cell_mode mode;
     int64_t inputs, hidden, gates, directions;
     bool skip;
+    precision precision;
 } rnn_plan;
 
 typedef struct {

@@ -27,6 +27,13 @@ enum { MAX_THREADS = 1024 };
 /* Whether this processor and its operating system can run the module built for the named instruction set. */
 bool cpu_supports(const char *isa);
 
+/* How the operands of a product are rounded. Its sums are float32 either way. */
+typedef enum { PRECISION_FLOAT32, PRECISION_BFLOAT16 } precision;
+
+/* Whether this module can multiply in bfloat16 on this processor. The emulation is slower than float32. */
+typedef enum { BFLOAT16_ABSENT, BFLOAT16_EMULATED, BFLOAT16_NATIVE } bfloat16_level;
+bfloat16_level bfloat16_support(void);
+
 /* How many floats a vector of this module holds. */
 int vector_lanes(void);
 

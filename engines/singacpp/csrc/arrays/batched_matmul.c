@@ -23,7 +23,7 @@ static void multiply_range(const void *context, range batch, void *scratch) {
     const products *all = context;
     const batched_matmul_plan *p = all->plan;
     for (int64_t i = batch.begin; i < batch.end; i++)
-        gemm_alone(p->rows, p->cols, p->depth, matrix_at(all->a, &p->a, i), matrix_at(all->b, &p->b, i),
+        gemm_alone(p->precision, p->rows, p->cols, p->depth, matrix_at(all->a, &p->a, i), matrix_at(all->b, &p->b, i),
                    output_at(all, i), scratch);
 }
 
@@ -41,6 +41,7 @@ status batched_matmul(const batched_matmul_plan *p, const float *a, const float 
         return parallel_ranges(count, 1, cycles + 100, multiply_range, &all, gemm_scratch_bytes());
     status result = STATUS_OK;
     for (int64_t i = 0; i < count && result == STATUS_OK; i++)
-        result = gemm(rows, p->cols, p->depth, matrix_at(a, &p->a, i), matrix_at(b, &p->b, i), output_at(&all, i));
+        result = gemm(p->precision, rows, p->cols, p->depth, matrix_at(a, &p->a, i), matrix_at(b, &p->b, i),
+                      output_at(&all, i));
     return result;
 }

@@ -5,7 +5,7 @@
 operand operand_of(matrix source, int64_t depth, int64_t cols, int64_t uses, float *buffer) {
     if (uses <= FEW_USES && (source.col_stride != 1 || cols % LANES == 0))
         return (operand){source, depth, cols, NULL};
-    gemm_pack(depth, cols, source, buffer);
+    gemm_pack(PRECISION_FLOAT32, depth, cols, source, buffer);
     return (operand){source, depth, cols, buffer};
 }
 
@@ -45,8 +45,9 @@ void multiply(int64_t rows, int64_t cols, range depth, matrix a, const operand *
     }
     for (int64_t j = 0; j < cols; j += PANEL_COLS) {
         int64_t stride = b->packed ? min64(PANEL_COLS, round_up(b->cols - j, LANES)) : source.row_stride;
-        const float *panel =
-            b->packed ? b->packed + gemm_packed_floats(b->depth, j) + depth.begin * stride : source.data + j;
+        const float *panel = b->packed
+                                 ? b->packed + gemm_packed_floats(PRECISION_FLOAT32, b->depth, j) + depth.begin * stride
+                                 : source.data + j;
         gemm_output out = suboutput(c, 0, j);
         gemm_panel(rows, min64(PANEL_COLS, cols - j), count, &a, panel, stride, &out, &(lookahead){0});
     }

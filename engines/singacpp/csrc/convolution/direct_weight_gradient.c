@@ -64,7 +64,7 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
             ahead = floats_ahead(submatrix(dy, next.begin, 0).data, (next.end - next.begin) * cols);
         bool in_place = s.filters <= 64 && cols % LANES == 0;
         if (!in_place)
-            gemm_pack(depth, cols, b, packed_dy);
+            gemm_pack(PRECISION_FLOAT32, depth, cols, b, packed_dy);
         for (int64_t f = 0; f < cols; f += PANEL_COLS) {
             int64_t panel_cols = min64(PANEL_COLS, round_up(cols - f, LANES));
             gemm_output c = {.data = sums + f, .stride = width, .addend = i ? sums + f : NULL};

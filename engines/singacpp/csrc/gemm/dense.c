@@ -5,9 +5,9 @@
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
 
-status matmul(int64_t rows, int64_t cols, int64_t depth, const float *a, bool transpose_a, const float *b,
+status matmul(precision p, int64_t rows, int64_t cols, int64_t depth, const float *a, bool transpose_a, const float *b,
               bool transpose_b, const float *bias, bool relu, float *c) {
-    return gemm(rows, cols, depth, transpose_a ? transposed(row_major(a, rows)) : row_major(a, depth),
+    return gemm(p, rows, cols, depth, transpose_a ? transposed(row_major(a, rows)) : row_major(a, depth),
                 transpose_b ? transposed(row_major(b, depth)) : row_major(b, cols),
                 (gemm_output){.data = c, .stride = cols, .bias = bias, .relu = relu});
 }
@@ -78,8 +78,8 @@ status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const flo
 
 status dense_forward(const dense_plan *p, const float *x, const float *weights, const float *bias, float *y,
                      float *slopes) {
-    status result =
-        matmul(p->rows, p->outputs, p->inputs, x, false, weights, p->transposed, bias, p->activation == DENSE_RELU, y);
+    status result = matmul(p->precision, p->rows, p->outputs, p->inputs, x, false, weights, p->transposed, bias,
+                           p->activation == DENSE_RELU, y);
     if (!result && p->activation >= DENSE_GELU)
         result = gelu_forward(p->activation == DENSE_TANH_GELU, p->rows * p->outputs, y, y, slopes);
     return result;
@@ -93,10 +93,12 @@ status dense_backward(const dense_plan *p, const float *x, const float *weights,
         result = epilogue_backward(p->rows, p->outputs, dy, kept, p->activation == DENSE_RELU, masked, dbias);
     const float *dz = kept ? masked : dy;
     if (!result && dx)
-        result = matmul(p->rows, p->inputs, p->outputs, dz, false, weights, !p->transposed, NULL, false, dx);
+        result =
+            matmul(p->precision, p->rows, p->inputs, p->outputs, dz, false, weights, !p->transposed, NULL, false, dx);
     if (!result && dweights)
-        result = p->transposed ? matmul(p->outputs, p->inputs, p->rows, dz, true, x, false, NULL, false, dweights)
-                               : matmul(p->inputs, p->outputs, p->rows, x, true, dz, false, NULL, false, dweights);
+        result = p->transposed
+                     ? matmul(p->precision, p->outputs, p->inputs, p->rows, dz, true, x, false, NULL, false, dweights)
+                     : matmul(p->precision, p->inputs, p->outputs, p->rows, x, true, dz, false, NULL, false, dweights);
     workspace_release(masked);
     return result;
 }

@@ -4,17 +4,15 @@
 
 #include "gemm/sparse.h"
 #include "gemm/swapped.h"
+#include "runtime/cache.h"
 #include "runtime/ranges.h"
-#include "runtime/transpose.h"
 #include "runtime/workspace.h"
 
 enum {
-    SLICE_FLOATS = 64 * 1024, /* a packed slice of b, which stays in L2 */
-    MAX_SLICE_DEPTH = 512,
-    MIN_SLICE_COLS = 256,
+    SLICE_WORDS = 256,                /* the depth of a packed slice of b, which is as wide as fills half of L2 */
+    SHALLOW_SLICE_FLOATS = 64 * 1024, /* in a slice that leaves room for the next to be prefetched */
     MAX_SLICE_COLS = 1024,
     LONG_TASK_CYCLES = 1000000,
-    COPIED_ROWS = 192,               /* of a transposed a at a time */
     FEW_ROWS = 128,                  /* with no more than these, packing b is a good part of the work */
     STREAMS = 16,                    /* rows of b that are read side by side when it is not packed */
     SLAB_DEPTH = 80,                 /* rows of a streamed b: enough to pay for a visit to c */
@@ -22,6 +20,7 @@ enum {
 };
 
 typedef struct {
+    precision precision;
     int64_t rows, cols, depth;
     matrix a, b;
     gemm_output c;
@@ -29,40 +28,34 @@ typedef struct {
     float *partials; /* a c for each part of the depth, if there are several */
 } product;
 
-/* Multiplies by one packed slice of b. Going down a column of a would touch a new cache line for each element, so such
-   an a is first copied, a block of rows at a time. */
-static void multiply_slice(int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c,
-                           lookahead ahead, float *copy) {
-    if (a.row_stride != 1 || a.col_stride == 1) {
-        gemm_packed_ahead(rows, cols, depth, a, packed, c, ahead);
-        return;
-    }
-    int64_t stride = unaliased_stride(depth);
-    for (int64_t i = 0; i < rows; i += COPIED_ROWS) {
-        int64_t count = min64(COPIED_ROWS, rows - i);
-        transpose_block(depth, count, submatrix(a, i, 0).data, a.col_stride, copy, stride);
-        gemm_packed(count, cols, depth, row_major(copy, stride), packed, suboutput(c, i, 0));
-    }
+static int64_t slice_floats(void) { return l2_cache_bytes() / 2 / (int64_t)sizeof(float); }
+
+/* The part of b that is packed after the one with the rows k and the columns j. */
+static lookahead slice_after(int64_t depth, int64_t cols, matrix b, range k, range j) {
+    int64_t height = k.end - k.begin, width = j.end - j.begin;
+    return k.end < depth ? matrix_ahead(min64(height, depth - k.end), width, submatrix(b, k.end, j.begin))
+                         : matrix_ahead(height, min64(width, cols - j.end), submatrix(b, 0, j.end));
 }
 
-static void multiply_packing(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+static void multiply_packing(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
                              float *scratch) {
-    /* With few rows, c is cheap to revisit, and what counts is to read b in long runs. */
-    int64_t widest = MAX_SLICE_COLS;
-    if (rows > FEW_ROWS || b.col_stride != 1)
-        widest = clamp64(SLICE_FLOATS / max64(depth, 1) / PANEL_COLS * PANEL_COLS, MIN_SLICE_COLS, MAX_SLICE_COLS);
-    for (int64_t j = 0, blocks = ceil_div(cols, widest); j < blocks; j++) {
-        range block = split_range(cols, PANEL_COLS, blocks, j);
-        int64_t width = block.end - block.begin;
-        int64_t deepest = min64(MAX_SLICE_DEPTH, SLICE_FLOATS / round_up(width, LANES) / LANES * LANES);
-        for (int64_t i = 0, slices = max64(1, ceil_div(depth, deepest)); i < slices; i++) {
-            range k = split_range(depth, LANES, slices, i);
-            gemm_pack(k.end - k.begin, width, submatrix(b, k.begin, block.begin), scratch);
-            int64_t next = b.col_stride == 1 && b.row_stride == width ? min64(deepest, depth - k.end) : 0;
-            lookahead ahead = floats_ahead(submatrix(b, k.end, 0).data, next * width);
-            multiply_slice(rows, width, k.end - k.begin, submatrix(a, 0, k.begin), scratch,
-                           gemm_slice_output(suboutput(c, 0, block.begin), i == 0, i == slices - 1), ahead,
-                           scratch + SLICE_FLOATS);
+    /* With few rows, c is cheap to revisit, and what counts is to read b early and in long runs. */
+    bool few = rows <= FEW_ROWS;
+    int64_t words = gemm_words(p, depth), deepest = SLICE_WORDS;
+    if (few && b.col_stride == 1)
+        deepest = min64(deepest,
+                        SHALLOW_SLICE_FLOATS / clamp64(round_up(cols, PANEL_COLS), 1, MAX_SLICE_COLS) / LANES * LANES);
+    int64_t slices = max64(1, ceil_div(words, deepest));
+    int64_t room = few ? min64(slice_floats(), SHALLOW_SLICE_FLOATS) : slice_floats();
+    int64_t widest = min64(MAX_SLICE_COLS, room / clamp64(words, 1, deepest) / PANEL_COLS * PANEL_COLS);
+    for (int64_t block = 0, blocks = ceil_div(cols, widest); block < blocks; block++) {
+        range j = split_range(cols, PANEL_COLS, blocks, block);
+        for (int64_t slice = 0; slice < slices; slice++) {
+            range k = split_range(depth, LANES * gemm_per_word(p), slices, slice);
+            gemm_pack(p, k.end - k.begin, j.end - j.begin, submatrix(b, k.begin, j.begin), scratch);
+            gemm_packed_ahead(p, rows, j.end - j.begin, k.end - k.begin, submatrix(a, 0, k.begin), scratch,
+                              gemm_slice_output(suboutput(c, 0, j.begin), slice == 0, slice == slices - 1),
+                              few ? slice_after(depth, cols, b, k, j) : (lookahead){0});
         }
     }
 }
@@ -83,8 +76,8 @@ static void multiply_streaming(int64_t rows, int64_t cols, int64_t depth, matrix
             if (j + PANEL_COLS <= cols) {
                 gemm_panel_packing(rows, count, &slice, panel.data, b.row_stride, scratch, &out, &part);
             } else {
-                gemm_pack(count, cols - j, panel, scratch);
-                gemm_packed_ahead(rows, cols - j, count, slice, scratch, out, part);
+                gemm_pack(PRECISION_FLOAT32, count, cols - j, panel, scratch);
+                gemm_packed_ahead(PRECISION_FLOAT32, rows, cols - j, count, slice, scratch, out, part);
             }
         }
     }
@@ -106,23 +99,24 @@ static void multiply_in_place(int64_t rows, int64_t cols, int64_t depth, matrix 
         }
 }
 
-size_t gemm_scratch_bytes(void) {
-    return sizeof(float) * max64(SPARSE_SCRATCH_FLOATS, SLICE_FLOATS + COPIED_ROWS * unaliased_stride(MAX_SLICE_DEPTH));
-}
+size_t gemm_scratch_bytes(void) { return sizeof(float) * max64(SPARSE_SCRATCH_FLOATS, slice_floats()); }
 
-void gemm_alone(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c, void *scratch) {
-    sparse_operand sparse = find_sparse_operand(rows, cols, depth, a, b);
+void gemm_alone(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+                void *scratch) {
+    if (rows <= TILE_ROWS) /* the time goes into reading b, which rounding would only add to */
+        p = PRECISION_FLOAT32;
+    sparse_operand sparse = find_sparse_operand(p, rows, cols, depth, a, b);
     if (sparse) {
         gemm_sparse(sparse, rows, cols, depth, a, b, c, scratch);
         return;
     }
-    if (streaming_pays(rows, cols, depth, a, b)) {
+    if (p == PRECISION_FLOAT32 && streaming_pays(rows, cols, depth, a, b)) {
         multiply_streaming(rows, cols, depth, a, b, c, scratch);
         return;
     }
     int64_t unpacked = rows <= TILE_ROWS && b.col_stride == 1 && depth > 0 ? cols / LANES * LANES : 0;
     multiply_in_place(rows, unpacked, depth, a, b, c);
-    multiply_packing(rows, cols - unpacked, depth, a, submatrix(b, 0, unpacked), suboutput(c, 0, unpacked), scratch);
+    multiply_packing(p, rows, cols - unpacked, depth, a, submatrix(b, 0, unpacked), suboutput(c, 0, unpacked), scratch);
 }
 
 static void multiply_part(const void *context, int64_t task, void *scratch) {
@@ -134,7 +128,7 @@ static void multiply_part(const void *context, int64_t task, void *scratch) {
         p->depth_parts == 1 ? p->c : (gemm_output){.data = p->partials + task * p->rows * p->cols, .stride = p->cols};
     gemm_output c = suboutput(whole, rows.begin, cols.begin);
     matrix a = submatrix(p->a, rows.begin, k.begin), b = submatrix(p->b, k.begin, cols.begin);
-    gemm_alone(rows.end - rows.begin, cols.end - cols.begin, k.end - k.begin, a, b, c, scratch);
+    gemm_alone(p->precision, rows.end - rows.begin, cols.end - cols.begin, k.end - k.begin, a, b, c, scratch);
 }
 
 static void sum_depth_parts(const void *context, int64_t row, UNUSED void *scratch) {
@@ -186,13 +180,13 @@ static status multiply(product p, int threads, double cycles) {
     return result;
 }
 
-status gemm(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c) {
+status gemm(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c) {
     if (rows == 0 || cols == 0)
         return STATUS_OK;
     double cycles = gemm_cycles(rows, cols, depth);
     int threads = threads_for(cycles);
     if (rows <= FEW_ROWS && swapping_pays(rows, cols, depth, b, threads) &&
-        !find_sparse_operand(rows, cols / threads, depth, a, b))
-        return gemm_swapped(rows, cols, depth, a, b, c, threads);
-    return multiply((product){rows, cols, depth, a, b, c, 1, 1, 1, NULL}, threads, cycles);
+        !find_sparse_operand(p, rows, cols / threads, depth, a, b))
+        return gemm_swapped(p, rows, cols, depth, a, b, c, threads);
+    return multiply((product){p, rows, cols, depth, a, b, c, 1, 1, 1, NULL}, threads, cycles);
 }

@@ -1,4 +1,7 @@
-/* Matrix products: c (rows x cols) = a (rows x depth) times b (depth x cols). */
+/* Matrix products: c (rows x cols) = a (rows x depth) times b (depth x cols).
+
+   The innermost loops see the depth in *words*. In float32 a word is an element. In bfloat16 it is a pair of
+   neighbours along the depth, rounded, and the last of an odd depth is paired with 0. */
 #pragma once
 #include "runtime/simd.h"
 
@@ -51,24 +54,40 @@ INLINE void store_output(const gemm_output *out, int64_t offset, vec value, int6
 /* Memory that the caller will want next. A product prefetches it bit by bit, while the multipliers are busy. */
 typedef struct {
     const char *start;
-    int64_t bytes;
+    int64_t bytes;        /* of a run */
+    int64_t runs, stride; /* both 0 for a single run */
 } lookahead;
 
 INLINE lookahead floats_ahead(const float *start, int64_t count) {
-    return (lookahead){(const char *)start, count * sizeof(float)};
+    return (lookahead){.start = (const char *)start, .bytes = count * sizeof(float)};
+}
+
+INLINE lookahead matrix_ahead(int64_t rows, int64_t cols, matrix m) {
+    bool by_rows = m.col_stride == 1;
+    int64_t runs = by_rows ? rows : cols, length = by_rows ? cols : rows,
+            stride = by_rows ? m.row_stride : m.col_stride;
+    if (runs <= 1 || length == 0 || stride == length)
+        return floats_ahead(m.data, runs * length);
+    return (lookahead){(const char *)m.data, length * sizeof(float), runs, stride * sizeof(float)};
 }
 
 /* Takes the first of `parts` equal parts off *ahead. */
 INLINE lookahead take_ahead(lookahead *ahead, int64_t parts) {
-    if (ahead->bytes == 0)
-        return *ahead;
-    lookahead part = {ahead->start, ahead->bytes / parts};
-    *ahead = (lookahead){part.start + part.bytes, ahead->bytes - part.bytes};
+    lookahead part = *ahead;
+    if (part.runs) {
+        part.runs = ceil_div(part.runs, parts);
+        ahead->start += part.runs * part.stride;
+        if ((ahead->runs -= part.runs) == 0)
+            *ahead = (lookahead){0};
+    } else if (part.bytes) {
+        part.bytes /= parts;
+        ahead->start += part.bytes, ahead->bytes -= part.bytes;
+    }
     return part;
 }
 
 /* The whole product, on as many threads as it is worth. Any size may be 0. Each operand has one stride of 1. */
-status gemm(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c);
+status gemm(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c);
 
 /* About how long that would take one thread. */
 INLINE double gemm_cycles(int64_t rows, int64_t cols, int64_t depth) {
@@ -78,27 +97,44 @@ INLINE double gemm_cycles(int64_t rows, int64_t cols, int64_t depth) {
 /* The rest runs on the calling thread and allocates nothing: it is for use inside tasks. */
 
 /* The whole product, with scratch of gemm_scratch_bytes(). */
-void gemm_alone(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c, void *scratch);
+void gemm_alone(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+                void *scratch);
 size_t gemm_scratch_bytes(void);
 
-/* A packed b is a run of panels, each PANEL_COLS wide and row-major; the last is as wide as the columns left, padded
-   with zeros to whole vectors. So from a column j that is a multiple of PANEL_COLS, packed + j * depth is itself a
-   packed matrix, and threads can share out both the packing and the product. */
-INLINE int64_t gemm_packed_floats(int64_t depth, int64_t cols) { return depth * round_up(cols, LANES); }
+INLINE int64_t gemm_per_word(precision p) { return p == PRECISION_BFLOAT16 ? 2 : 1; }
+INLINE int64_t gemm_words(precision p, int64_t depth) { return p == PRECISION_BFLOAT16 ? (depth + 1) / 2 : depth; }
 
-void gemm_pack(int64_t depth, int64_t cols, matrix b, float *packed);
+/* A packed b is a run of panels of words, each PANEL_COLS wide and row-major; the last is as wide as the columns left,
+   padded with zeros to whole vectors. So what follows any whole number of panels is itself a packed matrix, and threads
+   can share out both the packing and the product. */
+INLINE int64_t gemm_packed_floats(precision p, int64_t depth, int64_t cols) {
+    return gemm_words(p, depth) * round_up(cols, LANES);
+}
 
-void gemm_packed(int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c);
+void gemm_pack(precision p, int64_t depth, int64_t cols, matrix b, float *packed);
 
-/* The same, prefetching `ahead`. Without that, each panel prefetches the next. */
-void gemm_packed_ahead(int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c,
-                       lookahead ahead);
+void gemm_packed(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c);
+
+/* The same, prefetching `ahead`. Without that, it prefetches its own operands. */
+void gemm_packed_ahead(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed,
+                       gemm_output c, lookahead ahead);
 
 /* The product with one panel: 1 <= cols <= PANEL_COLS, and each row of b can be read up to a whole vector. */
 void gemm_panel(int64_t rows, int64_t cols, int64_t depth, const matrix *a, const float *b, int64_t b_stride,
                 const gemm_output *c, const lookahead *ahead);
 
-/* The same for a whole panel of a b that is not packed, and rows >= TILE_ROWS. The first tile copies b to `packed` as
+/* The same for an a and a b of pairs, whose depth is in words. */
+void gemm_bfloat16_panel(int64_t rows, int64_t cols, int64_t words, const matrix *a, const float *b, int64_t b_stride,
+                         const gemm_output *c, const lookahead *ahead);
+
+/* Whichever of the two takes words of that precision. */
+#define GEMM_PANEL(p) ((p) == PRECISION_BFLOAT16 ? gemm_bfloat16_panel : gemm_panel)
+
+/* The pairs of a (rows x depth), written to `pairs`. They are laid out as a is, by rows or by columns, with these
+   `stride` apart and padded with zeros to whole vectors. For those of a b, pass its transpose. */
+matrix gemm_pairs(int64_t rows, int64_t depth, matrix a, float *pairs, int64_t stride);
+
+/* gemm_panel for a whole panel of a b that is not packed, and rows >= TILE_ROWS. The first tile copies b to `packed` as
    it reads it, which costs next to nothing, and the others read the copy. */
 void gemm_panel_packing(int64_t rows, int64_t depth, const matrix *a, const float *b, int64_t b_stride, float *packed,
                         const gemm_output *c, const lookahead *ahead);

@@ -1,75 +1,70 @@
-/* Packing b, and the blocked product with a packed b, on one thread. */
+/* The blocked product with a packed b, on one thread. */
 #include "gemm/gemm.h"
-#include "runtime/transpose.h"
 
-enum { DEPTH_BLOCK = 512, ROW_BLOCK = 48 }; /* a block of a stays in L2 while the panels pass */
+enum {
+    BLOCK_ROWS = 48, /* of a, which stay in the cache while the panels pass */
+    BLOCK_WORDS = 512,
+    COPIED_WORDS = 256, /* the depth of a block that has to be copied */
+    COPY_STRIDE = COPIED_WORDS + CACHE_LINE / sizeof(float),
+};
 
-/* Goes along the rows of b, across all the panels, since memory is fastest in long runs. */
-static void pack_rows(int64_t depth, int64_t cols, matrix b, float *packed) {
-    int64_t whole = cols / PANEL_COLS * PANEL_COLS, rest = round_up(cols - whole, LANES);
-    for (int64_t k = 0; k < depth; k++) {
-        const float *row = b.data + k * b.row_stride;
-        for (int64_t j = 0; j < whole; j += PANEL_COLS) {
-            UNROLL
-            for (int v = 0; v < PANEL_COLS; v += LANES)
-                vec_store(packed + j * depth + k * PANEL_COLS + v, vec_load(row + j + v));
-        }
-        for (int64_t j = whole; j < cols; j += LANES)
-            vec_store(packed + whole * depth + k * rest + (j - whole), vec_load_first(row + j, cols - j));
-    }
-}
-
-static void pack_panel(int64_t depth, int64_t cols, matrix b, float *panel) {
-    int64_t width = round_up(cols, LANES);
-    for (int64_t k = 0; cols < width && k < depth; k++)
-        vec_store(panel + (k + 1) * width - LANES, vec_zero());
-    if (b.row_stride == 1) {
-        transpose_block(cols, depth, b.data, b.col_stride, panel, width);
-        return;
-    }
-    for (int64_t k = 0; k < depth; k++)
-        for (int64_t j = 0; j < cols; j++)
-            panel[k * width + j] = *submatrix(b, k, j).data;
-}
-
-void gemm_pack(int64_t depth, int64_t cols, matrix b, float *packed) {
-    if (b.col_stride == 1) {
-        pack_rows(depth, cols, b, packed);
-        return;
-    }
-    for (int64_t j = 0; j < cols; j += PANEL_COLS)
-        pack_panel(depth, min64(PANEL_COLS, cols - j), submatrix(b, 0, j), packed + j * depth);
-}
-
-/* The piece of a packed matrix that is used after the slice k of the panel at column j. */
-static lookahead panel_after(int64_t cols, int64_t depth, const float *packed, int64_t j, range k) {
+/* The piece of a packed matrix that is used after the words k of the panel at column j. */
+static lookahead panel_after(int64_t cols, int64_t words, const float *packed, int64_t j, range k) {
     if ((j += PANEL_COLS) >= cols)
-        j = 0, k = (range){k.end, min64(depth, 2 * k.end - k.begin)};
+        j = 0, k = (range){k.end, min64(words, 2 * k.end - k.begin)};
     int64_t width = min64(PANEL_COLS, round_up(cols - j, LANES));
-    return floats_ahead(packed + j * depth + k.begin * width, (k.end - k.begin) * width);
+    return floats_ahead(packed + j * words + k.begin * width, (k.end - k.begin) * width);
 }
 
-void gemm_packed(int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c) {
-    gemm_packed_ahead(rows, cols, depth, a, packed, c, (lookahead){0});
+/* Going down a column of a would touch a new page, and the same cache sets, for each element. */
+static bool needs_copy(precision p, matrix a) { return p == PRECISION_BFLOAT16 || a.col_stride != 1; }
+
+static matrix copy_block(precision p, int64_t rows, int64_t depth, matrix a, float *copy) {
+    int64_t stride = a.col_stride == 1 ? unaliased_stride(gemm_words(p, depth)) : round_up(rows, LANES);
+    if (p == PRECISION_BFLOAT16)
+        return gemm_pairs(rows, depth, a, copy, stride);
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t i = 0; i < rows; i += LANES)
+            vec_store(copy + k * stride + i, vec_load_first(a.data + k * a.col_stride + i, rows - i));
+    return transposed(row_major(copy, stride));
 }
 
-void gemm_packed_ahead(int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c,
-                       lookahead ahead) {
-    int64_t slices = max64(1, ceil_div(depth, DEPTH_BLOCK));
-    int64_t calls = ceil_div(rows, ROW_BLOCK) * slices * ceil_div(cols, PANEL_COLS);
-    for (int64_t i = 0; i < rows; i += ROW_BLOCK)
+/* The part of a that is used after the slice k of the block of rows from i on. */
+static lookahead block_after(int64_t rows, int64_t depth, matrix a, int64_t i, range k) {
+    if (k.end < depth)
+        return matrix_ahead(min64(BLOCK_ROWS, rows - i), min64(k.end - k.begin, depth - k.end), submatrix(a, i, k.end));
+    i += BLOCK_ROWS;
+    return i < rows ? matrix_ahead(min64(BLOCK_ROWS, rows - i), k.end - k.begin, submatrix(a, i, 0)) : (lookahead){0};
+}
+
+void gemm_packed(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c) {
+    gemm_packed_ahead(p, rows, cols, depth, a, packed, c, (lookahead){0});
+}
+
+void gemm_packed_ahead(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed,
+                       gemm_output c, lookahead ahead) {
+    _Alignas(CACHE_LINE) float copy[BLOCK_ROWS * COPY_STRIDE];
+    int64_t words = gemm_words(p, depth), panels = ceil_div(cols, PANEL_COLS);
+    int64_t slices = max64(1, needs_copy(p, a) ? ceil_div(words, COPIED_WORDS) : ceil_div(words, BLOCK_WORDS));
+    int64_t calls = ceil_div(rows, BLOCK_ROWS) * slices * panels;
+    for (int64_t i = 0; i < rows; i += BLOCK_ROWS)
         for (int64_t slice = 0; slice < slices; slice++) {
-            range k = slices == 1 ? (range){0, depth} : split_range(depth, 1, slices, slice);
+            range w = slices == 1 ? (range){0, words} : split_range(words, LANES, slices, slice);
+            range k = {w.begin * gemm_per_word(p), min64(depth, w.end * gemm_per_word(p))};
+            int64_t height = min64(BLOCK_ROWS, rows - i);
             matrix block = submatrix(a, i, k.begin);
+            if (needs_copy(p, a))
+                block = copy_block(p, height, k.end - k.begin, block, copy);
+            lookahead next_block = i ? block_after(rows, depth, a, i, k) : (lookahead){0};
             gemm_output partial = gemm_slice_output(c, slice == 0, slice == slices - 1);
-            for (int64_t j = 0; j < cols; j += PANEL_COLS) {
+            for (int64_t panel = 0, j = 0; panel < panels; panel++, j += PANEL_COLS) {
                 int64_t panel_cols = min64(PANEL_COLS, cols - j), width = round_up(panel_cols, LANES);
                 gemm_output out = suboutput(partial, i, j);
                 lookahead part = take_ahead(&ahead, calls--);
-                if (part.bytes == 0 && i == 0)
-                    part = panel_after(cols, depth, packed, j, k);
-                gemm_panel(min64(ROW_BLOCK, rows - i), panel_cols, k.end - k.begin, &block,
-                           packed + j * depth + k.begin * width, width, &out, &part);
+                if (part.bytes == 0) /* after the first rows, b is in the cache */
+                    part = i ? take_ahead(&next_block, panels - panel) : panel_after(cols, words, packed, j, w);
+                GEMM_PANEL(p)(height, panel_cols, w.end - w.begin, &block, packed + j * words + w.begin * width, width,
+                              &out, &part);
             }
         }
 }

@@ -132,10 +132,11 @@ static double relative_cost(int64_t rows, int64_t cols, int64_t depth, matrix a,
     return (COST.per_nonzero * sampled_density(rows, depth, a) + COST.per_slab) * narrowness + packing + storing;
 }
 
-sparse_operand find_sparse_operand(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b) {
+sparse_operand find_sparse_operand(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b) {
     if (min64(min64(rows, cols), depth) < MIN_SIDE)
         return NEITHER_SPARSE;
     double skipping_a = relative_cost(rows, cols, depth, a, b, false);
     double skipping_b = relative_cost(cols, rows, depth, transposed(b), transposed(a), true);
-    return skipping_a >= 1 && skipping_b >= 1 ? NEITHER_SPARSE : skipping_a <= skipping_b ? A_SPARSE : B_SPARSE;
+    double plain = p == PRECISION_BFLOAT16 ? 0.55 : 1;
+    return skipping_a >= plain && skipping_b >= plain ? NEITHER_SPARSE : skipping_a <= skipping_b ? A_SPARSE : B_SPARSE;
 }

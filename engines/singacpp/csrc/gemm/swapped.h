@@ -5,4 +5,5 @@
 
 bool swapping_pays(int64_t rows, int64_t cols, int64_t depth, matrix b, int threads);
 
-status gemm_swapped(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c, int threads);
+status gemm_swapped(precision rounding, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+                    int threads);

@@ -24,7 +24,7 @@ INLINE int64_t gradient_stride(const rnn_plan *plan) {
 }
 
 INLINE int64_t packed_floats(const rnn_plan *plan) {
-    return round_up(gemm_packed_floats(all_gates(plan), plan->hidden), LINE_FLOATS);
+    return round_up(gemm_packed_floats(plan->precision, all_gates(plan), plan->hidden), LINE_FLOATS);
 }
 
 INLINE int64_t direction_floats(const rnn_plan *plan, int64_t rows) {
@@ -52,8 +52,8 @@ static void pack_panel(const void *context, int64_t task, UNUSED void *scratch) 
     int64_t hidden = p->plan.hidden, depth = all_gates(&p->plan), panels = ceil_div(hidden, PANEL_COLS);
     int64_t direction = task / panels, unit = task % panels * PANEL_COLS;
     const float *columns = p->weights + weights_of(&p->plan, direction).state_matrix + unit;
-    gemm_pack(depth, min64(PANEL_COLS, hidden - unit), row_major(columns, hidden),
-              gradients_of(p, direction).packed + unit * depth);
+    gemm_pack(p->plan.precision, depth, min64(PANEL_COLS, hidden - unit), row_major(columns, hidden),
+              gradients_of(p, direction).packed + gemm_packed_floats(p->plan.precision, depth, unit));
 }
 
 /* Takes a block back through its cells, and leaves in dh what reaches the old h directly. `mode` is a constant. */
@@ -90,9 +90,10 @@ static void reverse_block(const void *context, block b) {
     int64_t depth = all_gates(&p.plan), went_on = min64(b.slots.end, running(&p.schedule, b.step + 1)) - b.slots.begin;
     if (went_on > 0) {
         float *dh = p.dh + (b.direction * running(&p.schedule, 0) + b.slots.begin) * p.plan.hidden + b.units.begin;
-        gemm_packed(went_on, b.units.end - b.units.begin, depth,
+        gemm_packed(p.plan.precision, went_on, b.units.end - b.units.begin, depth,
                     row_major(g.db + (p.schedule.starts[b.step + 1] + b.slots.begin) * g.stride, g.stride),
-                    g.packed + b.units.begin * depth, (gemm_output){.data = dh, .stride = p.plan.hidden, .addend = dh});
+                    g.packed + gemm_packed_floats(p.plan.precision, depth, b.units.begin),
+                    (gemm_output){.data = dh, .stride = p.plan.hidden, .addend = dh});
     }
     UNROLL
     for (int mode = CELL_TANH; mode <= CELL_GRU; mode++)
@@ -122,7 +123,7 @@ static bool find_dx(const pass *p) {
     gradients g = gradients_of(p, p->direction);
     int64_t rows = row_count(&p->schedule);
     matrix w = row_major(p->weights + weights_of(plan, p->direction).input_matrix, plan->inputs);
-    return (plan->skip || !gemm(rows, plan->inputs, all_gates(plan), row_major(g.da, g.stride), w,
+    return (plan->skip || !gemm(plan->precision, rows, plan->inputs, all_gates(plan), row_major(g.da, g.stride), w,
                                 (gemm_output){.data = g.dx, .stride = g.dx_stride})) &&
            !parallel_ranges(rows, 1, 20 + 0.4 * (double)plan->inputs, scatter_dx, p, 0);
 }
@@ -134,10 +135,11 @@ static bool find_dweights(const pass *p, float *dweights) {
     record r = record_of(plan, rows, p->tape, p->direction);
     weight_offsets at = weights_of(plan, p->direction);
     /* With `skip`, a product of no rows gives W its zeros. */
-    if (gemm(gates, plan->inputs, plan->skip ? 0 : rows, transposed(row_major(g.da, g.stride)),
+    if (gemm(plan->precision, gates, plan->inputs, plan->skip ? 0 : rows, transposed(row_major(g.da, g.stride)),
              row_major(r.inputs, r.input_stride),
              (gemm_output){.data = dweights + at.input_matrix, .stride = plan->inputs}) ||
-        gemm(gates, plan->hidden, rows, transposed(row_major(g.db, g.stride)), row_major(r.states, r.state_stride),
+        gemm(plan->precision, gates, plan->hidden, rows, transposed(row_major(g.db, g.stride)),
+             row_major(r.states, r.state_stride),
              (gemm_output){.data = dweights + at.state_matrix, .stride = plan->hidden}))
         return false;
     /* The two biases lie side by side, as da and db do in 'gru'. */

@@ -4,7 +4,8 @@
 
 /* The packed form of R is, for each direction and gate, the transpose of that gate's square. */
 INLINE int64_t packed_offset(const rnn_plan *plan, int64_t direction, int64_t gate, int64_t unit) {
-    return (direction * plan->gates + gate) * gemm_packed_floats(plan->hidden, plan->hidden) + unit * plan->hidden;
+    int64_t square = gemm_packed_floats(plan->precision, plan->hidden, plan->hidden);
+    return (direction * plan->gates + gate) * square + gemm_packed_floats(plan->precision, plan->hidden, unit);
 }
 
 int64_t rnn_packed_floats(const rnn_plan *plan) { return packed_offset(plan, plan->directions, 0, 0); }
@@ -21,7 +22,7 @@ static void pack_panel(const void *context, int64_t task, UNUSED void *scratch) 
     int64_t hidden = plan->hidden, gate = task % plan->gates, panels = ceil_div(hidden, PANEL_COLS);
     int64_t unit = task / plan->gates % panels * PANEL_COLS, direction = task / plan->gates / panels;
     const float *rows = p->weights + weights_of(plan, direction).state_matrix + (gate * hidden + unit) * hidden;
-    gemm_pack(hidden, min64(PANEL_COLS, hidden - unit), transposed(row_major(rows, hidden)),
+    gemm_pack(plan->precision, hidden, min64(PANEL_COLS, hidden - unit), transposed(row_major(rows, hidden)),
               p->packed + packed_offset(plan, direction, gate, unit));
 }
 
@@ -93,7 +94,7 @@ static void advance_block(const void *context, block b) {
     for (int64_t gate = 0; gate < p.plan.gates; gate++) {
         bool apart = p.plan.mode == CELL_GRU && gate == NEW;
         float *sums = r.gates + row * r.gate_stride + (apart ? NEW_FROM_STATE : gate) * hidden + b.units.begin;
-        gemm_packed(b.slots.end - b.slots.begin, b.units.end - b.units.begin, hidden,
+        gemm_packed(p.plan.precision, b.slots.end - b.slots.begin, b.units.end - b.units.begin, hidden,
                     row_major(r.states + row * r.state_stride, r.state_stride),
                     p.packed + packed_offset(&p.plan, b.direction, gate, b.units.begin),
                     (gemm_output){sums, r.gate_stride, apart ? NULL : sums, bias + gate * hidden, false});
@@ -113,7 +114,7 @@ status rnn_forward(const rnn_plan *plan, const rnn_schedule *schedule, const flo
     for (int64_t direction = 0; !result && !plan->skip && direction < plan->directions; direction++) {
         record r = record_of(plan, rows, tape, direction);
         weight_offsets at = weights_of(plan, direction);
-        result = gemm(rows, all_gates(plan), plan->inputs, row_major(r.inputs, r.input_stride),
+        result = gemm(plan->precision, rows, all_gates(plan), plan->inputs, row_major(r.inputs, r.input_stride),
                       transposed(row_major(weights + at.input_matrix, plan->inputs)),
                       (gemm_output){.data = r.gates, .stride = r.gate_stride, .bias = weights + at.input_bias});
     }
