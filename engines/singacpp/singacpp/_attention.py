@@ -32,7 +32,8 @@ class Attention(NativeKernel[specs.Attention]):
     def __init__(self, spec: specs.Attention, device: Device) -> None:
         super().__init__(spec, device)
         sizes = spec.batch, spec.heads, spec.key_heads, spec.queries, spec.keys, spec.width
-        self._plan = ffi.new("attention_plan *", (*sizes, spec.scale, spec.causal, spec.threshold, 1 / (1 - spec.rate)))
+        dropout = spec.threshold, 1 / (1 - spec.rate)
+        self._plan = ffi.new("attention_plan *", (*sizes, spec.scale, spec.causal, *dropout, self.take_precision(spec)))
         # Dropout's choices are saved while they take no more room than y, so memory stays linear in the length.
         floats_a_row = math.ceil(spec.keys / lib.vector_lanes() / 2)
         saves = spec.training and spec.rate and floats_a_row <= spec.width

@@ -8,6 +8,7 @@ typedef struct {
     bool causal;
     uint32_t threshold; /* of dropout, or 0 for none */
     float kept_scale;   /* what dropout multiplies the weights that it keeps by */
+    precision precision;
 } attention_plan;
 
 /* An array [batch][heads][steps][columns], whose columns follow each other. */

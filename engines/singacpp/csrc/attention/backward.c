@@ -99,7 +99,9 @@ static void differentiate_tile(const block *b, const tile *t, float *weights, fl
 static void add_to_keys(const block *b, matrix values, const int64_t *reach, int64_t queries, matrix rows,
                         float *sums) {
     int64_t width = b->group->plan->width, stride = round_up(width, LANES);
-    operand right = operand_of(rows, queries, width, BLOCK_KEYS, b->packed);
+    multiplier how = b->k_columns.how;
+    how.uses = BLOCK_KEYS;
+    operand right = operand_of(how, rows, queries, width, b->packed);
     for (range depth = {0, queries}; depth.begin < queries; depth.begin += TILE_QUERIES, reach++) {
         float *c = sums + reach[0] * stride;
         if (reach[1] > reach[0])
@@ -144,21 +146,22 @@ static void store_keys(const head_group *g, range keys, const float *sums, head_
 
 static int64_t block_floats(int64_t width) {
     return 5 * operand_floats(BLOCK_KEYS, width) + 2 * BAND_TILES * TILE_FLOATS + operand_floats(BAND_QUERIES, width) +
-           dropout_floats();
+           dropout_floats() + pair_floats(BAND_QUERIES, max64(BLOCK_KEYS, width));
 }
 
 static void add_block(const head_group *g, const attention_gradients *d, range queries, range keys, float *scratch) {
     const attention_arrays *a = g->arrays;
-    int64_t width = g->plan->width, count = keys.end - keys.begin, uses = (g->heads.end - g->heads.begin) * g->queries;
+    int64_t width = g->plan->width, count = keys.end - keys.begin;
     int64_t room = operand_floats(round_up(count, LANES), width);
     block b = {g, d, keys, .dk = scratch + 3 * room, .dv = scratch + 4 * room, .weights = scratch + 5 * room};
     b.slopes = b.weights + BAND_TILES * TILE_FLOATS;
     b.packed = b.slopes + BAND_TILES * TILE_FLOATS;
     b.words = b.packed + operand_floats(BAND_QUERIES, width);
-    b.k_columns = operand_of(transposed(keys_of(g, a->k, keys)), width, count, uses, scratch);
-    b.v_columns = operand_of(transposed(keys_of(g, a->v, keys)), width, count, uses, scratch + room);
+    multiplier how = multiplier_for(g, b.words + dropout_floats());
+    b.k_columns = operand_of(how, transposed(keys_of(g, a->k, keys)), width, count, scratch);
+    b.v_columns = operand_of(how, transposed(keys_of(g, a->v, keys)), width, count, scratch + room);
     if (d->dq.data)
-        b.k_rows = operand_of(keys_of(g, a->k, keys), count, width, uses, scratch + 2 * room);
+        b.k_rows = operand_of(how, keys_of(g, a->k, keys), count, width, scratch + 2 * room);
     memset(b.dk, 0, 2 * room * sizeof(float));
     for (int64_t head = g->heads.begin; head < g->heads.end; head++)
         for (int64_t query = queries.begin; query < queries.end; query += BAND_QUERIES)

@@ -88,11 +88,12 @@ static void advance_softmax(const tile *t, float *products, kept_weights kept) {
 
 static void attend(const head_group *g, range queries, range keys, float *scratch) {
     const attention_arrays *a = g->arrays;
-    int64_t width = g->plan->width, count = keys.end - keys.begin, uses = (g->heads.end - g->heads.begin) * g->queries;
+    int64_t width = g->plan->width, count = keys.end - keys.begin;
     int64_t room = operand_floats(BLOCK_KEYS, width);
     float *products = scratch, *buffers = products + TILE_FLOATS, *words = buffers + 2 * room;
-    operand k = operand_of(transposed(keys_of(g, a->k, keys)), width, count, uses, buffers);
-    operand v = operand_of(keys_of(g, a->v, keys), count, width, uses, buffers + room);
+    multiplier how = multiplier_for(g, words + dropout_floats());
+    operand k = operand_of(how, transposed(keys_of(g, a->k, keys)), width, count, buffers);
+    operand v = operand_of(how, keys_of(g, a->v, keys), count, width, buffers + room);
     for (int64_t head = g->heads.begin; head < g->heads.end; head++)
         for (int64_t query = queries.begin; query < queries.end; query += TILE_QUERIES) {
             tile t = tile_at(g, head, (range){query, queries.end}, keys);
@@ -134,6 +135,7 @@ status attention_forward(const attention_plan *p, const attention_arrays *arrays
     int threads = threads_for(attention_cycles(p, 2));
     int64_t groups = p->batch * p->key_heads;
     forward_pass f = {p, arrays, ceil_div(tasks_for(threads, groups * ceil_div(p->queries, PART_QUERIES)), groups)};
-    size_t scratch = TILE_FLOATS + 2 * operand_floats(BLOCK_KEYS, p->width) + dropout_floats();
+    size_t scratch = TILE_FLOATS + 2 * operand_floats(BLOCK_KEYS, p->width) + dropout_floats() +
+                     pair_floats(TILE_QUERIES, max64(BLOCK_KEYS, p->width));
     return parallel_for(threads, groups * f.parts, run_task, &f, scratch * sizeof(float));
 }

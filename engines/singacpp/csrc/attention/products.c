@@ -2,11 +2,11 @@
 
 #include "runtime/transpose.h"
 
-operand operand_of(matrix source, int64_t depth, int64_t cols, int64_t uses, float *buffer) {
-    if (uses <= FEW_USES && (source.col_stride != 1 || cols % LANES == 0))
-        return (operand){source, depth, cols, NULL};
-    gemm_pack(PRECISION_FLOAT32, depth, cols, source, buffer);
-    return (operand){source, depth, cols, buffer};
+operand operand_of(multiplier how, matrix source, int64_t depth, int64_t cols, float *buffer) {
+    if (how.uses <= FEW_USES && (source.col_stride != 1 || cols % LANES == 0))
+        return (operand){how, source, depth, cols, NULL};
+    gemm_pack(how.precision, depth, cols, source, buffer);
+    return (operand){how, source, depth, cols, buffer};
 }
 
 /* The dot products of x with `count` >= 1 rows, one in each lane. */
@@ -37,18 +37,24 @@ static void multiply_by_dots(int64_t rows, int64_t cols, int64_t depth, matrix a
 }
 
 void multiply(int64_t rows, int64_t cols, range depth, matrix a, const operand *b, gemm_output c) {
-    int64_t count = depth.end - depth.begin;
+    precision p = b->packed ? b->how.precision : PRECISION_FLOAT32;
+    int64_t count = depth.end - depth.begin, words = gemm_words(p, count);
     matrix source = submatrix(b->source, depth.begin, 0);
     if (!b->packed && source.col_stride != 1) {
         multiply_by_dots(rows, cols, count, a, source, c);
         return;
     }
+    if (p == PRECISION_BFLOAT16)
+        a = gemm_pairs(rows, count, a, b->how.pairs, unaliased_stride(a.col_stride == 1 ? words : rows));
     for (int64_t j = 0; j < cols; j += PANEL_COLS) {
-        int64_t stride = b->packed ? min64(PANEL_COLS, round_up(b->cols - j, LANES)) : source.row_stride;
-        const float *panel = b->packed
-                                 ? b->packed + gemm_packed_floats(PRECISION_FLOAT32, b->depth, j) + depth.begin * stride
-                                 : source.data + j;
+        matrix panel = submatrix(source, 0, j);
+        if (b->packed) {
+            int64_t width = min64(PANEL_COLS, round_up(b->cols - j, LANES));
+            panel =
+                row_major(b->packed + gemm_packed_floats(p, b->depth, j) + gemm_words(p, depth.begin) * width, width);
+        }
         gemm_output out = suboutput(c, 0, j);
-        gemm_panel(rows, min64(PANEL_COLS, cols - j), count, &a, panel, stride, &out, &(lookahead){0});
+        GEMM_PANEL(p)(rows, min64(PANEL_COLS, cols - j), words, &a, panel.data, panel.row_stride, &out,
+                      &(lookahead){0});
     }
 }

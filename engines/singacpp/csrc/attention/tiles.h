@@ -122,7 +122,9 @@ typedef struct {
     int64_t stride;
 } kept_weights;
 
-INLINE int64_t dropout_floats(void) { return philox_buffer_floats(BLOCK_KEYS) + TILE_QUERIES * BLOCK_KEYS / LANES / 2; }
+INLINE int64_t dropout_floats(void) {
+    return round_up(philox_buffer_floats(BLOCK_KEYS) + TILE_QUERIES * BLOCK_KEYS / LANES / 2, LINE_FLOATS);
+}
 
 /* Draws them, unless the forward pass has left them. `buffer` has dropout_floats(). */
 kept_weights kept_in(const tile *t, bool backward, float *buffer);
@@ -136,6 +138,10 @@ INLINE void rows_of_bits(const tile *t, kept_weights kept, int64_t top, const ui
 
 /* The floats that an operand of up to `steps` steps of one head may need. */
 INLINE int64_t operand_floats(int64_t steps, int64_t width) { return steps * round_up(width, LINE_FLOATS); }
+
+INLINE multiplier multiplier_for(const head_group *g, float *pairs) {
+    return (multiplier){g->plan->precision, (g->heads.end - g->heads.begin) * g->queries, pairs};
+}
 
 /* Some keys of a group, from an array like k. */
 INLINE matrix keys_of(const head_group *g, head_array array, range keys) {
