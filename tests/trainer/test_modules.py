@@ -7,6 +7,7 @@ import pytest
 import torch
 from sklearn.metrics import f1_score
 
+import singa
 from singa import callback, checkpoint, errors, event, layer, loss, net, ops, optimizer, parameters, trainer
 from support.training import (
     Block,
@@ -80,6 +81,18 @@ def test_a_modules_figures_are_those_of_the_whole_set():
     expected = {"penalty": np.mean(scores**2), "f1": f1_score(y, scores.argmax(axis=1), average="macro")}
     assert sgd.test(point_batches(size=7)).metrics == pytest.approx(expected)
     assert trainer.evaluate(model, point_batches(size=7)) == sgd.test(point_batches(size=7))
+
+
+def test_a_test_leaves_a_modules_random_numbers_to_the_training():
+    def new_trainer():
+        singa.seed(0)
+        return trainer_of(Regressor(lambda x, y: ops.mean((x + ops.random.normal(x.shape) - y) ** 2)))
+
+    tested, untested = new_trainer(), new_trainer()
+    assert tested.test(point_batches()) == tested.test(point_batches())
+    tested.train(point_batches(), callbacks=[callback.Validator(point_batches(), every=2)])
+    untested.train(point_batches())
+    assert_same_bits(weights(tested), weights(untested))
 
 
 def test_callbacks_follow_a_modules_figures(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 from singa import distributed
 from singa.callback._base import CentralizedCallback, Logs, interval
 from singa.callback._validation import Monitor
-from singa.checkpoint import _folder
+from singa.checkpoint.internal import BEST, by_step, path_of, remove_unfinished
 from singa.errors import StateError
 from singa.formats.internal import PathLike, path_text, sole_writer
 
@@ -71,29 +71,29 @@ class Checkpointer(CentralizedCallback):
             return
         with sole_writer(self.folder, self.trainer):
             self._require_no_other_run()
-            _folder.remove_unfinished(self.folder)
+            remove_unfinished(self.folder)
             yield
 
     def _require_no_other_run(self) -> None:
         cure = "Resume from that folder, empty it, or use another."
-        if (newest := max(_folder.by_step(self.folder), default=0)) > self.trainer.step:
+        if (newest := max(by_step(self.folder), default=0)) > self.trainer.step:
             raise StateError(
                 f"{self.folder} has a checkpoint of step {newest}, but this run is at step {self.trainer.step}. {cure}"
             )
-        if self._monitor and not self.trainer.optimizer.iterations and (self.folder / _folder.BEST).exists():
-            raise StateError(f"{self.folder} has the {_folder.BEST} of another run. {cure}")
+        if self._monitor and not self.trainer.optimizer.iterations and (self.folder / BEST).exists():
+            raise StateError(f"{self.folder} has the {BEST} of another run. {cure}")
 
     def _moved_on(self, logs: Logs | None, *, due: bool, end_of_pass: bool) -> None:
         self._unsaved = True
         # The best goes first, so that no numbered checkpoint remembers a best that was never written.
         if self._monitor and self._monitor.improved(logs, end_of_pass=end_of_pass):
-            self.trainer.save_checkpoint(self.folder / _folder.BEST)
+            self.trainer.save_checkpoint(self.folder / BEST)
         if due:
             self._save()
 
     def _save(self) -> None:
-        self.trainer.save_checkpoint(_folder.path_of(self.folder, self._step))
+        self.trainer.save_checkpoint(path_of(self.folder, self._step))
         self._unsaved = False
         if self._keep and not distributed.rank():
-            for path in list(_folder.by_step(self.folder).values())[: -self._keep]:
+            for path in list(by_step(self.folder).values())[: -self._keep]:
                 path.unlink(missing_ok=True)

@@ -34,8 +34,6 @@ _METRICS = _classes(metric, metric.Metric, "Metric")
 _ATTRIBUTES = {"ParamAttr": attr.ParamAttr, "ExtraAttr": attr.ExtraAttr}
 # `build` sets each layer up from the shapes that it really got, however it came by them.
 _SHAPE_ARGUMENTS = "input_sample_shape", "input_sample_shapes"
-# Layers that share a parameter each make it, and then let go of all but one.
-_MOST_SHARERS = 10_000
 
 
 def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -57,27 +55,26 @@ def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Collection[Shape]) -> Any:
     """The model, with weights of zero. `shapes` are those of the stored ones."""
-    with _allocating_only(shapes):
-        if "module" in description:
+    if "module" in description:
+        with _allocating_only(shapes):
             return _build_layer(description["module"], files, None)
-        net = FeedForwardNet(
-            *(
-                _construct(description[key], known) if description[key] else None
-                for key, known in (("loss", _LOSSES), ("metric", _METRICS))
-            )
-        )
-        if "metrics" in description:
-            net.metric = {name: _construct(record, _METRICS) for name, record in description["metrics"].items()}
-        for record in description["layers"]:
+    measures = (("loss", _LOSSES), ("metric", _METRICS))
+    net = FeedForwardNet(
+        *(_construct(description[key], known) if description[key] else None for key, known in measures)
+    )
+    if "metrics" in description:
+        net.metric = {name: _construct(record, _METRICS) for name, record in description["metrics"].items()}
+    for record in description["layers"]:
+        with _allocating_only(shapes):
             made = _build_layer(record, files, record["inputs"])
-            net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
-        return net
+        net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
+    return net
 
 
 @contextlib.contextmanager
 def _allocating_only(shapes: Collection[Shape]) -> Iterator[None]:
     """A damaged description may ask for any amount of memory. Only parameters like the stored ones get any."""
-    known, left = set(shapes), _MOST_SHARERS * sum(map(math.prod, shapes))
+    known, left = set(shapes), 2 * sum(map(math.prod, shapes))  # a tied parameter may be made twice
 
     def zeros(name: str, shape: Shape) -> NDArray[np.float32]:
         nonlocal left

@@ -208,7 +208,7 @@ def save(
 
 
 def _loop_state(net: Model, optimizers: Mapping[str, Optimizer]) -> Contents:
-    arrays, settings = {}, {}
+    arrays, settings = Arrays(), {}
     for name, optimizer in optimizers.items():
         own, settings[name] = optimizer.state_dict()
         arrays |= {f"{name}/{key}": array for key, array in own.items()}

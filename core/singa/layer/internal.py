@@ -15,12 +15,11 @@ from singa.engine.random import Stream
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ShapeError, StateError
 from singa.graph import Parameter
-from singa.layer import _opaque, _shapes, _summary
+from singa.layer import _caffe_only, _opaque, _shapes, _summary
 from singa.layer._base import Layer, is_training
 from singa.layer._base import LayerGroup as LayerGroup
 from singa.layer._built_in import BuiltIn
 from singa.layer._by_hand import History as History
-from singa.layer._caffe_only import LAYERS as CAFFE_ONLY_LAYERS  # noqa: F401
 from singa.layer._convolution import Conv2D
 from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
@@ -36,6 +35,7 @@ __all__: list[str] = []
 Backward = Callable[[Any], tuple[Any, list[Tensor]]]
 """From the gradient of one forward pass's output to ``(dx, parameter gradients)``."""
 
+CAFFE_ONLY_LAYERS = _caffe_only.LAYERS
 _SHARED_FIELDS = "lr_mult", "decay_mult", "regularizer", "constraint", "is_static", "l1_rate", "momentum", "clamp"
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from singa import graph
 from singa.checkpoint.internal import GlobalGenerators
 from singa.distributed.internal import Topic, world
 from singa.engine import random
@@ -44,7 +45,7 @@ def measure(
             generators.reinstate()
     current, totals, count = Pass(seed, rank=job.rank, ranks=job.size), Totals(), 0
     given_up = False
-    with contextlib.closing(batches(reader, current)) as items:
+    with contextlib.closing(batches(reader, current)) as items, graph.Changes() as changes:
         for count, batch in enumerate(items, 1):
             if given_up := bool(give_up()):
                 break
@@ -53,9 +54,9 @@ def measure(
             with feeder.explaining(fed.x, where), random.batch_offset(fed.offset):
                 if set_up:
                     set_up(fed.x)
-                measured = objective.evaluate(fed)  # a stand-in's too, so that the ranks' random streams stay alike
-            if fed.fraction:
-                totals.add(*measured)
+                if fed.fraction:
+                    totals.add(*objective.evaluate(fed))
+    changes.undo()  # a Module may draw random numbers here too, and a test must not change the training's
     if not count:
         raise ArgumentError("The test reader gave no batches. It must return a fresh iterable at each call.")
     if job.sums(Topic.TESTING, given_up)[0]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from singa import _checks, _foreign, tensor
 from singa.errors import ArgumentError, ArgumentTypeError
-from singa.layer import Layer
+from singa.layer import Layer, Module
 from singa.net import FeedForwardNet, internal
 from singa.net.internal import Port, net_of, wiring_of
 from singa.parameters import Parameters, copy_into, is_view_of
@@ -97,7 +97,8 @@ def _resolve(output: Any) -> tuple[FeedForwardNet, list[Port]]:
         raise ArgumentTypeError(f"output_layer must be a net, a layer or a list of layers, got {output!r}.")
     net = net_of(*layers)
     if net is None:
-        raise ArgumentError(f"output_layer: no net holds {', '.join(layer.name for layer in layers)}.")
+        cure = " A Module is called directly: module(x)." if isinstance(output, Module) else ""
+        raise ArgumentError(f"output_layer: no net holds {', '.join(layer.name for layer in layers)}.{cure}")
     return net, [port for layer in layers for port in wiring_of(net).node(layer.name, "output_layer").ports]
 
 
