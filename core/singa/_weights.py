@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from singa import _checks, formats, tensor
 from singa.errors import ArgumentError, ShapeError
-from singa.formats import _pickle, _pytorch, _snapshot
-from singa.formats._files import PathLike, file_path
+from singa.formats import internal
+from singa.formats.internal import PathLike, file_path
 from singa.tensor import Tensor
 
 _MOST_LISTED = 5
@@ -22,16 +22,16 @@ def save(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool) -> Non
     if path.endswith(".safetensors"):
         formats.write_safetensors(path, arrays)
     elif _checks.boolean("save: use_pickle", use_pickle) or path.endswith(".pickle"):
-        _pickle.write_pickle(path.removesuffix(".pickle") + ".pickle", arrays)
+        internal.write_pickle(path.removesuffix(".pickle") + ".pickle", arrays)
     else:
-        _snapshot.write_snapshot(path.removesuffix(".bin"), arrays)
+        internal.write_snapshot(path.removesuffix(".bin"), arrays)
 
 
 def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict: bool) -> list[str]:
     """Fill `parameters` from a file, and return the names of those that were skipped."""
     path = file_path("load: f", f)
     _checks.boolean("load: strict", strict)
-    stored = _pytorch.unwrapped(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
+    stored = internal.unwrapped(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
     found, missing, misfits = {}, [], {}
     for name, value in parameters.items():
         array = stored.get(name, stored.get(_before_1101(name)))
@@ -78,21 +78,21 @@ def listed(items: Iterable[str]) -> str:
 
 
 def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
-    if _pytorch.is_pytorch_file(path) or (not use_pickle and _only_named_like_pytorch(path)):
-        raise _pytorch.not_converted(path)
+    if internal.is_pytorch_file(path) or (not use_pickle and _only_named_like_pytorch(path)):
+        raise internal.not_converted(path)
     if path.endswith(".safetensors"):
         return formats.read_safetensors(path)[0]
     if use_pickle or path.endswith(".pickle"):
         other = path.removesuffix(".pickle") if path.endswith(".pickle") else f"{path}.pickle"
-        return _pickle.read_pickle(other if os.path.isfile(other) and not os.path.isfile(path) else path)
+        return internal.read_pickle(other if os.path.isfile(other) and not os.path.isfile(path) else path)
     if path.endswith(".model") and os.path.isfile(path) and not os.path.exists(f"{path}.bin"):
-        return _snapshot.read_snapshot(path)
-    return _snapshot.read_snapshot(_snapshot.find_snapshot(path.removesuffix(".bin")))
+        return internal.read_snapshot(path)
+    return internal.read_snapshot(internal.find_snapshot(path.removesuffix(".bin")))
 
 
 def _only_named_like_pytorch(path: str) -> bool:
     """Whether `path` is a file with one of PyTorch's endings, and not the start of the names of a snapshot."""
-    return path.endswith(_pytorch.ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
+    return path.endswith(internal.ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
 
 
 def _before_1101(name: str) -> str:

@@ -11,8 +11,17 @@ from singa.formats._parameter_tar import read_archive as read_archive
 from singa.formats._parameter_tar import read_tensor as read_tensor
 from singa.formats._parameter_tar import tensor_bytes as tensor_bytes
 from singa.formats._parameter_tar import write_archive as write_archive
+from singa.formats._pickle import read_pickle as read_pickle
+from singa.formats._pickle import write_pickle as write_pickle
+from singa.formats._pytorch import ENDINGS as ENDINGS
+from singa.formats._pytorch import is_pytorch_file as is_pytorch_file
+from singa.formats._pytorch import not_converted as not_converted
+from singa.formats._pytorch import unwrapped as unwrapped
 from singa.formats._safetensors import CHECKSUM as CHECKSUM
 from singa.formats._safetensors import checksum as checksum
+from singa.formats._snapshot import find_snapshot as find_snapshot
+from singa.formats._snapshot import read_snapshot as read_snapshot
+from singa.formats._snapshot import write_snapshot as write_snapshot
 from singa.formats._spreadsheet import inert as inert
 
 __all__: list[str] = []
