@@ -412,3 +412,9 @@ def test_examples(command, figure, low, high):
     )
     assert result.returncode == 0, result.stderr
     assert low < float(re.search(f"{figure}: (.*)", result.stdout)[1]) < high
+
+
+def test_train_with_a_profile(singa):
+    rows = [line.split() for line in singa("train", "project/blobs.yaml", "--profile", "--engine", "singa")]
+    assert any(row[1:4] == ["backward", "singa_dense", "18"] for row in rows)
+    assert json.loads(Path("runs/blobs/profile.json").read_text())["traceEvents"][0]["ph"] == "X"
