@@ -3,4 +3,7 @@
 
 def is_customised(instance: object, base: type, *methods: str) -> bool:
     """Whether any of `methods` is not `base`'s own. The core must then call it, and take no short cut past it."""
-    return any(getattr(getattr(instance, name, None), "__func__", None) is not getattr(base, name) for name in methods)
+    for name in methods:  # noqa: SIM110 - this runs at each call of a layer, and a generator would triple its cost
+        if getattr(getattr(instance, name, None), "__func__", None) is not getattr(base, name):
+            return True
+    return False

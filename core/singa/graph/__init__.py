@@ -16,7 +16,7 @@ from singa.graph._array import (
     with_lengths,
 )
 from singa.graph._changes import Changes
-from singa.graph._custom import python, with_gradient
+from singa.graph._custom import python, with_gradient, with_rule
 from singa.graph._elementwise import COMPARISONS, Elementwise
 from singa.graph._functions import (
     concat,
@@ -128,6 +128,7 @@ __all__ = [
     "with_dtype",
     "with_gradient",
     "with_lengths",
+    "with_rule",
     "write",
     "zeros_like",
 ]

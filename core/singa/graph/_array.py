@@ -223,11 +223,14 @@ def with_dtype(array: Array, dtype: DType | None) -> Array:
 
 def record(primitive: Primitive, inputs: Sequence[Array | None], outputs: list[Value]) -> None:
     """Append an operation to the open trace."""
-    trace, values = _trace.current(), [None if x is None else x._value for x in inputs]
-    for position, x in enumerate(values):
+    trace = _trace.current()
+    values: list[Value | None] = []
+    for array in inputs:
+        x = None if array is None else array._value
         if x is not None and x.sparse and not primitive.takes_sparse:
-            values[position] = dense = Value(x.shape, x.dtype, x.device)
-            trace.record(Densify(x.shape[0], x.device), [x], [dense])
+            x, sparse = Value(x.shape, x.dtype, x.device), x
+            trace.record(Densify(x.shape[0], x.device), [sparse], [x])
+        values.append(x)
     trace.record(primitive, values, outputs)
 
 

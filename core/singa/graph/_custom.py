@@ -9,7 +9,7 @@ from singa.engine.device import HOST
 from singa.graph import _trace
 from singa.graph._array import Array, as_tensor, record, value_of
 from singa.graph._primitives import StopGradient
-from singa.graph._tape import rules
+from singa.graph._tape import Rule, rules
 from singa.graph._value import OBJECT, Data, Op, Primitive, Value
 from singa.tensor import _arrays
 from singa.tensor.internal import data_of
@@ -23,11 +23,15 @@ class Custom(Primitive):
 
     name = "custom"
 
-    def __init__(self, backward: Backward) -> None:
-        self.backward = backward
+    def __init__(self, rule: Rule, is_pure: bool) -> None:
+        self.rule, self.is_pure = rule, is_pure
+
+    @property
+    def key(self) -> object:
+        return self.rule if self.is_pure else object()
 
 
-rules[Custom.name] = lambda visit: visit.primitive.backward(visit.dys, visit.wanted)
+rules[Custom.name] = lambda visit: visit.primitive.rule(visit)
 
 
 class Python(Primitive):
@@ -38,6 +42,10 @@ class Python(Primitive):
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Array], like: Value | None) -> None:
         self.function, self.like = function, like and Value(like.shape, like.dtype, like.device)
         self.types = [(Value(x.shape, value_of(x).dtype, x.device), x.lengths is not None) for x in inputs]
+
+    @property
+    def key(self) -> object:
+        return object()
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         data, arguments = iter(inputs), []
@@ -62,10 +70,19 @@ def python(function: Callable[..., Any], inputs: Sequence[Array], like: Array | 
 
 def with_gradient(results: Sequence[Array], inputs: Sequence[Array], backward: Backward) -> list[Array]:
     """The floating-point `results`, with gradients that reach `inputs` through `backward` and no other way."""
+    return _with_custom(results, inputs, Custom(lambda visit: backward(visit.dys, visit.wanted), False))
+
+
+def with_rule(results: Sequence[Array], inputs: Sequence[Array], rule: Rule) -> list[Array]:
+    """As `with_gradient`, for a lasting function that reads only its `Visit`. Then a backward walk can be reused."""
+    return _with_custom(results, inputs, Custom(rule, True))
+
+
+def _with_custom(results: Sequence[Array], inputs: Sequence[Array], custom: Custom) -> list[Array]:
     trace = _trace.current()
     if not results or not trace.watches:
         return list(results)
     outputs = [Value(y.shape, y.dtype, y.device) for y in results]
     record(StopGradient(), results, outputs)
-    trace.put_on_tapes(Op(Custom(backward), [value_of(x) for x in inputs], outputs, trace.site))
+    trace.put_on_tapes(Op(custom, [value_of(x) for x in inputs], outputs, trace.site))
     return [Array(value, None, y.lengths) for value, y in zip(outputs, results, strict=True)]

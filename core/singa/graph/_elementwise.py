@@ -31,6 +31,10 @@ class Elementwise(Primitive):
         """For each operand: its number, or None if it is the next input."""
         self.differentiable = name not in _FLAT and name not in COMPARISONS
 
+    @property
+    def key(self) -> object:
+        return self.name, self.engine, repr(self.numbers)  # -0.0 equals 0.0
+
 
 class MapCall(Primitive):
     """A run of element-wise operations as one kernel."""

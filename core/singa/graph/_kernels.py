@@ -53,6 +53,10 @@ class KernelCall(Primitive):
     def resolved(self) -> Resolved:
         return dispatch.look_up(self.spec, self.engine, self.device)
 
+    @property
+    def key(self) -> object:
+        return self
+
     @functools.cached_property
     def for_training(self) -> KernelCall:
         """The same call, with a kernel that saves what its backward pass needs."""

@@ -169,14 +169,21 @@ class Host(Primitive):
             result = np.asarray(result).astype(self.dtype, copy=False)
         return (result,)
 
+    @property
+    def key(self) -> object:
+        return (self.function, self.options) if self._is_plain() else object()
+
+    def _is_plain(self) -> bool:
+        has_plain_options = all(isinstance(value, int | str | tuple | None) for value in self.options.values())
+        return has_plain_options and not getattr(self.function, "__closure__", None)
+
     def repeats(self, other: Any) -> bool:
         """Whether it gives what `other` gives for the same function and inputs. The name in a message may differ."""
         options = [
             {key: value for key, value in each.options.items() if key not in ("what", "owner")}
             for each in (self, other)
         ]
-        are_plain = all(isinstance(value, int | str | tuple) for each in options for value in each.values())
-        return are_plain and options[0] == options[1] and self.dtype == other.dtype
+        return self._is_plain() and other._is_plain() and options[0] == options[1] and self.dtype == other.dtype
 
 
 def _row_major_strides(shape: Shape) -> tuple[int, ...]:

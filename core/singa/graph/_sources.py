@@ -19,7 +19,7 @@ from singa.graph._array import BOOL, Array, read, value_of
 from singa.graph._value import OBJECT, Data, DType, Value
 from singa.tensor import Tensor, _arrays, _convert
 from singa.tensor._convert import FLOAT32, FLOAT64, INT32
-from singa.tensor.internal import data_of, storage_of
+from singa.tensor.internal import data_of, is_as_stored, storage_of
 
 _AS_THEY_ARE = FLOAT32, INT32, np.dtype(np.int64)
 _LAYOUT = operator.attrgetter("device", "array.dtype", "is_parameter")
@@ -93,6 +93,8 @@ def as_array(what: str, x: Any, *, copy: bool = True) -> Array:
 def from_tensor(tensor: Tensor) -> Array:
     """The values that `tensor` has now. A trace that is kept reads them again at each run."""
     x = Array(leaf(storage_of(tensor)))
+    if is_as_stored(tensor):
+        return x
     if tensor.is_transpose():
         return _functions.permute(_functions.reshape(x, tensor.shape[::-1]), (1, 0))
     x = _functions.reshape(x, tensor.shape or (0,))

@@ -90,7 +90,9 @@ def _joins(call: Call, first: Any) -> bool:
     """Whether `call` belongs in the recording that the kernel `first` has begun."""
     primitive = call.op.primitive
     if found := primitive.resolved:
-        return found.kernel.recorder is first.recorder and found.kernel.device is first.device
+        return (
+            not primitive.branches and found.kernel.recorder is first.recorder and found.kernel.device is first.device
+        )
     return primitive.rearranges and call.op.device is first.device and call.op.dtype == first.spec.dtype
 
 

@@ -11,6 +11,7 @@ from singa.engine.storage import Storage
 from singa.errors import UnsupportedError
 from singa.graph import _functions, _trace
 from singa.graph._array import Array, record, value_of, with_lengths
+from singa.graph._familiar import Outline
 from singa.graph._kernels import KernelCall, KernelGradient
 from singa.graph._primitives import SparseSum
 from singa.graph._value import OBJECT, Op, Value, backward_of
@@ -64,7 +65,9 @@ class Tape(_trace.Watch):
         super().__init__(wants)
 
     def __enter__(self) -> Self:
-        _trace.current().watches.append(self)
+        trace = _trace.current()
+        trace.watches.append(self)
+        self._batch = trace.batch  # while it stays the same, none of the tape's operations has run
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -100,12 +103,43 @@ class Tape(_trace.Watch):
         It uses up the tape. `on_final` gets each source's position and gradient as soon as nothing more can be added.
         """
         trace = _trace.current()
+        starts = [(value_of(y), dy) for y, dy in seeds if value_of(y) in self.values]
+        leaves = [[value_of(x)] if isinstance(x, Array) else self.leaves.get(storage_of(x), []) for x in sources]
+        if on_final or not trace.may_be_familiar() or self._batch is not trace.batch:
+            return self._walk(starts, sources, leaves, on_final)
+
+        customs = [op for op in self.ops if op.primitive.name == "custom"]
+        outline = Outline([*trace.ops, *customs], trace.leaves)
+        outline.signature += [(outline.refer([y, value_of(dy)]), type(dy)) for y, dy in starts]
+        outline.signature += map(outline.refer, leaves)
+        outline.signature += [(x.shape, isinstance(x, Tensor) and x.is_transpose()) for x in sources]
+        outline.signature.append([x in self.values for x in outline.inputs])
+        found: list[Array | None] = []
+
+        def walk(swap: dict[Any, Any]) -> list[Value | None]:
+            for op in customs:
+                op.inputs = [swap.get(x, x) for x in op.inputs]
+            self.values = {swap.get(x, x) for x in self.values}
+            swapped = [(swap.get(y, y), type(dy)(swap.get(value_of(dy), value_of(dy)))) for y, dy in starts]
+            found.extend(self._walk(swapped, sources, [[swap.get(x, x) for x in each] for each in leaves], None))
+            return [None if x is None else value_of(x) for x in found]
+
+        results = trace.run_familiar(outline, walk)
+        self.ops.clear()
+        return [x and Array(x) for x in results]
+
+    def _walk(
+        self,
+        starts: Sequence[tuple[Value, Array]],
+        sources: Sequence[Array | Tensor],
+        leaves: Sequence[Sequence[Value]],
+        on_final: Callable[[int, Array], None] | None,
+    ) -> list[Array | None]:
+        trace = _trace.current()
         trace.settle(fuse=not trace.watches)
         parts: dict[Value | None, list[Array]] = {}
-        for y, dy in seeds:
-            if value_of(y) in self.values:
-                parts.setdefault(value_of(y), []).append(dy)
-        leaves = [[value_of(x)] if isinstance(x, Array) else self.leaves.get(storage_of(x), []) for x in sources]
+        for y, dy in starts:
+            parts.setdefault(y, []).append(dy)
         found: list[Array | None] = [None] * len(sources)
         site = trace.site
 

@@ -17,8 +17,10 @@ from singa.engine.random import Stream
 from singa.engine.storage import Storage
 from singa.errors import StateError
 from singa.graph import _changes, _program
+from singa.graph._familiar import FEWEST_OPS, Outline, Planned, without_data
 from singa.graph._fusion import fuse_kernels
 from singa.graph._kernels import KernelCall
+from singa.graph._stretches import Repeated
 from singa.graph._value import OBJECT, PENDING, Data, Op, Primitive, Site, Value
 from singa.tensor._handle import access_check
 
@@ -57,6 +59,8 @@ class Trace:
         """Set if the trace is kept for later. Then it runs nothing, and no value can be read."""
         self.ops: list[Op] = []
         self._settled = 0  # how many of `ops` have had their chance to be fused
+        self.batch = object()
+        """It is replaced whenever `ops` run."""
         self.watches: list[Watch] = []
         self.leaves: dict[Storage, tuple[Value, int]] = {}
         """The value of each tensor that was read, and the tensor's version then."""
@@ -80,7 +84,10 @@ class Trace:
 
     def put_on_tapes(self, op: Op) -> None:
         """Add `op` to the tapes that watch one of its inputs."""
-        watches = [watch for watch in self.watches if not watch.values.isdisjoint(op.inputs)]
+        watches = []
+        for watch in self.watches:
+            if not watch.values.isdisjoint(op.inputs):
+                watches.append(watch)
         if not watches or op.outputs[0].dtype.kind in "iu":
             return
         primitive, results = op.primitive, op.outputs
@@ -103,20 +110,68 @@ class Trace:
 
     def flush(self) -> None:
         """Run what is pending. Only the values that someone may still ask for are kept."""
+        if self.may_be_familiar() and not any(op.tapes for op in self.ops):
+            self.run_familiar(Outline(self.ops, self.leaves), lambda swap: [])
+        else:
+            self._run_once()
+
+    def may_be_familiar(self) -> bool:
+        return len(self.ops) >= FEWEST_OPS and not (self._settled or self.watches or self.recording)
+
+    def run_familiar(
+        self, outline: Outline, go_on: Callable[[dict[Any, Any]], list[Value | None]]
+    ) -> list[Value | None]:
+        """Run what is pending and what `go_on` records, and return that one's results.
+
+        If the outline has come before, `go_on` may be left out. It gets the stand-in of each input that has one, and
+        keeps handles on its results.
+        """
+        kept = [y for op in self.ops for y in op.outputs if y.handles] + list(self.writes.values())
+        outline.signature.append(outline.refer(kept))
+        planned = outline.recall()
+        if planned is False:
+            results = go_on({})
+            self._run_once()
+            return results
+        registers = [data_of(x) for x in outline.inputs]
+        if planned is True:
+            outline.remember(planned := self._plan(outline.stand_ins(), kept, go_on))
+        for site, identifier in planned.fusions:
+            site.fused_as = identifier
+        results = [x and without_data(x) for x in planned.gradients]
+        writes = self._start_anew()
+        _deliver([*kept, *filter(None, results)], planned.program.run(registers + planned.constants), writes)
+        return results
+
+    def _plan(self, swap: dict[Any, Any], kept: list[Value], go_on: Callable[..., list[Value | None]]) -> Planned:
+        sites = {op.site for op in self.ops if op.site}
+        for op in self.ops:
+            op.inputs = [swap.get(x, x) for x in op.inputs]
+        results = go_on(swap)
+        self.settle(fuse=True)
+        wanted = [swap.get(y, y) for y in (*kept, *filter(None, results))]
+        program, inputs = _program.plan(self.ops, wanted, list(swap.values()))
+        constants = [None if x is None else data_of(x) for x in inputs[len(swap) :]]
+        fusions = [(site, site.fused_as) for site in sites if site.fused_as]
+        return Planned(Repeated(program, len(swap)), constants, [x and without_data(x) for x in results], fusions)
+
+    def _run_once(self) -> None:
         if not self.ops:
             return
         self.settle(fuse=len(self.watches) < 2)  # fused kernels have no second derivative
-        ops, writes, self.ops, self.writes, self._settled = self.ops, self.writes, [], {}, 0
+        ops, writes = self.ops, self._start_anew()
         kept = [y for op in ops for y in op.outputs if y.handles]
         kept += [x for op in ops if op.tapes for x in (*op.inputs, *op.outputs) if x is not None and x.data is PENDING]
         kept += writes.values()
         program, inputs = _program.plan(ops, kept)
         registers = [None if x is None else data_of(x) for x in inputs]
         del ops, inputs  # so that the registers are all that holds the activations
-        for value, data in zip(kept, program.run(registers), strict=True):
-            value.data = data
-        for storage, value in writes.items():
-            _changes.store(storage, value.data)
+        _deliver(kept, program.run(registers), writes)
+
+    def _start_anew(self) -> dict[Storage, Value]:
+        """Drop what is pending, which is about to run, and return its writes."""
+        writes, self.ops, self.writes, self._settled, self.batch = self.writes, [], {}, 0, object()
+        return writes
 
     def check_access(self, storage: Storage) -> None:
         """Refuse a use of a Tensor that this trace cannot see, and would therefore get wrong."""
@@ -131,6 +186,13 @@ class Trace:
                 f"Under ops.compile, {name} can be used only through singa.ops and layers, since nothing else is "
                 "repeated at later calls. Read or update it outside the compiled function."
             )
+
+
+def _deliver(values: Sequence[Value], results: Sequence[Data], writes: dict[Storage, Value]) -> None:
+    for value, data in zip(values, results, strict=True):
+        value.data = data
+    for storage, value in writes.items():
+        _changes.store(storage, value.data)
 
 
 def data_of(value: Value) -> Data:

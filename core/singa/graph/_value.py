@@ -54,8 +54,15 @@ class Primitive:
     """It runs as soon as its inputs are known, so that its errors come from the line that records it."""
     rearranges = False
     """It only makes views and calls the device's copying kernels, so it can be recorded."""
+    branches = False
+    """Its Python looks at its inputs' values, so a recording would not hold for others."""
     on_host = False
     """It is NumPy's work, and does the same whenever it runs."""
+
+    @property
+    def key(self) -> object:
+        """It is equal for primitives that do the same, and holds no data."""
+        return type(self), vars(self)
 
     @property
     def resolved(self) -> Resolved | None:

@@ -73,10 +73,15 @@ def train(
     seed = losses.terms, losses.gradient(graph.host(reciprocal, [count]))
 
     def deliver(position: int, gradient: Array) -> None:
-        if on_gradient:
-            graph.python(functools.partial(on_gradient, slots[position]), [gradient])
+        graph.python(functools.partial(on_gradient, slots[position]), [gradient])
 
-    found = dict(zip(slots, tape.gradients([seed], [parameters[slot].tensor for slot in slots], deliver), strict=True))
+    found = dict(
+        zip(
+            slots,
+            tape.gradients([seed], [parameters[slot].tensor for slot in slots], on_gradient and deliver),
+            strict=True,
+        )
+    )
     figures = tallied(net.metric, scores, y, net.loss)
     return [found.get(slot) for slot in range(len(parameters))], losses.measured(), figures
 

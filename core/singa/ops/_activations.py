@@ -1,5 +1,6 @@
 """Activations and their kin, which the array API standard lacks or leaves to formulas."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +35,12 @@ def _with_slope(x: Array, value: Callable[[Array], Array], slope: Callable[[Arra
     """``value(x)``, with a gradient that keeps only `x` in memory, and none of the formula's steps."""
     if not graph.is_differentiated(x):
         return value(x)
-    return graph.with_gradient([value(graph.stop_gradient(x))], [x], lambda dys, _: [dys[0] * slope(x)])[0]
+    return graph.with_rule([value(graph.stop_gradient(x))], [x], _rule_of(slope))[0]
+
+
+@functools.cache
+def _rule_of(slope: Callable[[Array], Array]) -> Callable[[graph.Visit], list[Array]]:
+    return lambda visit: [visit.dys[0] * slope(visit.inputs[0])]
 
 
 def _normal_cdf(x: Array) -> Array:

@@ -49,7 +49,7 @@ class Losses(NamedTuple):
 
     def gradient(self, scale: Array) -> Array:
         """The gradient of `terms` for ``scale · sum(terms)``, where `scale` is a Python number."""
-        return scale if self.from_kernel else self._spread(self._as_array(scale))
+        return scale if self.from_kernel else _spread(_as_array(scale, self.terms), self.terms)
 
     def measured(self) -> Array:
         """The `Mean`, summed in double precision."""
@@ -58,22 +58,24 @@ class Losses(NamedTuple):
     def mean(self, kernel_factor: float = 1.0) -> Array:
         """The mean, as an array. `kernel_factor` mends a kernel whose gradient is not that of its own result."""
         scale = graph.host(reciprocal, [self.count])
-        mean: Array = self.terms.sum() * self._as_array(scale)
+        mean: Array = self.terms.sum() * _as_array(scale, self.terms)
         if not self.from_kernel:
             return mean
         scale = graph.host(np.multiply, [scale, graph.host_object(kernel_factor)])
+        return graph.with_rule([mean], [self.terms, scale], _gradient_of_mean)[0]
 
-        def backward(dys: list[Array], wanted: list[bool]) -> list[Array]:
-            return [scale if isinstance(dys[0], graph.One) else self._spread(dys[0] * self._as_array(scale))]
 
-        return graph.with_gradient([mean], [self.terms], backward)[0]
+def _gradient_of_mean(visit: graph.Visit) -> list[Array]:
+    (terms, scale), (dy,) = visit.inputs, visit.dys
+    return [scale if isinstance(dy, graph.One) else _spread(dy * _as_array(scale, terms), terms)]
 
-    def _as_array(self, number: Array) -> Array:
-        on_host = graph.host(np.asarray, [number], (), np.float64)
-        return graph.move(on_host, self.terms.device, self.terms.dtype)
 
-    def _spread(self, number: Array) -> Array:
-        return graph.elementwise("positive", [number], self.terms.shape, self.terms.dtype, self.terms.device)
+def _as_array(number: Array, terms: Array) -> Array:
+    return graph.move(graph.host(np.asarray, [number], (), np.float64), terms.device, terms.dtype)
+
+
+def _spread(number: Array, terms: Array) -> Array:
+    return graph.elementwise("positive", [number], terms.shape, terms.dtype, terms.device)
 
 
 def _weighted_count(count: float, shares: NDArray[Any] | None, weights: NDArray[Any]) -> float:

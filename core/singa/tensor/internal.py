@@ -20,6 +20,11 @@ def storage_of(tensor: Tensor) -> Storage:
     return tensor._storage
 
 
+def is_as_stored(tensor: Tensor) -> bool:
+    """Whether the handle shows its storage's array just as it is."""
+    return tensor._shape == tensor._storage.array.shape and not tensor._transposed and tensor._lengths is None
+
+
 def data_of(tensor: Tensor) -> Array:
     """The values in the tensor's shape, on its device, for reading."""
     return tensor._array()

@@ -158,10 +158,11 @@ class _ModuleObjective(Objective):
         slots = list(trained.values())
 
         def deliver(position: int, gradient: Array) -> None:
-            if on_gradient:
-                graph.python(functools.partial(on_gradient, slots[position]), [gradient])
+            graph.python(functools.partial(on_gradient, slots[position]), [gradient])
 
-        gradients = tape.gradients([(cost, seed)], [self.parameters[slot].tensor for slot in slots], deliver)
+        gradients = tape.gradients(
+            [(cost, seed)], [self.parameters[slot].tensor for slot in slots], on_gradient and deliver
+        )
         by_slot = dict(zip(slots, gradients, strict=True))
         tallies = {
             name: figure.tally if isinstance(figure, Figure) else graph.host(_as_mean, [figure, count])

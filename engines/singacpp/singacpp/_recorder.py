@@ -71,6 +71,8 @@ class Recorder(engine.Recorder):
 
     def take(self, item: Any) -> Any:
         if not isinstance(item, np.ndarray):
+            if not isinstance(item, float | tuple):  # an int or None is one object, wherever it comes from
+                self.refusal = f"an input is {item!r}"
             item = _Number(item) if isinstance(item, float) else item
             self._varying[id(item)] = len(self._taken)
             self._inputs.append(None)  # its C type shows when a kernel passes it on
