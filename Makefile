@@ -6,7 +6,7 @@ TESTS ?= -m "not slow"
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-C_SOURCES := $(shell find engines/singacpp/csrc -name '*.[ch]')
+C_SOURCES := engines/singacpp/probe.c $(shell find engines/singacpp/csrc -name '*.[ch]')
 OTHER_C_SOURCES := $(wildcard engines/gpukit/singa_gpukit/_sources/*.cl engines/gpukit/singa_gpukit/_sources/*.h benchmarks/*.c)
 PACKAGES := singa singacpp singa_gpukit singacl singacuda singa_cudnn
 
@@ -39,7 +39,7 @@ $(BIN)/python:
 	$(INSTALL) --upgrade pip
 
 $(VENV)/.cpu: pyproject.toml engines/singacpp/pyproject.toml $(C_SOURCES) | $(BIN)/python
-	@echo Compiling the C engine. This takes a minute or two.
+	@echo Compiling the C engine. This takes about half a minute.
 	$(INSTALL) -e . -e engines/singacpp
 	touch $@
 

@@ -4,13 +4,15 @@ setup.py calls this when the package is built. Run it yourself to rebuild an edi
 
     python engines/singacpp/build_native.py [ISA ...]
 
-Only what changed is compiled again. CC, CFLAGS, LDFLAGS and ARCHFLAGS are honoured, and SINGA_WERROR=1 turns warnings
-into errors.
+A wheel has them all. An editable install has the best that this processor runs, and any others once they are named
+here. Only what changed is compiled again. CC, CFLAGS, LDFLAGS and ARCHFLAGS are honoured, and SINGA_WERROR=1 turns
+warnings into errors.
 """
 
 import argparse
 import contextlib
 import hashlib
+import importlib.util
 import io
 import os
 import re
@@ -25,7 +27,7 @@ from pathlib import Path
 import cffi
 
 ROOT = Path(__file__).resolve().parent
-SOURCES = ROOT / "csrc"
+SOURCES, PACKAGE, OBJECTS = ROOT / "csrc", ROOT / "singacpp", ROOT / "build" / "objects"
 
 ISA_FLAGS = {
     "avx512": ["-DISA_AVX512", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mfma"],
@@ -110,15 +112,30 @@ def _compile_binding(isa: str, folder: Path) -> Path:
     declarations, definitions = _thunks(api)
     ffi.cdef(api + declarations)
     ffi.set_source(f"singacpp._{isa}", "".join(f'#include "api/{header.name}"\n' for header in headers) + definitions)
-    source = folder / f"binding_{isa}.c"
+    return _compile_ffi(ffi, folder / f"binding_{isa}.c")
+
+
+def _compile_probe(folder: Path) -> Path:
+    ffi = cffi.FFI()
+    ffi.cdef("bool cpu_supports(const char *isa);")
+    ffi.set_source("singacpp._probe", (ROOT / "probe.c").read_text())
+    return _compile_ffi(ffi, folder / "binding_probe.c")
+
+
+def _compile_ffi(ffi: cffi.FFI, source: Path) -> Path:
+    source.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.redirect_stdout(io.StringIO()):
         ffi.emit_c_code(str(source))  # leaves an unchanged file alone
-    return _compile(source, [f"-I{sysconfig.get_path('include')}"], folder)
+    return _compile(source, [f"-I{sysconfig.get_path('include')}"], source.parent)
 
 
-def build(isa: str, module: Path, folder: Path) -> None:
-    """Build the extension module for ``isa``, keeping object files in ``folder``."""
-    objects = [*compile_kernels(isa, folder), _compile_binding(isa, folder)]
+def build(name: str, module: Path, folder: Path) -> None:
+    """Build the extension module for an instruction set, or the ``"probe"``, keeping object files in ``folder``."""
+    with ThreadPoolExecutor(1) as pool:
+        binding = (
+            pool.submit(_compile_probe, folder) if name == "probe" else pool.submit(_compile_binding, name, folder)
+        )
+        objects = [*([] if name == "probe" else compile_kernels(name, folder)), binding.result()]
     link = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
     module.parent.mkdir(parents=True, exist_ok=True)
     # A running process may have the old module mapped, so it is replaced and never written over.
@@ -127,16 +144,27 @@ def build(isa: str, module: Path, folder: Path) -> None:
     fresh.replace(module)
 
 
+def editable_isas() -> list[str]:
+    """Return this processor's best instruction set, and those already built in place, which must not go stale."""
+    build("probe", path := OBJECTS / "_probe.abi3.so", OBJECTS)
+    spec = importlib.util.spec_from_file_location("singacpp._probe", path)
+    assert spec is not None
+    cpu_supports = importlib.util.module_from_spec(spec).lib.cpu_supports
+    best = next(isa for isa in target_isas() if cpu_supports(isa.encode()))
+    return [isa for isa in target_isas() if isa == best or (PACKAGE / f"_{isa}.abi3.so").exists()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("isas", nargs="*", metavar="ISA", help=f"any of {', '.join(ISA_FLAGS)}; default: all that fit")
-    parser.add_argument("--output", type=Path, default=ROOT / "singacpp", help="where the modules go")
-    parser.add_argument("--objects", type=Path, default=ROOT / "build" / "objects", help="where object files are kept")
+    parser.add_argument("isas", nargs="*", metavar="ISA", help=f"any of {', '.join(ISA_FLAGS)}; default: those in use")
+    parser.add_argument("--output", type=Path, default=PACKAGE, help="where the modules go")
+    parser.add_argument("--objects", type=Path, default=OBJECTS, help="where object files are kept")
     arguments = parser.parse_args()
-    for isa in arguments.isas or target_isas():
+    for isa in arguments.isas:
         if isa not in target_isas():
             parser.error(f"this compiler builds {', '.join(target_isas())}, not {isa!r}")
-        build(isa, arguments.output / f"_{isa}.abi3.so", arguments.objects)
+    for name in ["probe", *(arguments.isas or editable_isas())]:
+        build(name, arguments.output / f"_{name}.abi3.so", arguments.objects)
 
 
 if __name__ == "__main__":

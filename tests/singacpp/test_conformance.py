@@ -12,6 +12,7 @@ from singa.engine import registry
 from singa.testing import conformance
 from singacpp import _isa
 from support.native import emulated, sanitized
+from support.native.builds import environment_for
 
 KERNELS = registry.installed().find("singacpp").kernels
 CHECK = ["-m", "singa", "check", "singacpp"]
@@ -51,7 +52,7 @@ def test_kit_passes_and_declines_no_plain_float32(kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("isa", _isa.supported())
 def test_instruction_set(isa):
-    environment = os.environ | {"SINGA_CPU_ISA": isa}
+    environment = environment_for(isa)
     assert passes("-c", "import singacpp; print(singacpp.instruction_set())", environment=environment).strip() == isa
     passes(*CHECK, environment=environment)
     passes(*RANDOM_SPECS, environment=environment)
@@ -72,7 +73,7 @@ def test_under_sanitizers(isa, tmp_path):
     if isa == _isa.supported()[0]:
         passes(*CHECK, environment=environment)
         # The kit's cases are too narrow to be cut into pieces.
-        wide = HERE / "test_convolution.py", HERE / "test_gemm.py"
+        wide = HERE / "test_convolution.py", HERE / "test_gemm.py", HERE / "test_bfloat16.py"
         passes("-m", *PYTEST, *wide, "-m", "not slow", environment=environment)
     if isa == "baseline":
         passes(*CHECK, "--tiny", environment=environment)
@@ -89,5 +90,5 @@ def test_neon_under_emulation(tmp_path):
     passes(emulated.__file__, tmp_path, "singa", "check", "singacpp", "--tiny")
     # Those cases are too small for Winograd's algorithm, for skipping zeros and for most register tiles.
     chosen = "(test_random_shapes and winograd) or every_size_of_register_tile or rounded_correctly or ulps"
-    chosen += " or skipped_zero or (skipping_zeros and shape0)"
+    chosen += " or skipped_zero or (skipping_zeros and shape0) or (test_bfloat16 and not (sums_are_not or shape1))"
     passes(emulated.__file__, tmp_path, *PYTEST, HERE, "-k", chosen)

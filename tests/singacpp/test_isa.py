@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from singa.errors import EngineError
 from singacpp import _isa
+from support.native.builds import environment_for
 
 
 def python(*arguments, isa):
@@ -23,10 +25,17 @@ def test_the_best_one_is_the_default(flags, best, monkeypatch):
     assert _isa.choose(" Baseline ") == "baseline"
 
 
-def test_the_module_has_the_vectors_of_its_name():
-    lanes = {"avx512": 16, "avx2": 8, "neon": 4, "baseline": 4}
-    for isa in _isa.supported():
-        assert _isa.load(isa).lib.vector_lanes() == lanes[isa]
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", _isa.supported())
+def test_the_module_has_the_vectors_of_its_name(isa):
+    environment_for(isa)
+    assert _isa.load(isa).lib.vector_lanes() == {"avx512": 16, "avx2": 8, "neon": 4, "baseline": 4}[isa]
+
+
+def test_one_that_is_not_built_says_how_to_build_it():
+    foreign = next(isa for isa in _isa.ISAS if isa not in _isa.supported() and not find_spec(f"singacpp._{isa}"))
+    with pytest.raises(EngineError, match=f"not built.*build_native.py {foreign}"):
+        _isa.load(foreign)
 
 
 def test_an_unknown_or_unsupported_one_is_refused():
@@ -49,6 +58,9 @@ def test_registering_loads_nothing_compiled():
 @pytest.mark.slow
 @pytest.mark.parametrize("isa", _isa.supported()[1:])
 def test_products_on_the_others(isa):
-    files = [str(Path(__file__).with_name(name)) for name in ("test_gemm.py", "test_convolution.py")]
+    environment_for(isa)
+    files = [
+        str(Path(__file__).with_name(name)) for name in ("test_gemm.py", "test_bfloat16.py", "test_convolution.py")
+    ]
     result = python("-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not slow", *files, isa=isa)
     assert result.returncode == 0, result.stdout

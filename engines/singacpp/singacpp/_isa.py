@@ -10,13 +10,21 @@ ISAS = ("avx512", "avx2", "neon", "baseline")  # best first
 
 def load(isa: str) -> ModuleType:
     """Import the extension module for ``isa``, which this processor must support."""
-    return importlib.import_module(f"singacpp._{isa}")
+    try:
+        return importlib.import_module(f"singacpp._{isa}")
+    except ModuleNotFoundError as error:
+        if error.name != f"singacpp._{isa}":
+            raise
+        raise EngineError(
+            f"singacpp's {isa} module is not built, since an editable install has only those that it needed. "
+            f"Run `python engines/singacpp/build_native.py {isa}`."
+        ) from None
 
 
 def supported() -> list[str]:
     """Return the instruction sets that this processor can run, best first."""
-    cpu_supports = load("baseline").lib.cpu_supports
-    return [isa for isa in ISAS if cpu_supports(isa.encode())]
+    probe = importlib.import_module("singacpp._probe").lib
+    return [isa for isa in ISAS if probe.cpu_supports(isa.encode())]
 
 
 def choose(requested: str) -> str:

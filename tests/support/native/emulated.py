@@ -160,6 +160,7 @@ def install(folder):
     from singacpp import _isa
 
     library = _Library(folder)
+    _isa.supported = lambda: ["neon"]
     _isa.load = lambda isa: types.SimpleNamespace(ffi=library.ffi, lib=library)
     os.environ.update(SINGA_CPU_ISA="neon", SINGA_REPLAY="0")  # a recording holds this process's addresses
 

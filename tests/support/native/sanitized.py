@@ -37,7 +37,6 @@ def build(folder, isa):
     shutil.copytree(ENGINE / "singacpp", package, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.so", "__pyc*"))
     with (package / "__init__.py").open("a") as file:
         file.write(_UNPOOLED)
-    shutil.copy(_isa.load("baseline").__file__, package)  # it is what asks the processor about the others
     subprocess.run(
         [sys.executable, ENGINE / "build_native.py", isa, "--output", package, "--objects", folder / "objects"],
         env=os.environ | {"CC": "gcc", "CFLAGS": f"{_FLAGS} -O1 -g1", "LDFLAGS": _FLAGS, "SINGA_WERROR": "0"},

@@ -24,9 +24,6 @@ typedef struct {
 
 enum { MAX_THREADS = 1024 };
 
-/* Whether this processor and its operating system can run the module built for the named instruction set. */
-bool cpu_supports(const char *isa);
-
 /* How the operands of a product are rounded. Its sums are float32 either way. */
 typedef enum { PRECISION_FLOAT32, PRECISION_BFLOAT16 } precision;
 

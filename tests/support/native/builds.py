@@ -1,0 +1,19 @@
+"""The builds for other instruction sets, which an editable install lacks."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from singacpp import _isa
+
+ENGINE = Path(__file__).resolve().parents[3] / "engines" / "singacpp"
+
+
+@functools.cache
+def environment_for(isa):
+    """Bring that build up to date, and return the environment in which Python runs it."""
+    if isa != _isa.supported()[0]:
+        subprocess.run([sys.executable, ENGINE / "build_native.py", isa], check=True)
+    return os.environ | {"SINGA_CPU_ISA": isa, "SINGA_EMULATE_BFLOAT16": "1"}
