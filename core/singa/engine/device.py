@@ -1,6 +1,7 @@
 """Where arrays live."""
 
 import math
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -171,9 +172,7 @@ class Device(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A device is opened once in a process, so copies and pickles refer to it by name.
-        from singa.engine.registry import open_device
-
-        return open_device, (self.kind, self._id)
+        return pkgutil.resolve_name("singa.engine.registry:open_device"), (self.kind, self._id)
 
 
 class HostDevice(Device):
