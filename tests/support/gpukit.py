@@ -28,6 +28,11 @@ def in_packs():
         [specs.BatchNorm(image, True), specs.Merge(image), relu],
         [specs.BatchNorm((2, 2, 48, 47), True)],
         [specs.BatchNorm(image, False)],
+        [specs.BatchNorm((300, 36), True), specs.Merge((300, 36)), specs.Activation((300, 36), "relu")],
+        [specs.BatchNorm((2100, 4), True)],
+        [specs.BatchNorm(rows, False)],
+        [specs.PReLU(rows, 132)],
+        [specs.Reduce((300, 36), "abs_sum", 0)],
         [specs.LayerNorm(rows)],
         [specs.Merge(image, 3), relu],
         [specs.Activation(image, "tanh")],
@@ -54,6 +59,9 @@ def programs(tuning, *, addresses=False):
         if path.stem not in ("attention", "map", "product", "update", "updates"):
             packs = {1, _program.pack_for(tuning) if "Pack " in path.read_text(encoding="utf-8") else 1}
             yield from (_program.tuned_program(path.stem, tuning, pack) for pack in sorted(packs))
+    if (pack := _program.pack_for(tuning)) > 1:
+        for name in "batchnorm", "layernorm", "pointwise":
+            yield _program.tuned_program(name, tuning, pack, BY_COLUMNS=1)
     for width in _program.ATTENTION_SLICES:
         yield _program.attention_program(tuning, width)
     # CUDA's own sin, cos and tan reduce a huge angle in double precision, which our source must never use.

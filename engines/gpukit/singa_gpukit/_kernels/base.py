@@ -88,10 +88,10 @@ def _first_member(spec: Any) -> Any:
 
 
 @functools.cache
-def function(device: GpuDevice, name: str, pack: int = 1) -> Launcher:
+def function(device: GpuDevice, name: str, pack: int = 1, **defines: int) -> Launcher:
     """The kernel function that `name` gives as ``"program.function"``."""
     program, entry = name.split(".")
-    return device._function(tuned_program(program, device.tuning, pack), entry)
+    return device._function(tuned_program(program, device.tuning, pack, **defines), entry)
 
 
 def each(device: GpuDevice, name: str, size: int, *arguments: Any) -> None:

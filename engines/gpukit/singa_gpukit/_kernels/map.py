@@ -57,7 +57,8 @@ class Map(GpuKernel[specs.Map]):
 def map_program(op: specs.Map, tuning: Tuning) -> Program:
     """The program depends on the instructions and on who is broadcast, and on sizes only through its pack."""
     sizes, _ = _merged_axes(op)
-    return generated_program("map", tuning, pack_for(tuning, sizes[0] if sizes else 1), "\n".join(_kernel_lines(op)))
+    pack = pack_for(tuning, sizes[0] if sizes else 1)
+    return generated_program("map", tuning, pack, "\n".join(_kernel_lines(op, pack)))
 
 
 def _merged_axes(op: specs.Map) -> tuple[list[int], list[Pattern]]:
@@ -70,11 +71,12 @@ def _merged_axes(op: specs.Map) -> tuple[list[int], list[Pattern]]:
     return sizes, patterns
 
 
-def _kernel_lines(op: specs.Map) -> Iterator[str]:
+def _kernel_lines(op: specs.Map, pack: int) -> Iterator[str]:
     """Register n is ``rn``, and the coordinate on merged axis n is ``cn``. Axis 0 is counted in packs."""
     _, patterns = _merged_axes(op)
     inputs = range(len(op.input_shapes))
-    packed = [bool(patterns) and patterns[0][n] for n in inputs]
+    # Broadcast inputs stay plain floats, and so do all if a pack is one float: PoCL is slow at indexing structs.
+    packed = [pack > 1 and patterns[0][n] for n in inputs]
     first_result = len(inputs) + op.number_count
     parameters = [
         "GLOBAL const Divisor *RESTRICT axes, int count",

@@ -27,27 +27,29 @@ class Sweep:
         self, device: GpuDevice, outer: int, channels: int, inner: int, *, whole: bool = False, packed: bool = True
     ) -> None:
         group, size = device.tuning.group, outer * channels * inner
-        self._pack = pack_for(device.tuning, inner) if packed else 1
-        inner //= self._pack
+        by_columns = packed and inner == 1 and not whole and pack_for(device.tuning, channels) > 1
+        pack = pack_for(device.tuning, channels if by_columns else inner) if packed else 1
+        self._pack, self._defines = pack, {"BY_COLUMNS": 1} if by_columns else {}
+        self.channels, run = channels, _RUN // pack if by_columns else _RUN
+        channels, inner = (channels // pack, inner) if by_columns else (channels, inner // pack)
         lanes = min(group, _power_of_two(inner), max(_RUN, _power_of_two(inner // _LOADS_IN_FLIGHT + 1) // 2))
         down = min(group // lanes, _power_of_two(outer))  # a team's work-items along the outer axis
-        across = max(group // (lanes * down), min(min(group, _RUN) // lanes, _power_of_two(channels)))
-        part = min(max(size // (_GROUPS_PER_UNIT * device.tuning.units), _SMALLEST_PART), _LARGEST_PART) // self._pack
+        across = max(group // (lanes * down), min(min(group, run) // lanes, _power_of_two(channels)))
+        part = min(max(size // (_GROUPS_PER_UNIT * device.tuning.units), _SMALLEST_PART), _LARGEST_PART) // pack
         inner_part = inner if whole else _even_part(inner, part)
         # A lone work-item that walks down a column must leave its cache lines there for the next columns.
-        most = max(part // max(across * inner_part, min(_RUN, channels)), group // (lanes * across))
+        most = max(part // max(across * inner_part, min(run, channels)), group // (lanes * across))
         outer_part = outer if whole else _even_part(outer, most)
         blocks, inner_parts = ceil_div(channels, across), ceil_div(inner, inner_part)
 
         self.device = device
-        self.channels = channels
         self.parts = ceil_div(outer, outer_part) * inner_parts
         self._groups = blocks * self.parts
         counts = divisors(lanes, across, blocks, inner_parts)
         self._plan = upload_plan(device, outer, channels, inner, outer_part, inner_part, self.parts, *counts)
 
     def __call__(self, name: str, *arguments: Any) -> None:
-        function(self.device, name, self._pack)(self._groups, self._plan, *arguments)
+        function(self.device, name, self._pack, **self._defines)(self._groups, self._plan, *arguments)
 
     def partials(self, width: int = 1) -> Array:
         """An array with `width` floats for each part of each channel."""

@@ -5,43 +5,55 @@
 
 #include "moments.h"
 
-// A team's cells of its channel's row of partial results.
-#define FOR_PARTS(i, share, parts) \
-    for (int i = share.channel * parts + share.rank; i < (share.channel + 1) * parts; i += share.team)
+// A work-item's cells of channel c's row of partial results.
+#define FOR_PARTS(i, c, share, parts) for (int i = c * parts + share.rank; i < (c + 1) * parts; i += share.team)
 
 KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                           GLOBAL Moments *RESTRICT partials) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const Moments moments = moments_of(x, true, share, scratch);
-    if (share.leads)
-        partials[slot_of(share)] = moments;
+    Moments moments[TEAM_CHANNELS];
+    measure(moments, x, true, share, scratch);
+    if (share.leads) {
+        FOR_CHANNELS (n, c, share)
+            partials[slot_of(share, c)] = moments[n];
+    }
 }
 
 // `count` is the number of a channel's values.
-FUNCTION Moments combined(GLOBAL const Moments *partials, int parts, float count, Share share,
-                          SHARED_POINTER float *scratch) {
-    const float center = partials[share.channel * parts].center;
-    float deviations = 0.0f, squares = 0.0f;
-    FOR_PARTS (i, share, parts)
-        deviations += partials[i].count * (partials[i].center - center + partials[i].offset);
-    const float offset = team_sum(deviations, share, scratch) / count;
-    FOR_PARTS (i, share, parts) {
-        const float deviation = partials[i].center - center + partials[i].offset - offset;
-        squares += partials[i].squares + partials[i].count * deviation * deviation;
+FUNCTION void combine(Moments *wholes, GLOBAL const Moments *partials, int parts, float count, Share share,
+                      SHARED_POINTER float *scratch) {
+    FOR_CHANNELS (n, c, share)
+        wholes[n] = partials[c * parts];
+    if (parts == 1)
+        return;
+    float offsets[TEAM_CHANNELS] = {0.0f}, squares[TEAM_CHANNELS] = {0.0f};
+    FOR_CHANNELS (n, c, share)
+        FOR_PARTS (i, c, share, parts)
+            offsets[n] += partials[i].count * (partials[i].center - wholes[n].center + partials[i].offset);
+    team_sums(offsets, share, scratch);
+    FOR_CHANNELS (n, c, share) {
+        wholes[n].count = count;
+        wholes[n].offset = offsets[n] / count;
+        FOR_PARTS (i, c, share, parts) {
+            const float deviation = partials[i].center - wholes[n].center + partials[i].offset - wholes[n].offset;
+            squares[n] += partials[i].squares + partials[i].count * deviation * deviation;
+        }
     }
-    const Moments whole = {count, center, offset, team_sum(squares, share, scratch)};
-    return whole;
+    team_sums(squares, share, scratch);
+    FOR_CHANNELS (n, c, share)
+        wholes[n].squares = squares[n];
 }
 
 // For parts so many that they should be combined only once. This sweeps them by row.
 KERNEL void combine_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Moments *RESTRICT partials, int parts,
                           float count, GLOBAL Moments *RESTRICT wholes) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const Moments whole = combined(partials, parts, count, share, scratch);
+    Moments whole[TEAM_CHANNELS];
+    combine(whole, partials, parts, count, share, scratch);
     if (share.leads)
-        wholes[share.channel] = whole;
+        wholes[share.channel] = whole[0];
 }
 
 // Without batch statistics, `parts` is 0. With them, `fresh` is this batch's weight in the new running values, which
@@ -53,31 +65,35 @@ KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const P
                               float count, float momentum, float fresh, float epsilon,
                               GLOBAL Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT other, float slope,
                               GLOBAL Pack *RESTRICT y) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const int c = share.channel;
     const bool writes = share.leads && share.part == 0;
-    Statistics s;
-    if (parts) {
-        const Moments whole = combined(partials, parts, count, share, scratch);
-        s.center = whole.center;
-        s.offset = whole.offset;
-        s.scale = 1.0f / sqrt(whole.squares / count + epsilon);
-        if (writes) {
-            new_mean[c] = momentum * mean[c] + fresh * (whole.center + whole.offset);
-            new_variance[c] = momentum * variance[c] + fresh * whole.squares / fmax(count - 1.0f, 1.0f);
+    Moments wholes[TEAM_CHANNELS];
+    if (parts)
+        combine(wholes, partials, parts, count, share, scratch);
+    Statistics s[TEAM_CHANNELS];
+    float gains[TEAM_CHANNELS], shifts[TEAM_CHANNELS];
+    FOR_CHANNELS (n, c, share) {
+        s[n].center = parts ? wholes[n].center : mean[c];
+        s[n].offset = parts ? wholes[n].offset : 0.0f;
+        s[n].scale = 1.0f / sqrt((parts ? wholes[n].squares / count : variance[c]) + epsilon);
+        gains[n] = gamma[c] * s[n].scale;
+        shifts[n] = beta[c];
+        if (writes)
+            statistics[c] = s[n];
+        if (writes && parts) {
+            new_mean[c] = momentum * mean[c] + fresh * (s[n].center + s[n].offset);
+            new_variance[c] = momentum * variance[c] + fresh * wholes[n].squares / fmax(count - 1.0f, 1.0f);
         }
-    } else {
-        s.center = mean[c];
-        s.offset = 0.0f;
-        s.scale = 1.0f / sqrt(variance[c] + epsilon);
     }
-    if (writes)
-        statistics[c] = s;
-    const float gain = gamma[c] * s.scale, shift = beta[c];
     FOR_SHARE (i, share) {
-        const Pack in = x[i], added = load_or(other, i, -0.0f);
-        STORE(y[i], j, rectified(deviation_of(in.at[j], s) * gain + shift + added.at[j], slope));
+        const Pack added = load_or(other, i, -0.0f);
+        Pack values = x[i];
+        FOR_PACK (j) {
+            const int n = j % TEAM_CHANNELS;
+            values.at[j] = rectified(deviation_of(values.at[j], s[n]) * gains[n] + shifts[n] + added.at[j], slope);
+        }
+        y[i] = values;
     }
 }
 
@@ -95,27 +111,27 @@ KERNEL void gradient_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack
                            GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT y, float slope,
                            GLOBAL const Pack *RESTRICT dy, GLOBAL float *RESTRICT gamma_parts,
                            GLOBAL float *RESTRICT beta_parts) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const Statistics s = statistics[share.channel];
-    float products = 0.0f, sum = 0.0f;
+    Statistics s[TEAM_CHANNELS];
+    FOR_CHANNELS (n, c, share)
+        s[n] = statistics[c];
+    float products[TEAM_CHANNELS] = {0.0f}, sums[TEAM_CHANNELS] = {0.0f};
     FOR_SHARE (i, share) {
         const Pack in = x[i], gradient = gradient_at(dy, y, i, slope);
         FOR_PACK (j) {
-            const float deviation = deviation_of(in.at[j], s);
+            const float deviation = deviation_of(in.at[j], s[j % TEAM_CHANNELS]);
             {
                 ANY_ORDER
-                products += gradient.at[j] * deviation;
-                sum += gradient.at[j];
+                products[j % TEAM_CHANNELS] += gradient.at[j] * deviation;
+                sums[j % TEAM_CHANNELS] += gradient.at[j];
             }
         }
     }
-    products = team_sum(products, share, scratch);
-    sum = team_sum(sum, share, scratch);
-    if (share.leads) {
-        gamma_parts[slot_of(share)] = products * s.scale;
-        beta_parts[slot_of(share)] = sum;
-    }
+    FOR_CHANNELS (n, c, share)
+        products[n] *= s[n].scale;
+    store_sums(gamma_parts, products, share, scratch);
+    store_sums(beta_parts, sums, share, scratch);
 }
 
 // `weight` is each value's weight in the statistics: 0 if they were constants. `dother` may be null.
@@ -125,25 +141,39 @@ KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
                                GLOBAL const float *RESTRICT gamma_parts, GLOBAL const float *RESTRICT beta_parts,
                                int parts, float weight, GLOBAL float *RESTRICT dgamma, GLOBAL float *RESTRICT dbeta,
                                GLOBAL Pack *RESTRICT dx, GLOBAL Pack *RESTRICT dother) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    float products = 0.0f, sum = 0.0f;
-    FOR_PARTS (i, share, parts) {
-        products += gamma_parts[i];
-        sum += beta_parts[i];
+    float products[TEAM_CHANNELS] = {0.0f}, sums[TEAM_CHANNELS] = {0.0f};
+    FOR_CHANNELS (n, c, share) {
+        FOR_PARTS (i, c, share, parts) {
+            products[n] += gamma_parts[i];
+            sums[n] += beta_parts[i];
+        }
     }
-    products = team_sum(products, share, scratch);
-    sum = team_sum(sum, share, scratch);
-    if (share.leads && share.part == 0) {
-        dgamma[share.channel] = products;
-        dbeta[share.channel] = sum;
+    team_sums(products, share, scratch);
+    team_sums(sums, share, scratch);
+    Statistics s[TEAM_CHANNELS];
+    float gains[TEAM_CHANNELS], levels[TEAM_CHANNELS], tilts[TEAM_CHANNELS];
+    FOR_CHANNELS (n, c, share) {
+        s[n] = statistics[c];
+        gains[n] = gamma[c] * s[n].scale;
+        levels[n] = weight * sums[n];
+        tilts[n] = weight * products[n] * s[n].scale;
+        if (share.leads && share.part == 0) {
+            dgamma[c] = products[n];
+            dbeta[c] = sums[n];
+        }
     }
-    const Statistics s = statistics[share.channel];
-    const float gain = gamma[share.channel] * s.scale, level = weight * sum, tilt = weight * products * s.scale;
     FOR_SHARE (i, share) {
-        const Pack in = x[i], g = gradient_at(dy, y, i, slope);
-        STORE(dx[i], j, gain * (weight == 0.0f ? g.at[j] : g.at[j] - level - deviation_of(in.at[j], s) * tilt));
+        const Pack in = x[i];
+        Pack gradient = gradient_at(dy, y, i, slope);
         if (dother)
-            dother[i] = g;
+            dother[i] = gradient;
+        FOR_PACK (j) {
+            const int n = j % TEAM_CHANNELS;
+            const float through_statistics = gradient.at[j] - levels[n] - deviation_of(in.at[j], s[n]) * tilts[n];
+            gradient.at[j] = gains[n] * (weight == 0.0f ? gradient.at[j] : through_statistics);
+        }
+        dx[i] = gradient;
     }
 }

@@ -7,9 +7,11 @@
 KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                               GLOBAL const Pack *RESTRICT scale, GLOBAL const Pack *RESTRICT bias, int rms,
                               float epsilon, GLOBAL Statistics *RESTRICT statistics, GLOBAL Pack *RESTRICT y) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const Moments moments = moments_of(x, !rms, share, scratch);
+    Moments all[TEAM_CHANNELS]; // just one: a row is never swept by columns
+    measure(all, x, !rms, share, scratch);
+    const Moments moments = all[0];
     const Statistics s = {moments.center, moments.offset, 1.0f / sqrt(moments.squares / moments.count + epsilon)};
     if (share.leads)
         statistics[share.channel] = s;
@@ -23,7 +25,7 @@ KERNEL void layernorm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const P
 KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                                GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT scale, int rms,
                                GLOBAL const Pack *RESTRICT dy, GLOBAL Pack *RESTRICT dx) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
     const Statistics s = statistics[share.channel];
     float sum = 0.0f, products = 0.0f;
@@ -48,21 +50,21 @@ KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
 }
 
 // Partial sums of the gradients of the scale and the bias. This sweeps by column.
-KERNEL void parameter_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
-                            GLOBAL const Statistics *RESTRICT statistics, GLOBAL const float *RESTRICT dy,
+KERNEL void parameter_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
+                            GLOBAL const Statistics *RESTRICT statistics, GLOBAL const Pack *RESTRICT dy,
                             GLOBAL float *RESTRICT scale_parts, GLOBAL float *RESTRICT bias_parts) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    float products = 0.0f, sum = 0.0f;
+    float products[TEAM_CHANNELS] = {0.0f}, sums[TEAM_CHANNELS] = {0.0f};
     for (int row = share.outer_begin; row < share.outer_end; row += share.outer_step) {
         const int i = row * share.outer_stride + share.origin;
-        products += dy[i] * (deviation_of(x[i], statistics[row]) * statistics[row].scale);
-        sum += dy[i];
+        const Statistics s = statistics[row];
+        const Pack in = x[i], gradient = dy[i];
+        FOR_CHANNELS (n, c, share) {
+            products[n] += gradient.at[n] * (deviation_of(in.at[n], s) * s.scale);
+            sums[n] += gradient.at[n];
+        }
     }
-    products = team_sum(products, share, scratch);
-    sum = team_sum(sum, share, scratch);
-    if (share.leads) {
-        scale_parts[slot_of(share)] = products;
-        bias_parts[slot_of(share)] = sum;
-    }
+    store_sums(scale_parts, products, share, scratch);
+    store_sums(bias_parts, sums, share, scratch);
 }

@@ -11,33 +11,37 @@ typedef struct {
 
 FUNCTION float deviation_of(float x, Statistics s) { return x - s.center - s.offset; }
 
-// The first pass finds a center, and the second, which reads from cache, measures from there. If not `centered`, the
-// mean is taken to be 0.
-FUNCTION Moments moments_of(GLOBAL const Pack *x, bool centered, Share share, SHARED_POINTER float *scratch) {
-    const float count = (float)(share.part_size * PACK);
-    float sum = 0.0f, deviations = 0.0f, squares = 0.0f;
+// Of each of the team's channels. The first pass finds a center, and the second, which reads from cache, measures from
+// there. If not `centered`, the mean is taken to be 0.
+FUNCTION void measure(Moments *moments, GLOBAL const Pack *x, bool centered, Share share,
+                      SHARED_POINTER float *scratch) {
+    const float count = (float)(share.part_size * (PACK / TEAM_CHANNELS));
+    float centers[TEAM_CHANNELS] = {0.0f}, deviations[TEAM_CHANNELS] = {0.0f}, squares[TEAM_CHANNELS] = {0.0f};
     FOR_SHARE (i, share) {
         ANY_ORDER
         const Pack in = x[i];
         FOR_PACK (j)
-            sum += in.at[j];
+            centers[j % TEAM_CHANNELS] += in.at[j];
     }
-    sum = team_sum(sum, share, scratch);
-    const float center = centered ? sum / count : 0.0f;
+    team_sums(centers, share, scratch);
+    FOR_CHANNELS (n, c, share)
+        centers[n] = centered ? centers[n] / count : 0.0f;
     FOR_SHARE (i, share) {
         const Pack in = x[i];
         FOR_PACK (j) {
-            const float deviation = in.at[j] - center;
+            const float deviation = in.at[j] - centers[j % TEAM_CHANNELS];
             {
                 ANY_ORDER
-                deviations += deviation;
-                squares += deviation * deviation;
+                deviations[j % TEAM_CHANNELS] += deviation;
+                squares[j % TEAM_CHANNELS] += deviation * deviation;
             }
         }
     }
-    deviations = team_sum(deviations, share, scratch);
-    squares = team_sum(squares, share, scratch);
-    const float offset = centered ? deviations / count : 0.0f;
-    const Moments moments = {count, center, offset, at_least(squares - count * offset * offset, 0.0f)};
-    return moments;
+    team_sums(deviations, share, scratch);
+    team_sums(squares, share, scratch);
+    FOR_CHANNELS (n, c, share) {
+        const float offset = centered ? deviations[n] / count : 0.0f;
+        const Moments found = {count, centers[n], offset, at_least(squares[n] - count * offset * offset, 0.0f)};
+        moments[n] = found;
+    }
 }

@@ -80,13 +80,20 @@ KERNEL void gelu_backward(GLOBAL const Pack *RESTRICT x, GLOBAL const Pack *REST
     }
 }
 
+FUNCTION Pack slopes_of(GLOBAL const float *slopes, Share share) {
+    Pack pack;
+    FOR_PACK (j)
+        pack.at[j] = slopes[share.channel * TEAM_CHANNELS + j % TEAM_CHANNELS];
+    return pack;
+}
+
 KERNEL void prelu_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                           GLOBAL const float *RESTRICT slopes, GLOBAL Pack *RESTRICT y) {
     const Share share = share_of(sweep);
-    const float slope = slopes[share.channel];
+    const Pack slope = slopes_of(slopes, share);
     FOR_SHARE (i, share) {
         const Pack in = x[i];
-        STORE(y[i], j, in.at[j] <= 0.0f ? slope * in.at[j] : in.at[j]);
+        STORE(y[i], j, in.at[j] <= 0.0f ? slope.at[j] * in.at[j] : in.at[j]);
     }
 }
 
@@ -94,51 +101,44 @@ KERNEL void prelu_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack
                            GLOBAL const float *RESTRICT slopes, GLOBAL const Pack *RESTRICT dy,
                            GLOBAL Pack *RESTRICT dx, GLOBAL float *RESTRICT partials) {
     ANY_ORDER
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const float slope = slopes[share.channel];
-    float sum = 0.0f;
+    const Pack slope = slopes_of(slopes, share);
+    float sums[TEAM_CHANNELS] = {0.0f};
     FOR_SHARE (i, share) {
         const Pack in = x[i], gradient = dy[i];
-        STORE(dx[i], j, in.at[j] <= 0.0f ? slope * gradient.at[j] : gradient.at[j]);
+        STORE(dx[i], j, in.at[j] <= 0.0f ? slope.at[j] * gradient.at[j] : gradient.at[j]);
         FOR_PACK (j)
-            sum += in.at[j] <= 0.0f ? in.at[j] * gradient.at[j] : 0.0f;
+            sums[j % TEAM_CHANNELS] += in.at[j] <= 0.0f ? in.at[j] * gradient.at[j] : 0.0f;
     }
-    sum = team_sum(sum, share, scratch);
-    if (share.leads)
-        partials[slot_of(share)] = sum;
+    store_sums(partials, sums, share, scratch);
 }
 
 enum Term { SUM, ABS_SUM, SQUARE_SUM };
 
-FUNCTION float team_total(GLOBAL const Pack *x, int term, Share share, SHARED_POINTER float *scratch) {
+FUNCTION void add_up(GLOBAL float *partials, GLOBAL const Pack *x, int term, Share share,
+                     SHARED_POINTER float *scratch) {
     ANY_ORDER
-    float sum = 0.0f;
+    float sums[TEAM_CHANNELS] = {0.0f};
     FOR_SHARE (i, share) {
         const Pack in = x[i];
         FOR_PACK (j)
-            sum += term == SUM ? in.at[j] : term == ABS_SUM ? fabs(in.at[j]) : in.at[j] * in.at[j];
+            sums[j % TEAM_CHANNELS] += term == SUM ? in.at[j] : term == ABS_SUM ? fabs(in.at[j]) : in.at[j] * in.at[j];
     }
-    return team_sum(sum, share, scratch);
+    store_sums(partials, sums, share, scratch);
 }
 
 KERNEL void sum_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x, int term,
                       GLOBAL float *RESTRICT partials, int start) {
-    SHARED float scratch[GROUP];
-    const Share share = share_of(sweep);
-    const float sum = team_total(x, term, share, scratch);
-    if (share.leads)
-        partials[start + slot_of(share)] = sum;
+    SHARED float scratch[SCRATCH_SIZE];
+    add_up(partials + start, x, term, share_of(sweep), scratch);
 }
 
 // Sweeps two matrices by row.
 KERNEL void sum_pair(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT a, GLOBAL const Pack *RESTRICT b,
                      GLOBAL float *RESTRICT a_sums, GLOBAL float *RESTRICT b_sums) {
-    SHARED float scratch[GROUP];
+    SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    const float a_sum = team_total(a, SUM, share, scratch), b_sum = team_total(b, SUM, share, scratch);
-    if (share.leads) {
-        a_sums[share.channel] = a_sum;
-        b_sums[share.channel] = b_sum;
-    }
+    add_up(a_sums, a, SUM, share, scratch);
+    add_up(b_sums, b, SUM, share, scratch);
 }

@@ -3,7 +3,22 @@
 //
 // A work-group takes a part of `across` neighbouring channels, each with a team of GROUP / across work-items. Runs of
 // `lanes` work-items lie along the inner axis, so that neighbours read neighbouring addresses whatever the shape.
-// The inner axis is counted in packs.
+//
+// A pack lies along the inner axis, or BY_COLUMNS along the channels, and that axis is counted in packs. So a team may
+// have several channels at once. Float j of a pack then belongs to its channel number j % TEAM_CHANNELS.
+
+#ifdef BY_COLUMNS
+#define TEAM_CHANNELS PACK
+#else
+#define TEAM_CHANNELS 1
+#endif
+
+// The team's channels: n counts them, and c is their number in the array.
+#define FOR_CHANNELS(n, c, share) \
+    UNROLL                        \
+    for (int n = 0, c = share.channel * TEAM_CHANNELS; n < TEAM_CHANNELS; n++, c++)
+
+#define SCRATCH_SIZE (TEAM_CHANNELS * GROUP)
 
 typedef struct {
     int outer, channels, inner;
@@ -62,35 +77,57 @@ FUNCTION Share share_of(GLOBAL const Sweep *plan) {
     for (int start_ = outer_ * share.outer_stride + share.origin, i = start_ + share.inner_begin; \
          i < start_ + share.inner_end; i += share.inner_step)
 
-// Where a team's result goes in an array (channels, parts).
-FUNCTION int slot_of(Share share) { return share.channel * share.parts + share.part; }
+// Where a team's result for channel c goes in an array (channels, parts).
+FUNCTION int slot_of(Share share, int c) { return c * share.parts + share.part; }
 
-// Combines the team's values by a tree, in a fixed order, and gives all of them the result. Every work-item of the
-// group must call it. `scratch` has GROUP cells.
-FUNCTION float team_reduce(float value, bool maximum, Share share, SHARED_POINTER float *scratch) {
+// Combines each of `count` values over the team by a tree, in a fixed order, and gives all its members the results.
+// Every work-item of the group must call it. `scratch` has count · GROUP cells.
+FUNCTION void team_reduce(float *values, int count, bool maximum, Share share, SHARED_POINTER float *scratch) {
 #if GROUP > 1
-    scratch[share.seat] = value;
+    UNROLL
+    for (int n = 0; n < count; n++)
+        scratch[n * GROUP + share.seat] = values[n];
     for (int reach = share.team / 2; reach > 0; reach /= 2) {
         BARRIER();
         if (share.rank < reach) {
-            const float other = scratch[share.seat + reach];
-            scratch[share.seat] = value = maximum ? fmax(value, other) : value + other;
+            UNROLL
+            for (int n = 0; n < count; n++) {
+                const float other = scratch[n * GROUP + share.seat + reach];
+                scratch[n * GROUP + share.seat] = values[n] = maximum ? fmax(values[n], other) : values[n] + other;
+            }
         }
     }
     BARRIER();
-    value = scratch[share.seat - share.rank];
+    UNROLL
+    for (int n = 0; n < count; n++)
+        values[n] = scratch[n * GROUP + share.seat - share.rank];
     BARRIER();
 #endif
-    return value;
 }
 
 FUNCTION float team_sum(float value, Share share, SHARED_POINTER float *scratch) {
-    return team_reduce(value, false, share, scratch);
+    team_reduce(&value, 1, false, share, scratch);
+    return value;
+}
+
+// A sum for each of the team's channels, in place. `scratch` has SCRATCH_SIZE cells.
+FUNCTION void team_sums(float *values, Share share, SHARED_POINTER float *scratch) {
+    team_reduce(values, TEAM_CHANNELS, false, share, scratch);
+}
+
+// Adds up each channel's values over the team, and writes them to an array (channels, parts).
+FUNCTION void store_sums(GLOBAL float *partials, float *sums, Share share, SHARED_POINTER float *scratch) {
+    team_sums(sums, share, scratch);
+    if (share.leads) {
+        FOR_CHANNELS (n, c, share)
+            partials[slot_of(share, c)] = sums[n];
+    }
 }
 
 // The largest value that is not NaN.
 FUNCTION float team_max(float value, Share share, SHARED_POINTER float *scratch) {
-    return team_reduce(value, true, share, scratch);
+    team_reduce(&value, 1, true, share, scratch);
+    return value;
 }
 
 FUNCTION float team_dot(GLOBAL const float *a, GLOBAL const float *b, Share share, SHARED_POINTER float *scratch) {

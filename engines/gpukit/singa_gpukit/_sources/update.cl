@@ -7,8 +7,8 @@ FUNCTION int cell_of(int i, GLOBAL const int *rows, int width) {
 }
 
 // For LAMB, `squares` is null or has the squared norms of w and g. `aged` has a record for each row if SPARSE.
-KERNEL void update(GLOBAL float *RESTRICT w, GLOBAL const float *RESTRICT g, GLOBAL float *RESTRICT s0,
-                   GLOBAL float *RESTRICT s1, GLOBAL float *RESTRICT s2, GLOBAL const int *RESTRICT rows, int count,
+KERNEL void update(GLOBAL Pack *RESTRICT w, GLOBAL const Pack *RESTRICT g, GLOBAL Pack *RESTRICT s0,
+                   GLOBAL Pack *RESTRICT s1, GLOBAL Pack *RESTRICT s2, GLOBAL const int *RESTRICT rows, int count,
                    int width, GLOBAL const float *RESTRICT scale, int options, GLOBAL const float *RESTRICT squares,
                    GLOBAL const Aged *RESTRICT aged, float clip, float l2, float keep_1, float fresh_1, float fresh_2,
                    float epsilon, float rate, float momentum, float decay, float keep_2, float shrink_l1,
@@ -23,7 +23,7 @@ KERNEL void update(GLOBAL float *RESTRICT w, GLOBAL const float *RESTRICT g, GLO
         step.by = aged[i / width];
         if (RULE == ADAM) // its moments do not age
             step.by.keep_2 = keep_2;
-        update_element(parameter, cell_of(i, rows, width), RULE == DECAY ? 0.0f : g[i], factor, step);
+        update_element(parameter, cell_of(i, rows, width), RULE == DECAY ? 0.0f : ELEMENT(g, i), factor, step);
     }
 #else
     update_span(parameter, g, GROUP_ID, factor, step);

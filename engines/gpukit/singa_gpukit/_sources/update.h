@@ -15,7 +15,7 @@ typedef struct {
 
 // A parameter and its state. The arrays that the rule does not use are null.
 typedef struct {
-    GLOBAL float *w, *s0, *s1, *s2;
+    GLOBAL Pack *w, *s0, *s1, *s2;
     int count, options;
 } Parameter;
 
@@ -66,42 +66,44 @@ FUNCTION float updated(float w, float g, float *s0, float *s1, float *s2, float 
 #define HAS_S1 (RULE == RMSPROP ? p.s1 != 0 : RULE == ADAM)
 #define HAS_S2 ((RULE == RMSPROP || RULE == ADAM) && p.s2 != 0)
 
+#define ELEMENT(packs, i) packs[(uint)(i) / PACK].at[(uint)(i) % PACK]
+
 FUNCTION void update_element(Parameter p, int cell, float g, float scale, Step step) {
-    float s0 = HAS_S0 ? p.s0[cell] : 0.0f, s1 = HAS_S1 ? p.s1[cell] : 0.0f, s2 = HAS_S2 ? p.s2[cell] : 0.0f;
-    p.w[cell] = updated(p.w[cell], g, &s0, &s1, &s2, scale, p.options, step);
+    float s0 = HAS_S0 ? ELEMENT(p.s0, cell) : 0.0f, s1 = HAS_S1 ? ELEMENT(p.s1, cell) : 0.0f,
+          s2 = HAS_S2 ? ELEMENT(p.s2, cell) : 0.0f;
+    ELEMENT(p.w, cell) = updated(ELEMENT(p.w, cell), g, &s0, &s1, &s2, scale, p.options, step);
     if (HAS_S0)
-        p.s0[cell] = s0;
+        ELEMENT(p.s0, cell) = s0;
     if (HAS_S1)
-        p.s1[cell] = s1;
+        ELEMENT(p.s1, cell) = s1;
     if (HAS_S2)
-        p.s2[cell] = s2;
+        ELEMENT(p.s2, cell) = s2;
 }
 
 FUNCTION void update_pack(Parameter p, int i, Pack g, float scale, Step step) {
-    GLOBAL Pack *w = (GLOBAL Pack *)p.w, *state[3] = {(GLOBAL Pack *)p.s0, (GLOBAL Pack *)p.s1, (GLOBAL Pack *)p.s2};
-    const Pack old = w[i], none = pack_of(0.0f);
+    const Pack old = p.w[i], none = pack_of(0.0f);
     Pack s0 = none, s1 = none, s2 = none;
     if (HAS_S0)
-        s0 = state[0][i];
+        s0 = p.s0[i];
     if (HAS_S1)
-        s1 = state[1][i];
+        s1 = p.s1[i];
     if (HAS_S2)
-        s2 = state[2][i];
-    STORE(w[i], j, updated(old.at[j], g.at[j], &s0.at[j], &s1.at[j], &s2.at[j], scale, p.options, step));
+        s2 = p.s2[i];
+    STORE(p.w[i], j, updated(old.at[j], g.at[j], &s0.at[j], &s1.at[j], &s2.at[j], scale, p.options, step));
     if (HAS_S0)
-        state[0][i] = s0;
+        p.s0[i] = s0;
     if (HAS_S1)
-        state[1][i] = s1;
+        p.s1[i] = s1;
     if (HAS_S2)
-        state[2][i] = s2;
+        p.s2[i] = s2;
 }
 
 // Updates span number `span` of a dense parameter: its whole packs, and then any elements that are left.
-FUNCTION void update_span(Parameter p, GLOBAL const float *g, int span, float scale, Step step) {
+FUNCTION void update_span(Parameter p, GLOBAL const Pack *g, int span, float scale, Step step) {
     const int end = min(p.count, (span + 1) * SPAN);
     ROLLED_IF_PACKED
     for (int i = span * (SPAN / PACK) + ITEM_ID; i < end / PACK; i += GROUP)
-        update_pack(p, i, RULE == DECAY ? pack_of(0.0f) : ((GLOBAL const Pack *)g)[i], scale, step);
+        update_pack(p, i, RULE == DECAY ? pack_of(0.0f) : g[i], scale, step);
     if (ITEM_ID < end % PACK)
-        update_element(p, end - 1 - ITEM_ID, RULE == DECAY ? 0.0f : g[end - 1 - ITEM_ID], scale, step);
+        update_element(p, end - 1 - ITEM_ID, RULE == DECAY ? 0.0f : ELEMENT(g, end - 1 - ITEM_ID), scale, step);
 }

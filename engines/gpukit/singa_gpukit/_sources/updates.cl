@@ -10,7 +10,7 @@ typedef struct {
 
 // `owners` has each work-group's member. `news` has the address of each member's gradient, and then the steps.
 KERNEL void updates(GLOBAL const Member *RESTRICT members, int count, GLOBAL const int *RESTRICT owners,
-                    GLOBAL const float *GLOBAL const *RESTRICT news, GLOBAL const float *RESTRICT scale) {
+                    GLOBAL const Pack *GLOBAL const *RESTRICT news, GLOBAL const float *RESTRICT scale) {
     const int owner = owners[GROUP_ID];
     const Member member = members[owner];
     const Step step = ((GLOBAL const Step *)(news + count))[member.step];
