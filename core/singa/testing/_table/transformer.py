@@ -56,6 +56,7 @@ def _lengths(batch: int, steps: int, source: Source) -> Array:
         Attention(1, 2, 1, 301, 301, 24, 0.25, causal=True, rate=0.25),
         Attention(2, 4, 2, 70, 531, 37, 0.125, True, (2, 1, 70, 531)),
         Attention(3, 2, 2, 150, 290, 16, 0.25, mask_shape=(3, 1, 1, 290)),
+        Attention(2, 2, 1, 41, 290, 5, 0.5, rate=0.25),
         Attention(2, 2, 1, 267, 45, 130, 0.125, causal=True),
         Attention(2, 6, 2, 1, 700, 64, 0.125, causal=True),
         Attention(1, 3, 3, 2, 413, 20, 0.25, True, (1, 1, 2, 413), 0.5),

@@ -1,6 +1,7 @@
 /* The mask is never stored: the backward pass is the forward pass on dy, with the same draw. */
 #include "layers/dropout.h"
 
+#include "runtime/prefetch.h"
 #include "runtime/ranges.h"
 #include "runtime/transpose.h"
 
@@ -19,8 +20,8 @@ INLINE void mask_run(const masking *m, const float *words, int64_t at, int64_t c
         vec mask = vec_splat(m->mask.scale);
         if (words)
             mask = vec_where((uvec)vec_load_first(words + i, count - i) >= m->mask.threshold, mask);
-        vec y = vec_load_first(m->x + at + i, count - i) * mask;
-        vec_store_first(m->y + at + i, m->addend ? y + vec_load_first(m->addend + at + i, count - i) : y, count - i);
+        vec y = stream_load(m->x + at + i, count - i) * mask;
+        stream_store(m->y + at + i, m->addend ? y + stream_load(m->addend + at + i, count - i) : y, count - i);
     }
 }
 

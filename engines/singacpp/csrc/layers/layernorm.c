@@ -5,6 +5,7 @@
 #include "api/tensor.h"
 #include "layers/dropout.h"
 #include "layers/row_math.h"
+#include "runtime/prefetch.h"
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
 
@@ -81,7 +82,7 @@ static void forward_rows(const void *context, range rows, void *scratch) {
                     y *= vec_load_first(n.scale + j, p.cols - j);
                 if (n.bias)
                     y += vec_load_first(n.bias + j, p.cols - j);
-                vec_store_first(n.output + at, y, p.cols - j);
+                stream_store(n.output + at, y, p.cols - j);
             }
         }
     }
@@ -110,7 +111,8 @@ INLINE two_sums add_row(const layernorm *n, int64_t row, int64_t cols, float *ds
     for (int64_t start = 0; start < cols; start += CHUNK) {
         vec sum = vec_zero(), along = vec_zero();
         for (int64_t j = start, end = min64(cols, start + CHUNK); j < end; j += LANES) {
-            vec dy = vec_load_first(n->dy + row * cols + j, end - j);
+            vec dy = stream_load(n->dy + row * cols + j, end - j);
+            prefetch_stream(n->x + row * cols + j);
             vec product = dy * normalised(n->x + row * cols + j, end - j, s);
             vec_store(dscale + j, vec_load(dscale + j) + product);
             vec_store(dbias + j, vec_load(dbias + j) + dy);
@@ -142,8 +144,8 @@ static void backward_parts(const void *context, range parts, void *scratch) {
                 vec g = scaled(&n, vec_load_first(n.dy + at, p.cols - j), j, p.cols - j);
                 vec dx = vec_fma(normalised(n.x + at, p.cols - j, s), -along, g - mean) * s.gain;
                 if (n.other)
-                    dx += vec_load_first(n.other + at, p.cols - j);
-                vec_store_first(n.output + at, dx, p.cols - j);
+                    dx += stream_load(n.other + at, p.cols - j);
+                stream_store(n.output + at, dx, p.cols - j);
             }
         }
         if (n.residual)
