@@ -2,9 +2,10 @@
 
    A task owns the gradients that it adds to. With enough key heads, each has one whole. Otherwise some tasks have a
    part of dq and others a part of dk and dv, and both make the weights. */
-#include "attention/tiles.h"
+#include "attention/scores.h"
 
-enum { BAND_TILES = 8, BAND_QUERIES = BAND_TILES * TILE_QUERIES }; /* that are added to dk and dv at once */
+/* A band is the tiles that are added to dk and dv by one product, since a single tile would make it too shallow. */
+enum { BAND_TILES = 8, BAND_QUERIES = BAND_TILES * TILE_QUERIES };
 
 typedef struct {
     const attention_plan *plan;
@@ -68,7 +69,8 @@ typedef struct {
     operand k_columns, v_columns, k_rows;
     float *dk, *dv;          /* the sums so far, in rows of whole vectors */
     float *weights, *slopes; /* of a band */
-    float *packed, *words;
+    float *packed;           /* a band of q or dy */
+    float *words;            /* for dropout */
 } block;
 
 static void differentiate_tile(const block *b, const tile *t, float *weights, float *slopes) {
@@ -100,7 +102,7 @@ static void add_to_keys(const block *b, matrix values, const int64_t *reach, int
                         float *sums) {
     int64_t width = b->group->plan->width, stride = round_up(width, LANES);
     multiplier how = b->k_columns.how;
-    how.uses = BLOCK_KEYS;
+    how.uses = BLOCK_KEYS; /* here it is the keys that use the operand */
     operand right = operand_of(how, rows, queries, width, b->packed);
     for (range depth = {0, queries}; depth.begin < queries; depth.begin += TILE_QUERIES, reach++) {
         float *c = sums + reach[0] * stride;

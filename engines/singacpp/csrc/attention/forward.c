@@ -1,6 +1,6 @@
 /* A running softmax (Milakov and Gimelshein, 2018): each block of keys may raise a query's maximum, and then what has
    been summed so far is scaled down to match. y is divided by the sum at the end. */
-#include "attention/tiles.h"
+#include "attention/scores.h"
 
 #include <float.h>
 
@@ -15,8 +15,7 @@ INLINE void scale_row(float *row, int64_t width, float factor) {
         vec_store_first(row + j, vec_load_first(row + j, width - j) * factor, width - j);
 }
 
-/* Turns the products of ROWS rows into scores, and raises their maxima. NaN is passed over, and comes back in the sum.
- */
+/* Turns ROWS rows of products into scores, and raises their maxima. NaN is passed over, and comes back in the sum. */
 INLINE void make_scores(const tile *t, int64_t top, float *rows, float maxima[ROWS]) {
     const scoring s = scoring_of(t, top);
     vec best[ROWS], scores[ROWS];

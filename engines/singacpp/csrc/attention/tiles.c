@@ -41,24 +41,6 @@ tile tile_at(const head_group *g, int64_t head, range queries, range keys) {
     return t;
 }
 
-kept_weights kept_in(const tile *t, bool backward, float *buffer) {
-    const attention_plan *p = t->group->plan;
-    const attention_arrays *a = t->group->arrays;
-    if (!p->threshold)
-        return (kept_weights){0};
-    kept_weights kept = {(uint16_t *)(buffer + philox_buffer_floats(BLOCK_KEYS)), BLOCK_KEYS / LANES};
-    if (a->kept) {
-        kept.stride = ceil_div(p->keys, LANES);
-        kept.bits = a->kept + row_number(t, 0) * kept.stride + t->first_key / LANES;
-    }
-    for (int64_t i = 0; i < t->rows && !(backward && a->kept); i++) {
-        const float *words = philox_words(a->draw, row_number(t, i) * p->keys + t->first_key, t->cols, buffer);
-        for (int64_t j = 0; j < t->cols; j += LANES)
-            kept.bits[i * kept.stride + j / LANES] = (uint16_t)vec_bits((uvec)vec_load(words + j) >= p->threshold);
-    }
-    return kept;
-}
-
 void score_products(const tile *t, head_array array, const operand *b, float *products) {
     matrix a = row_major(queries_of(t, array), array.step_stride);
     int64_t cols = b->packed ? round_up(t->cols, LANES) : t->cols;
