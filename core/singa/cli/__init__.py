@@ -25,6 +25,7 @@ _COMMANDS = (
     "_train",
     "_evaluate",
     "_predict",
+    "_generate",
     "_export",
     "_engines",
     "_layers",

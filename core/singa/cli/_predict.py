@@ -34,7 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgumentError(f"--output would write over the input {arguments.output}.")
     if arguments.output and not arguments.output.lower().endswith((".npy", *ENDINGS)):
         raise ArgumentError(f"--output must end in .csv, .tsv or .npy, got {arguments.output}.")
-    model, inputs, outputs = _runs.trained_model(arguments), map(Path, arguments.inputs), []
+    model, outputs = _runs.trained_model(arguments), []
+    are_texts = model.config.data.csv and model.config.data.csv.text and not any(map(os.path.exists, arguments.inputs))
+    inputs = arguments.inputs if are_texts else map(Path, arguments.inputs)
     if arguments.output and arguments.output.lower().endswith(ENDINGS):
         print(f"wrote {model.write_predictions(inputs, arguments.output, arguments.top)} rows to {arguments.output}")
         return

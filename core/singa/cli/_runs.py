@@ -51,7 +51,7 @@ def train(
         say("That is slow NumPy. For the fast engine, run this in singa's source: pip install ./engines/singacpp")
     if show_folder:
         say(f"folder: {run.folder}" + (f", resuming after step {run.trainer.step}" if run.trainer.step else ""))
-    if isinstance(run.training_set, datasets.Table) and not run.trainer.step:
+    if isinstance(run.training_set, datasets.Table | datasets.LabelledTexts) and not run.trainer.step:
         say(f"columns, by the {len(run.training_set)} training rows:")
         say(textwrap.indent(run.training_set.summary(), "  "))
     try:

@@ -10,6 +10,7 @@ from singa.datasets._idx import fashion_mnist, idx_folder, read_idx
 from singa.datasets._image import ImageTransform
 from singa.datasets._npz import npz, read_npz
 from singa.datasets._tables.table import Table, csv
+from singa.datasets._tables.texts import LabelledTexts
 from singa.datasets._text import Text, text
 from singa.datasets._tokenizer import Tokenizer
 
@@ -18,6 +19,7 @@ __all__ = [
     "Dataset",
     "ImageFiles",
     "ImageTransform",
+    "LabelledTexts",
     "Table",
     "Text",
     "Tokenizer",

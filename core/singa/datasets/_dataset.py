@@ -13,7 +13,8 @@ from singa.engine import random
 from singa.errors import ArgumentError
 
 Indices: TypeAlias = NDArray[np.intp]
-Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
+Batch: TypeAlias = tuple[Any, NDArray[Any]]
+"""The inputs are a NumPy array, or a Tensor if they have lengths."""
 
 
 class Dataset(ABC):
@@ -32,13 +33,13 @@ class Dataset(ABC):
     def __len__(self) -> int:
         return len(self._members)
 
-    def batches(self, batch_size: int, *, training: bool = False) -> "_Batches":
+    def batches(self, batch_size: int, *, training: bool = False) -> "Batches":
         """A reader of ``(inputs, labels)`` batches, the last of which may be short.
 
         For `training` the samples are shuffled and augmented, by the seed and the number of the pass alone. So a
         resumed run, or one on more ranks, sees the same ones.
         """
-        return _Batches(self, _checks.integer("batch_size", batch_size), _checks.boolean("training", training))
+        return Batches(self, _checks.integer("batch_size", batch_size), _checks.boolean("training", training))
 
     def split(self, fraction: float) -> tuple[Self, Self]:
         """The samples in two parts, the second holding `fraction` of them. No seed changes the choice."""
@@ -70,7 +71,7 @@ def fixed_order(count: int) -> Indices:
     return np.argsort(random.words(random.Draw(0, 0, 0), count), kind="stable")
 
 
-class _Batches(reader.Source):
+class Batches(reader.Source):
     def __init__(self, data: Dataset, size: int, training: bool) -> None:
         self._data, self._size, self._training = data, size, training
 

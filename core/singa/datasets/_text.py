@@ -1,8 +1,10 @@
 """Text, for models that predict the next character."""
 
 import contextlib
+import copy
 import unicodedata
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from singa import _checks
 from singa._blame import prefixed
 from singa.config.internal import decode
 from singa.datasets._dataset import Batch, Dataset, Indices
+from singa.datasets._tokenizer import Tokenizer
 from singa.errors import ArgumentError
 from singa.formats.internal import PathLike, read_bytes
 
@@ -33,6 +36,21 @@ class Text(Dataset):
     def encode(self, content: str) -> NDArray[np.int32]:
         """The id of each character."""
         return encode(content, self._alphabet)
+
+    def tokenized(self, tokenizer: Tokenizer) -> Self:
+        """The same text in stretches of `length` tokens, not characters. It has no `classes`."""
+        first, end = self._members[0] * self._length, (self._members[-1] + 1) * self._length + 1
+        characters = self._ids[first : end if end + self._length <= len(self._ids) else None]
+        (ids,) = tokenizer.encode(["".join(map(self._alphabet.__getitem__, characters.tolist()))])
+        if len(ids) <= self._length:
+            raise ArgumentError(f"Each part of a text needs more than length={self._length} tokens, got {len(ids)}.")
+        twin = copy.copy(self)
+        twin._ids, twin._members, twin.classes = (
+            np.array(ids, np.int32),
+            np.arange((len(ids) - 1) // self._length),
+            None,
+        )
+        return twin
 
     def _held_out(self, fraction: float) -> NDArray[np.bool_]:
         return np.arange(len(self)) >= len(self) - round(fraction * len(self))

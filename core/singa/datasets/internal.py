@@ -30,6 +30,8 @@ from singa.datasets._tables.sheet import Sheet as Sheet
 from singa.datasets._tables.sheet import loosely as loosely
 from singa.datasets._tables.table import Rows, Table
 from singa.datasets._tables.table import Schema as Schema
+from singa.datasets._tables.texts import LabelledTexts
+from singa.datasets._tables.texts import ids_of as ids_of
 from singa.datasets._text import encode as encode
 from singa.datasets._text import read_text as read_text
 from singa.datasets._tokenizer import TOKENIZER_FILES as TOKENIZER_FILES
@@ -53,6 +55,10 @@ def schema_of(data: Dataset) -> Schema | None:
 def known_table(sheet: Sheet, schema: Schema) -> Table:
     """The rows as a trained model reads them."""
     return Table._as_known(sheet, schema)
+
+
+def known_texts(sheet: Sheet, text: str, schema: Schema) -> LabelledTexts:
+    return LabelledTexts._as_known(sheet, text, schema)
 
 
 def regression_targets(data: Dataset) -> int | None:

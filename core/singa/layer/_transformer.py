@@ -135,7 +135,7 @@ class MultiHeadAttention(BuiltIn):
                 k, v = sequences.extended(cache, self, k, v)
             lengths = {"query_lengths": x.lengths, "key_lengths": source.lengths}
             dropout = self.dropout if graph.current().training else 0.0
-            y = ops.attention(q, k, v, causal=self.causal, mask=mask, dropout=dropout, **lengths)  # type: ignore[arg-type]
+            y = ops.attention(q, k, v, causal=self.causal, mask=mask, dropout=dropout, **lengths)
             return ops.linear(sequences.join_heads(y), *parameters[3::4])
 
     def _compute(self, x: Any, memory: Any = None, *, mask: Any = None, cache: Any = None) -> Any:  # type: ignore[override]

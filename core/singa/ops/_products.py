@@ -48,7 +48,7 @@ def linear(x: Any, weight: Any, /, bias: Any = None, *, transposed: bool = False
             f"linear: the shapes {shapes} do not fit (..., k), {'(n, k)' if transposed else '(k, n)'}, (n,)."
         )
     if not x.size or not weight.size:
-        return matmul(x, graph.reshape(weight, sizes)) + (rest[0] if rest else 0.0)  # type: ignore[no-any-return]
+        return matmul(x, graph.reshape(weight, sizes)) + (rest[0] if rest else 0.0)
     matrix = x.size // sizes[0], sizes[0]
     call = call_like(
         x, "Dense", (*matrix, sizes[1], bool(rest), bool(transposed)), (*x.shape[:-1], sizes[1]), view=matrix

@@ -1,24 +1,31 @@
 """The `csv` source of a run file."""
 
-from collections.abc import Mapping, Sequence
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from singa import _checks, _foreign
-from singa.datasets import Dataset, Table, internal
+from singa import _checks, _foreign, tensor
+from singa.datasets import Dataset, LabelledTexts, Table, internal
 from singa.datasets.internal import Schema, Sheet
 from singa.errors import ArgumentError, ArgumentTypeError
+from singa.net import FeedForwardNet
 from singa.run._facts import Facts
+from singa.run._output import ENDINGS
 from singa.run._sources import InFile, Inputs
+from singa.run._text_models import reading
 
 
 class Csv(InFile):
     """See `datasets.csv`. A DataFrame may stand for the file."""
 
     target: str | None = None
+    text: str | None = None
+    max_length: int | None = None
     columns: list[str] | None = None
     drop: list[str] = field(default_factory=list)
     types: dict[str, Any] = field(default_factory=dict)
@@ -28,6 +35,13 @@ class Csv(InFile):
 
     _needed: ClassVar[tuple[str, ...]] = ("target",)
 
+    def _validate(self, path: str) -> None:
+        super()._validate(path)
+        if self.text is None and self.max_length is not None:
+            raise ArgumentError(f"{path}max_length is that of the texts, so it needs {path}text.")
+        if self.text is not None and (self.columns or self.drop or self.types):
+            raise ArgumentError(f"With {path}text, that column is the only input. Leave out columns, drop and types.")
+
     def _load(self, known: Facts) -> Sequence[Dataset | None]:
         if self.file is None:
             raise ArgumentError("data.csv.file is needed, unless a DataFrame is given as the data.")
@@ -35,6 +49,11 @@ class Csv(InFile):
 
     def _load_from(self, given: Any, known: Facts) -> Sequence[Dataset | None]:
         target = known.table.target.name if known.table else str(self.target)
+        if self.text is not None:
+            sheet = self._sheet(given, [target, self.text])
+            if known.table:
+                return [internal.known_texts(sheet, self.text, known.table)]
+            return [LabelledTexts(sheet, self.text, target, task=self.task)]
         sheet = self._sheet(given, [target, *(self.columns or ()), *self.drop, *self.types])
         if known.table:
             return [internal.known_table(sheet, known.table)]
@@ -45,12 +64,36 @@ class Csv(InFile):
         inputs = _schema_in(facts).inputs(sheet)
         for start in range(0, len(sheet), batch_size):
             rows = range(start, min(start + batch_size, len(sheet)))
-            names = [f"{name}:{sheet.places[row]}" if sheet.file else f"{name}[{row}]" for row in rows]
-            yield names, inputs.take(np.array(rows))
+            yield _names(sheet, name, rows), inputs.take(np.array(rows))
+
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+        if self.text is None:
+            yield from super()._predict(net, given, name, facts, batch_size)
+            return
+        sheet, (tokenizer, most) = self._new_rows(given, facts), reading(net, self.max_length)
+        ids, cut = internal.ids_of(list(sheet.text(sheet.find(self.text))), tokenizer, most)
+        if cut:
+            warnings.warn(f"{name}: {cut} of {len(ids)} texts were cut to {most} tokens.", stacklevel=4)
+        order = np.argsort(list(map(len, ids)), kind="stable")  # so that little of a batch is padding
+        batches = np.split(order, range(batch_size, len(order), batch_size))
+        outputs = [np.array(net.predict(tensor.from_sequences([ids[row] for row in rows]))) for rows in batches]
+        yield _names(sheet, name, range(len(ids))), np.concatenate(outputs)[np.argsort(order)]
+
+    def _as_rows(self, inputs: Any) -> Any:
+        """For a model of texts, a string or a list or Series of them as a sheet. Anything else stays as it is."""
+        is_series = _foreign.is_instance(inputs, "pandas", "Series")
+        if self.text is None or (is_series and self.text in inputs.index):
+            return inputs
+        if not is_series and not isinstance(inputs, str | list | tuple | np.ndarray | Iterator):
+            return inputs
+        texts = [inputs] if isinstance(inputs, str) else list(inputs)
+        if not is_series and not (texts and all(isinstance(text, str) and not _names_a_table(text) for text in texts)):
+            return inputs if isinstance(inputs, str) else texts
+        return Sheet.of(internal.pandas().DataFrame({self.text: texts}))
 
     def _new_rows(self, given: Any, facts: Facts) -> Sheet:
         """Rows to predict for, which need no target."""
-        return self._sheet(given, [column.name for column in _schema_in(facts).columns])
+        return self._sheet(given, [self.text] if self.text else [column.name for column in _schema_in(facts).columns])
 
     def _sheet(self, given: Any, expected: Sequence[str]) -> Sheet:
         if isinstance(given, Path):
@@ -63,6 +106,14 @@ class Csv(InFile):
                 f"It got {_checks.kind_of(given)}."
             )
         return Sheet.of(given, self.decimal)
+
+
+def _names(sheet: Sheet, name: str, rows: range) -> list[str]:
+    return [f"{name}:{sheet.places[row]}" if sheet.file else f"{name}[{row}]" for row in rows]
+
+
+def _names_a_table(text: str) -> bool:
+    return text.lower().endswith(ENDINGS) and (len(text.split()) == 1 or os.path.isfile(text))
 
 
 def _schema_in(facts: Facts) -> Schema:

@@ -6,6 +6,8 @@ from singa import _checks
 from singa.config import Config
 from singa.datasets import Arrays, Dataset, internal
 from singa.errors import ArgumentError
+from singa.net import FeedForwardNet
+from singa.run import _text_models
 from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._paths import PathMap
@@ -80,3 +82,11 @@ class DataConfig(Config):
             source._require_known_scale(getattr(source, source._paths[0]), known)
         test = held_out.pop() if held_out else None
         return Parts(*training.split(fraction), test) if fraction else Parts(training, next(iter(held_out), None), test)
+
+    def _tokenized(self, parts: Parts, net: FeedForwardNet) -> Parts:
+        """Texts as the ids that the net reads. Any other data stays as it is."""
+        max_length = self.csv.max_length if self.csv else None
+        return Parts._make(part and _text_models.tokenized(part, net, max_length) for part in parts)
+
+    def _text_length(self) -> int | None:
+        return self.text.length if self.text else None

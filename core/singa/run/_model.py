@@ -16,6 +16,7 @@ from singa.errors import ArgumentError, ArgumentTypeError, MissingFileError, Set
 from singa.net import FeedForwardNet
 from singa.run._facts import Facts
 from singa.run._paths import PathMap
+from singa.zoo.internal import TextModel, classifier
 
 _HIDDEN_FOR_TABLES = (256,)
 
@@ -45,10 +46,17 @@ class ModelConfig(Config):
         if isinstance(weights, str) and os.path.exists(found := change(weights)):  # if not, it is a name on the hub
             self.arguments = {"weights": found}
 
-    def _suit(self, facts: Facts) -> None:
-        """The zoo's `mlp` is sized for images, and would learn a small table by heart."""
-        if facts.table and str(self.name).lower() == "mlp" and "hidden" not in self.arguments:
-            self.arguments = {"hidden": list(_HIDDEN_FOR_TABLES)}
+    def _is_from_scratch(self, name: str) -> bool:
+        return str(self.name).lower() == name and self.arguments.get("weights") is None
+
+    def _suit(self, facts: Facts, text_length: int | None) -> None:
+        """Give a model of the zoo the sizes that follow from the data, unless `arguments` has them."""
+        sizes: dict[str, Any] = {}
+        if facts.table and self._is_from_scratch("mlp"):  # it is sized for images, and would learn a table by heart
+            sizes = {"hidden": list(_HIDDEN_FOR_TABLES)}
+        elif text_length and self._is_from_scratch("gpt"):
+            sizes = {"tokens": len(facts.classes or ()), "positions": text_length}
+        self.arguments = sizes | self.arguments
 
     def _build(self, facts: Facts) -> FeedForwardNet:
         """The net. A function that takes `classes` or `input_shape` gets the data's, unless `arguments` has them.
@@ -68,9 +76,11 @@ class ModelConfig(Config):
             raise SettingError(f"model.arguments do not fit {self.name}: {error}.{hint}") from None
         with prefixed("model: "):
             net = function(**arguments)
+        if isinstance(model := net, TextModel):
+            (net := classifier()).add(model)
         if not isinstance(net, FeedForwardNet):
             raise ArgumentTypeError(f"model: {self.name} must return a FeedForwardNet, got {net!r:.80}.")
-        if facts.targets and ":" not in str(self.name):
+        if facts.targets and (net is not model or ":" not in str(self.name)):
             net.loss, net.metric = loss.SquaredError(), None
         return net
 

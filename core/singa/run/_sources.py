@@ -13,7 +13,9 @@ from singa._blame import prefixed
 from singa.config import Config
 from singa.datasets import Dataset, internal
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from singa.net import FeedForwardNet
 from singa.run._facts import Facts
+from singa.run._text_models import text_model_in
 
 Inputs: TypeAlias = Iterator[tuple[list[str], NDArray[Any]]]
 """Batches, each with a name for every sample."""
@@ -39,6 +41,15 @@ class Source(Config):
             yield [name], self._transform(facts).load([given])
         else:
             yield from self._batches(_array_in(given), name, facts, batch_size)
+
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+        """The net's outputs in the place of `_inputs`."""
+        for names, batch in self._inputs(given, name, facts, batch_size):
+            with prefixed(f"{name}: "):
+                outputs = np.array(net.predict(batch))
+            if len(outputs) != len(names):
+                raise ArgumentError(f"{name} must have its samples along a first axis, even if there is only one.")
+            yield names, outputs
 
     def _is_image(self, given: Any) -> bool:
         if isinstance(given, Path):
@@ -133,7 +144,9 @@ class Text(InFile):
     def _load(self, known: Facts) -> Sequence[Dataset | None]:
         return datasets.text(str(self.file), _checks.integer("data.text.length", self.length), classes=known.classes)
 
-    def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+        """For each line or string, the output at its last step."""
+        tokenizer = (model := text_model_in(net)) and model.tokenizer
         if isinstance(given, Path):
             lines = enumerate(internal.read_text(given).split("\n"), 1)
             texts = {f"{name}:{number}": line for number, line in lines if line}
@@ -145,8 +158,9 @@ class Text(InFile):
             )
         for where, text in texts.items():
             with prefixed(f"{where}: "):
-                ids = internal.encode(text, facts.classes or ())
-            yield [where], ids[np.newaxis]
+                ids = tokenizer(text) if tokenizer else internal.encode(text, facts.classes or ())[np.newaxis]
+                outputs = np.array(net.predict(ids))
+            yield [where], outputs[:, -1]
 
 
 class Images(InFolder):

@@ -4,18 +4,17 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, _foreign, checkpoint, loss, trainer
-from singa._blame import prefixed
 from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text
-from singa.run import _output, _settings
+from singa.run import _output, _settings, _text_models
 from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS
@@ -25,6 +24,7 @@ from singa.run._settings import RunConfig
 from singa.run._sources import Source, Text
 from singa.run._training import Score, using
 
+T = TypeVar("T")
 _RUN_FILES = ".yaml", ".yml", ".json"
 
 
@@ -87,7 +87,7 @@ class TrainedModel:
         known = self._facts
         if isinstance(self.net.loss, loss.SquaredError) and all(map(str.isdigit, self.classes or ())):
             known = known._replace(classes=None)  # targets that happened to be whole numbers have no upper limit
-        parts = settings._load(known, frame)
+        parts = settings._tokenized(settings._load(known, frame), self.net)
         parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
         name, part = parts.for_scoring()
         with using(self.config.engine):
@@ -100,7 +100,8 @@ class TrainedModel:
         It is one input or a list of them: image files or folders of them, their bytes, or Pillow images; ``.npy``,
         ``.npz`` or IDX files, or arrays of any library. For a model of text they are text files, or strings that name
         no file, and the prediction is the character that follows each line or string. For a model of a table they are
-        CSV files, DataFrames, or single rows as dicts or Series, whose columns are found by name.
+        CSV files, DataFrames, or single rows as dicts or Series, whose columns are found by name. If it reads
+        a column of texts, a string is a text too, unless it is the name of a ``.csv`` or ``.tsv`` file.
         """
         yield from self._predictions(self._named_inputs(paths), _checks.integer("top", top))
 
@@ -117,23 +118,42 @@ class TrainedModel:
             inputs = [(name, sheet) for (name, _), sheet in zip(inputs, sheets, strict=True)]
         return _output.write(file, self._predictions(inputs, _checks.integer("top", top)), sheets)
 
+    def generate(
+        self, prompt: str, length: int = 200, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0
+    ) -> Iterator[str]:
+        """The text that follows `prompt`, piece by piece, for up to `length` tokens or characters.
+
+        Each is drawn from ``softmax(logits / temperature)`` over the `top_k` likeliest; 0 takes the likeliest.
+        """
+        prompt, length = _checks.text("prompt", prompt), _checks.integer("length", length, 0)
+        window = self.config.data._text_length()
+        sampling = {"temperature": temperature, "top_k": top_k, "seed": seed}
+        return self._on_engine(_text_models.continuation(self.net, prompt, self.classes, window, length, **sampling))
+
     def _source(self) -> Source:
         return self.config.data._source() if self.config.data._sources() else Source()
 
     def _named_inputs(self, inputs: Any) -> list[tuple[str, Any]]:
-        return _named_inputs(inputs, takes_text=isinstance(self._source(), Text))
+        source = self._source()
+        inputs = source._as_rows(inputs) if isinstance(source, Csv) else inputs
+        return _named_inputs(inputs, takes_text=isinstance(source, Text))
+
+    def _on_engine(self, items: Iterator[T]) -> Iterator[T]:
+        """Each item is made on the run's engine, and the caller's code between them keeps its own."""
+        while True:
+            with using(self.config.engine):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
 
     def _predictions(self, inputs: Sequence[tuple[str, Any]], top: int) -> Iterator[Prediction]:
         source, batch_size = self._source(), _checks.integer("batch_size", self.config.batch_size)
         for file, given in inputs:
-            for names, batch in source._inputs(given, file, self._facts, batch_size):
-                with using(self.config.engine), prefixed(f"{file}: "):
-                    outputs = np.array(self.net.predict(batch))
-                if len(outputs) != len(names):
-                    raise ArgumentError(f"{file} must have its samples along a first axis, even if there is only one.")
+            for names, outputs in self._on_engine(source._predict(self.net, given, file, self._facts, batch_size)):
                 if self._facts.table:
                     outputs = self._facts.table.target.in_own_units(outputs)
-                for name, output in zip(names, outputs[:, -1] if isinstance(source, Text) else outputs, strict=True):
+                for name, output in zip(names, outputs, strict=True):
                     if np.isnan(output).any():
                         warnings.warn(f"The net's output for {name} is NaN. Look for gaps in that input.", stacklevel=2)
                     yield Prediction(name, output, self._ranking(output, top))
@@ -142,6 +162,8 @@ class TrainedModel:
         if output.ndim != 1 or np.isnan(output).any() or not isinstance(self.net.loss, loss.SoftmaxCrossEntropy | None):
             return None
         names, best = self.classes or (), np.argsort(-output, kind="stable")[:top].tolist()
+        if not names and (model := _text_models.text_model_in(self.net)) and model.tokenizer and self.config.data.text:
+            return [(model.tokenizer.decode([token]), float(output[token])) for token in best]
         return [(names[label] if label < len(names) else str(label), float(output[label])) for label in best]
 
 

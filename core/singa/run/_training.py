@@ -20,7 +20,7 @@ from singa.engine import registry, selection
 from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, ShapeError
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
-from singa.run import _plot
+from singa.run import _plot, _text_models
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder, require_same_run
 from singa.run._idle import idle_settings
@@ -61,14 +61,20 @@ class Run:
         with prefixed(f"{self.folder}: "):
             decided = Facts.from_metadata(saved or {})
         self._data = config.data._load(Facts(pixels=decided.pixels, table=decided.table), data)
-        config.model._suit(self._data.facts)
+        config.model._suit(self._data.facts, config.data._text_length())
+        with using(config.engine):
+            self.net = self._net_for_the_labels(saved)
+        if config.model._is_from_scratch("bert"):
+            _text_models.give_vocabulary(self.net, self._data.training)
+        self._data = config.data._tokenized(self._data, self.net)
         self._batches = self._data.training.batches(config.batch_size, training=True)
         self._callbacks = self._own_callbacks()
         optimizer = self._optimizer()
         for message in idle_settings(config, self._length()):
             warnings.warn(message, stacklevel=2)
+        if config.model.arguments.get("weights") and not saved:
+            _text_models.warn_of_a_high_rate(self.net, optimizer, self._length())
         with using(config.engine):
-            self.net = self._net_for_the_labels(saved)
             self.trainer = trainer.SGD(self.net, parameters.create(self.net), optimizer, metadata=self._metadata())
             self._rehearse()
             if saved and self._folder:

@@ -23,7 +23,7 @@ M = TypeVar("M", bound=TextModel)
 class Family(NamedTuple):
     prefix: str
     """That of the body's arrays, in a file that also has a head."""
-    settings: Mapping[str, tuple[str | None, Any]]
+    settings: Mapping[str, tuple[str, Any]]
     """For each of ours, its key in config.json, and its value if that is absent."""
     fixed: Mapping[str, Any]
     """Keys of config.json, with the only value that the model has."""
@@ -108,7 +108,7 @@ _DISTILBERT = Family(
         "dropout": ("dropout", 0.1),
         "attention_dropout": ("attention_dropout", 0.1),
         "activation": ("activation", "gelu"),
-        "epsilon": (None, 1e-12),
+        "epsilon": ("", 1e-12),
     },
     {},
     "transformer.layer",
@@ -128,7 +128,7 @@ _ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "g
 _ROLES = {"gamma": "weight", "beta": "bias", "positions": "weight"}
 
 
-def load_gpt(saved: SavedModel, changes: Mapping[str, Any]) -> GPT:
+def load_gpt(saved: SavedModel, changes: dict[str, Any]) -> GPT:
     family, settings = _read_config(saved, "gpt")
     if "For" in (architecture := _architecture(saved)):
         raise UnsupportedError(f"{saved.name} is a {architecture}, and zoo.gpt takes models of the next token.")
@@ -139,7 +139,7 @@ def load_gpt(saved: SavedModel, changes: Mapping[str, Any]) -> GPT:
     return _filled(GPT, saved, family, settings | changes, arrays)
 
 
-def load_bert(saved: SavedModel, changes: Mapping[str, Any], classes: int | None) -> BERT:
+def load_bert(saved: SavedModel, changes: dict[str, Any], classes: int | None) -> BERT:
     family, settings = _read_config(saved, "bert")
     arrays = {name.replace("qa_outputs", "classifier"): array for name, array in _read_arrays(saved, family).items()}
     if classes is not None or "classifier.bias" not in arrays:
@@ -177,10 +177,8 @@ def _read_config(saved: SavedModel, function: str) -> tuple[Family, dict[str, An
     }
     with prefixed(f"{saved.name}: config.json: "):
         for name in "tokens", "positions", "width", "heads", "blocks":
-            _checks.integer(str(family.settings[name][0]), settings[name])
-        settings["hidden"] = _checks.integer(
-            str(family.settings["hidden"][0]), settings["hidden"] or 4 * settings["width"]
-        )
+            _checks.integer(family.settings[name][0], settings[name])
+        settings["hidden"] = _checks.integer(family.settings["hidden"][0], settings["hidden"] or 4 * settings["width"])
         settings["activation"] = _ACTIVATIONS[_checks.choice("its activation", settings["activation"], _ACTIVATIONS)]
     return family, settings
 
