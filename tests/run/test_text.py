@@ -24,7 +24,7 @@ logs: {plot: false}
 """
 WRITE = """\
 model: {name: gpt, arguments: {width: 16, heads: 2, blocks: 1}}
-data: {text: {file: song.txt, length: 8}, validation_split: 0.1}
+data: {text: {file: song.txt, length: 7}, validation_split: 0.1}
 optimization: {optimizer: {type: adam, adam: {learning_rate: 1e-2}}}
 epochs: 6
 batch_size: 8
@@ -68,7 +68,7 @@ def test_texts_are_classified_by_the_checkpoint_alone(singa, tmp_path):
     shutil.rmtree("runs")
     model, texts = (
         run.TrainedModel("alone.safetensors"),
-        ["Great, and so the film was", "awful", "reviews.csv was dull"],
+        ["Great, and so the film was", "awful", "Dull was reviews.csv"],
     )
     answers = list(model.predict(texts))
     assert [answer.ranking[0][0] for answer in answers] == ["good", "bad", "bad"]

@@ -20,6 +20,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from singa import distributed, onnx
     from singa.errors import ArgumentError
+    from singa.run.internal import serving_notes
 
     if not arguments.output.lower().endswith(".onnx"):  # or swapped arguments would overwrite a checkpoint
         raise ArgumentError(f"The name of the file to write must end in .onnx, got {arguments.output}.")
@@ -27,6 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     trained = _runs.trained_model(arguments)
     metadata = {"classes": json.dumps(list(trained.classes))} if trained.classes else {}
+    metadata |= serving_notes(trained.net, getattr(trained.config.data.csv, "max_length", None))
     options = {"predict": arguments.predict, "lengths": arguments.lengths}
     model = onnx.export(trained.net, arguments.output, metadata=metadata, **options)
     print(f"wrote {arguments.output}")

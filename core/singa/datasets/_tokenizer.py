@@ -55,6 +55,10 @@ class Tokenizer:
             decoder.step(self._native, token)
         return filter(None, (decoder.step(self._native, token) for token in ids))
 
+    def to_json(self) -> str:
+        """The text of a tokenizer.json that does the same."""
+        return str(self._native.to_str())
+
     @functools.cached_property
     def _native(self) -> Any:
         library = _library()

@@ -98,6 +98,13 @@ class RunConfig(Config):
         # The optimization is complete only with the data.
         self.model._validate(f"{path}model.")
         self.data._validate(f"{path}data.")
+        if (
+            self.data.csv
+            and self.data.csv.text
+            and ":" not in (name := str(self.model.name))
+            and name.lower() != "bert"
+        ):
+            raise ArgumentError(f"data.csv.text needs `model: bert`, or a net of your own with a zoo.bert; got {name}.")
 
     def _live(self) -> dict[str, Any]:
         return {key: value for key, value in self._entries().items() if key != "written_in"}

@@ -26,7 +26,7 @@ def reading(net: FeedForwardNet, max_length: int | None) -> tuple[datasets.Token
     """The tokenizer for a column of texts, and the most ids of one."""
     model = text_model_in(net)
     if not isinstance(model, BERT):
-        raise ArgumentError("data.csv.text needs `model: bert`, or a net of your own with a zoo.bert in it.")
+        raise ArgumentError("data.csv.text needs a net with a zoo.bert in it.")
     if model.tokenizer is None:
         raise ArgumentError("data.csv.text needs a tokenizer, and the model has none, such as a tokenizer.json.")
     most = model.settings.positions
@@ -39,6 +39,13 @@ def tokenized(part: Dataset, net: FeedForwardNet, max_length: int | None) -> Dat
     if isinstance(part, datasets.Text) and (model := text_model_in(net)) and model.tokenizer:
         return part.tokenized(model.tokenizer)
     return part
+
+
+def serving_notes(net: Any, max_length: int | None) -> dict[str, str]:
+    """For an exported model's metadata: how to make its ids."""
+    if not (model := text_model_in(net)) or not model.tokenizer:
+        return {}
+    return {"tokenizer": model.tokenizer.to_json(), "max_length": str(max_length or model.settings.positions)}
 
 
 def give_vocabulary(net: FeedForwardNet, training: Dataset) -> None:

@@ -2,5 +2,6 @@
 
 from singa.run._output import ENDINGS as ENDINGS
 from singa.run._output import digits_of as digits_of
+from singa.run._text_models import serving_notes as serving_notes
 
 __all__: list[str] = []
