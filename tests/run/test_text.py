@@ -74,7 +74,7 @@ def test_texts_are_classified_by_the_checkpoint_alone(singa, tmp_path):
     assert [answer.ranking[0][0] for answer in answers] == ["good", "bad", "bad"]
     for same in pandas.Series(texts), pandas.DataFrame({"review": texts}), [{"review": text} for text in texts]:
         np.testing.assert_allclose([one.output for one in model.predict(same)], [one.output for one in answers], 1e-4)
-    assert singa("predict", "alone.safetensors", "so poor").split("\t")[1] == "bad"
+    assert singa("predict", "alone.safetensors", "Poor, so so").split("\t")[1] == "bad"
     assert "no file missing.csv" in singa("predict", "alone.safetensors", "missing.csv", status=1)
     with pytest.warns(UserWarning, match="3 of 200 texts were cut to 12 tokens"):
         singa("predict", "alone.safetensors", "reviews.csv", "--output", "out.csv")
