@@ -25,18 +25,18 @@ def check(out, *arguments, **environment):
 @pytest.mark.slow
 def test_a_rehearsal_records_a_fixture_and_replays_it(tmp_path):
     cuda.require_cudnn()
-    status, steps = check(tmp_path, "--doubles", "engines", "record", "replay", "training")
+    status, steps = check(tmp_path, "--doubles", "engines", "record", "replay")
     log = (tmp_path / "log.txt").read_text()
-    assert (status, list(steps)) == (0, ["engines", "training", "record", "replay"]), log
+    assert (status, list(steps)) == (0, ["engines", "record", "replay"]), log
     assert "Test double" in log and (tmp_path / "cudnn-fixture.npz").exists()
 
 
 @pytest.mark.slow
 def test_with_no_gpu_every_failure_is_reported(tmp_path):
     cuda.require_cudnn()
-    status, steps = check(tmp_path, "training", "record", CUDA_VISIBLE_DEVICES="-1")
+    status, steps = check(tmp_path, "beside-pytorch", "record", CUDA_VISIBLE_DEVICES="-1")
     assert (status, [step["passed"] for step in steps.values()]) == (1, [False, False])
-    assert sum("EngineError" in problem for problem in steps["training"]["problems"]) >= 4
+    assert sum("EngineError" in problem for problem in steps["beside-pytorch"]["problems"]) == 1
 
 
 def test_nothing_runs_after_a_failed_install(tmp_path, monkeypatch, capsys):

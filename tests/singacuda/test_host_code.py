@@ -46,6 +46,7 @@ def test_only_a_download_waits(machine):
 
 def test_a_large_upload_waits_only_once_much_memory_is_pinned(machine, monkeypatch):
     monkeypatch.setattr("singacuda._transfers._PIECE", 400)
+    monkeypatch.setattr("singacuda._transfers._MOST_UNDER_WAY", 6400)
     device = registry.open_device("cuda")
     arrays = [device.from_host(np.arange(1600, dtype=np.float32))]
     assert machine.calls == []

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 _PIECE = 16 << 20  # one is on its way while the next is being staged
-_MOST_PIECES = 16
+_MOST_UNDER_WAY = 256 << 20
 _THREADS = 4  # one core copies at a fraction of the bus's speed
 _SMALLEST_SHARE = 1 << 20
 
@@ -59,7 +59,7 @@ class Transfers:
     def _pinned(self, nbytes: int) -> Any:
         """Pinned memory cannot be swapped out, so beyond a limit this waits for earlier copies."""
         with self._lock:
-            while self._under_way and (self._under_way[0].event.done or self._nbytes >= _MOST_PIECES * _PIECE):
+            while self._under_way and (self._under_way[0].event.done or self._nbytes >= _MOST_UNDER_WAY):
                 self._under_way[0].event.synchronize()
                 self._nbytes -= self._under_way.popleft().nbytes
         return self._cuda.alloc_pinned_memory(nbytes)
