@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
         if ranking is None:
             cells = [f"{value:.{digits_of(output)}g}" for value in output.ravel().tolist()]
         else:
-            cells = [f"{_visible(label)}\t{probability:.4f}" for label, probability in ranking]
-        print(_visible(name), *cells, sep="\t")
+            cells = [f"{_runs.visible(label)}\t{probability:.4f}" for label, probability in ranking]
+        print(_runs.visible(name), *cells, sep="\t")
         if arguments.output:
             outputs.append(output)
     if arguments.output:
@@ -53,10 +53,3 @@ def run(arguments: argparse.Namespace) -> None:
             raise ShapeError(f"The outputs differ in shape, so they cannot share {arguments.output}.")
         with formats.atomic_write(arguments.output) as file:
             np.save(file, np.array(outputs))
-
-
-def _visible(text: str) -> str:
-    """`text` as it is, unless it is blank, would break the line or the terminal, or would act in a spreadsheet."""
-    from singa.formats.internal import inert
-
-    return inert(text) if text.isprintable() and text.strip() else repr(text)

@@ -82,7 +82,7 @@ def _profiled(folder: Path) -> Iterator[None]:
 
 def report(score: "Score") -> None:
     for name, value in {"cost": score.cost, **score.metrics}.items():
-        say(f"{score.part} {name}: {value:.4f}")
+        say(f"{score.part} {name}: {value:{'.4g' if name != 'cost' and 0 < abs(value) < 0.01 else '.4f'}}")
 
 
 def say(line: str) -> None:
@@ -90,3 +90,10 @@ def say(line: str) -> None:
 
     if not distributed.rank():
         print(line, flush=True)
+
+
+def visible(text: str) -> str:
+    """`text` as it is, unless it is blank, would break the line or the terminal, or would act in a spreadsheet."""
+    from singa.formats.internal import inert
+
+    return inert(text) if text.isprintable() and text.strip() else repr(text)

@@ -22,6 +22,7 @@ class Dataset(ABC):
 
     _draws = 0  # how many random numbers a sample's augmentation takes
     _threads = 0  # how many batches are prepared at once in the background
+    _weights: NDArray[np.float32] | None = None  # of each sample in the loss
 
     def __init__(self, count: int, input_shape: Sequence[int | None], classes: Sequence[str] | None) -> None:
         self.input_shape = tuple(input_shape)
@@ -34,7 +35,7 @@ class Dataset(ABC):
         return len(self._members)
 
     def batches(self, batch_size: int, *, training: bool = False) -> "Batches":
-        """A reader of ``(inputs, labels)`` batches, the last of which may be short.
+        """A reader of ``(inputs, labels)`` batches, the last of which may be short. Sample weights are a third column.
 
         For `training` the samples are shuffled and augmented, by the seed and the number of the pass alone. So a
         resumed run, or one on more ranks, sees the same ones.
@@ -61,6 +62,10 @@ class Dataset(ABC):
         """The samples that hold a NaN or an infinity."""
         return self._members[:0]
 
+    def _batch(self, samples: Indices, draws: NDArray[np.float64] | None) -> tuple[Any, ...]:
+        batch = self._load(samples, draws)
+        return batch if self._weights is None else (*batch, self._weights[samples])
+
     @abstractmethod
     def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
         """Those samples of the whole set, augmented by a row of `draws` each if that is given."""
@@ -86,7 +91,7 @@ class Batches(reader.Source):
         def load(start: int) -> reader.Share:
             whole = order[start : start + size]
             own = whole[current.share(len(whole))]
-            return reader.Share(data._load(data._members[own], None if draws is None else draws[own]), len(whole))
+            return reader.Share(data._batch(data._members[own], None if draws is None else draws[own]), len(whole))
 
         starts, threads = range(current.skip * size, len(data), size), data._threads
         yield from reader.xmap_readers(load, lambda: starts, threads, 1, order=True)() if threads else map(load, starts)

@@ -72,6 +72,14 @@ def regression_targets(data: Dataset) -> int | None:
     return count if fractions or data._task == REGRESSION else None
 
 
+def is_weighted(data: Dataset) -> bool:
+    return data._weights is not None
+
+
+def weigh(data: Rows, sheet: Sheet, column: str) -> None:
+    data._weigh(sheet, column)
+
+
 def extreme_rows(data: Dataset) -> Sequence[int]:
     """The few samples whose labels are likeliest not to fit a net, by their place in the file."""
     return list(data._extremes())

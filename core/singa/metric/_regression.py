@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import graph
+from singa import _checks, graph
 from singa.engine.device import HOST
 from singa.graph import Array
 from singa.metric._base import MeanOfRows, WholeSet, as_batch, counted, matrix_of
@@ -16,7 +16,9 @@ _DOUBLE = np.dtype(np.float64)
 
 
 class MAE(MeanOfRows):
-    """The mean absolute error, ``mean |x - y|``. Lower is better.
+    """The mean absolute error, ``unit · mean |x - y|``. Lower is better.
+
+    If the targets were divided by a number, give it as `unit` to get the error in their own units.
 
     >>> MAE().evaluate(np.array([1.0, 2.0]), np.array([1.0, 5.0]))
     1.5
@@ -24,21 +26,27 @@ class MAE(MeanOfRows):
 
     higher_is_better = False
 
+    def __init__(self, *, unit: float = 1.0) -> None:
+        self.unit = _checks.real("MAE: unit", unit, above=0)
+
     def _scores(self, x: Any, y: Any, loss: Any) -> Scores:
         return _scores(self, x, y)
 
     def _by_row(self, scores: Scores, loss: Any) -> Array:
-        return graph.host(_absolute_errors, _in_double(scores), (scores.rows,), _DOUBLE)
+        return graph.host(_absolute_errors, _in_double(scores), (scores.rows,), _DOUBLE, unit=self.unit)
 
 
 class RMSE(WholeSet):
-    """The root of the mean squared error, ``√mean (x - y)²``, averaged over the outputs. Lower is better."""
+    """The root of the mean squared error, ``unit · √mean (x - y)²``, averaged over the outputs. See `MAE`."""
 
     higher_is_better = False
 
+    def __init__(self, *, unit: float = 1.0) -> None:
+        self.unit = _checks.real("RMSE: unit", unit, above=0)
+
     def _tally(self, x: Any, y: Any, loss: Any) -> Array:
         found = _scores(self, x, y)
-        return graph.host(_squares, [*_in_double(found), found.keep])
+        return graph.host(_squares, [*_in_double(found), found.keep], unit=self.unit)
 
 
 class R2(WholeSet):
@@ -69,12 +77,12 @@ def _in_double(found: Scores) -> list[Array]:
     return [graph.move(matrix, HOST, _DOUBLE) for matrix in (matrix_of(found), target)]
 
 
-def _absolute_errors(x: Floats, y: Floats) -> Any:
-    return np.abs(x - y).mean(axis=1)
+def _absolute_errors(x: Floats, y: Floats, unit: float) -> Any:
+    return unit * np.abs(x - y).mean(axis=1)
 
 
-def _squares(x: Floats, y: Floats, keep: NDArray[np.int32] | None) -> Squares:
-    errors = counted(x - y, keep)
+def _squares(x: Floats, y: Floats, keep: NDArray[np.int32] | None, unit: float = 1.0) -> Squares:
+    errors = unit * counted(x - y, keep)
     return Squares(len(errors), np.square(errors).sum(axis=0))
 
 

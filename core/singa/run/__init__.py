@@ -4,8 +4,9 @@ This is what ``singa train``, ``evaluate``, ``predict`` and ``demo`` call.
 """
 
 from singa.run._output import Prediction
+from singa.run._report import ClassScore, Report, Score
 from singa.run._settings import RunConfig, load
 from singa.run._trained import TrainedModel
-from singa.run._training import Run, Score
+from singa.run._training import Run
 
-__all__ = ["Prediction", "Run", "RunConfig", "Score", "TrainedModel", "load"]
+__all__ = ["ClassScore", "Prediction", "Report", "Run", "RunConfig", "Score", "TrainedModel", "load"]

@@ -9,8 +9,10 @@ from typing import Any
 
 from singa import checkpoint, formats
 from singa.config.internal import dump
-from singa.errors import StateError
-from singa.formats.internal import sole_writer
+from singa.errors import MissingDependencyError, StateError
+from singa.formats.internal import PathLike, sole_writer
+from singa.run import _plot
+from singa.run._report import Report
 from singa.run._settings import CONFIG, RunConfig
 
 CHECKPOINTS, LOG, TENSORBOARD, PLOT = "checkpoints", "log.jsonl", "tensorboard", "curves.png"
@@ -58,12 +60,29 @@ class RunFolder:
             raise StateError(f"The run would write over {found[0]}. Move that, or use --set folder=ANOTHER.")
 
 
+def draw_in_folder(report: Report, checkpoint_file: PathLike) -> str | None:
+    """Draw the report in the folder of the run that has this checkpoint, if there is one, and give the file."""
+    checkpoints = Path(checkpoint_file).parent
+    if checkpoints.name != CHECKPOINTS or (report.confusion is None and report.targets is None):
+        return None
+    picture = checkpoints.parent / ("confusion.png" if report.classes else "predictions.png")
+    try:
+        if picture.exists() and not _plot.is_ours(picture):
+            raise FileExistsError("A file of your own has that name.")
+        report.draw(picture)
+    except (MissingDependencyError, OSError) as error:  # neither is worth hiding the figures
+        warnings.warn(f"{picture} was not drawn. {error}", stacklevel=2)
+        return None
+    return str(picture)
+
+
 def require_same_run(folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Compare two runs' metadata. The place in the data means nothing if the order or the labels have changed."""
     if not isinstance(before.get("run"), dict):
         return
     changes = {
         "batch_size": (before["run"].get("batch_size"), now["run"]["batch_size"]),
+        "accumulate": (before["run"].get("accumulate", 1), now["run"]["accumulate"]),
         "seed": (before["run"].get("seed"), now["run"]["seed"]),
         "the number of training samples": (before.get("samples"), now["samples"]),
         "the list of classes": (before.get("classes"), now["classes"]),

@@ -14,6 +14,7 @@ from singa.config.internal import assignments, passed_over
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, path_text
 from singa.net import FeedForwardNet
+from singa.run import _metrics
 from singa.run._data import DataConfig
 from singa.run._facts import Facts
 from singa.run._model import ModelConfig
@@ -65,6 +66,8 @@ class RunConfig(Config):
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     early_stopping: EarlyStoppingConfig | None = None
     logs: LogsConfig = field(default_factory=LogsConfig)
+    accumulate: int = 1
+    metrics: list[str] = field(default_factory=list)
     written_in: str | None = None
     """In a run's own config.yaml, where its folder was, so that `load` can follow a project that has moved."""
 
@@ -80,6 +83,7 @@ class RunConfig(Config):
             "epochs": self.epochs,
             "max_steps": self.max_steps,
             "batch_size": self.batch_size,
+            "accumulate": self.accumulate,
             "checkpoints.every": self.checkpoints.every,
             "checkpoints.keep": self.checkpoints.keep,
             "validation.every": self.validation.every,
@@ -89,6 +93,7 @@ class RunConfig(Config):
         for name, count in counts.items():
             if count is not None:
                 _checks.integer(name, count, 1, _MOST_STEPS)
+        _metrics.checked_names(self.metrics)
         _checks.choice("checkpoints.mode", self.checkpoints.mode, MODES)
         if self.early_stopping:
             _checks.choice("early_stopping.mode", self.early_stopping.mode, MODES)
@@ -115,6 +120,7 @@ class RunConfig(Config):
             if not isinstance(net.loss, loss.SoftmaxCrossEntropy) or net.loss.ignore_index not in (None, ignored):
                 raise ArgumentError(f"The data's ignore_index, {ignored}, needs a softmax loss that ignores no other.")
             net.loss.ignore_index = ignored
+        _metrics.add_for_training(net, self.metrics, facts)
         return net
 
     def _map_paths(self, change: PathMap) -> None:

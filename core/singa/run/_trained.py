@@ -1,5 +1,6 @@
 """Using what a run has saved."""
 
+import functools
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,18 +15,21 @@ from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text
-from singa.run import _output, _settings, _text_models
+from singa.run import _metrics, _output, _settings, _text_models
 from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS
 from singa.run._output import Prediction
 from singa.run._paths import anchored
+from singa.run._report import Report, Score, Witness
+from singa.run._scoring import measured
 from singa.run._settings import RunConfig
 from singa.run._sources import Source, Text
-from singa.run._training import Score, using
+from singa.run._training import using
 
 T = TypeVar("T")
 _RUN_FILES = ".yaml", ".yml", ".json"
+_WITNESS = "(witness)"
 
 
 class TrainedModel:
@@ -74,6 +78,16 @@ class TrainedModel:
         `data` is another file or folder of the same kind: its test set if it has one, and otherwise all of it. For a
         model of a table it may be a DataFrame.
         """
+        return self._score(data, {})
+
+    def report(self, data: Any = None) -> Report:
+        """The `score`, with the figures for each class, or with a regression's predictions."""
+        witness = Witness(self._facts, self.net.loss, is_regression=_metrics.is_regression(self.net, self._facts))
+        score = self._score(data, {_WITNESS: witness})
+        del score.metrics[_WITNESS]
+        return witness.report(score)
+
+    def _score(self, data: Any, further_metrics: Mapping[str, Any]) -> Score:
         settings = self.config.data.replace()
         if not settings._sources():
             raise ArgumentError(f"{self.checkpoint.path} names no data. Name some, as in --set data.npz.file=test.npz.")
@@ -90,8 +104,10 @@ class TrainedModel:
         parts = settings._tokenized(settings._load(known, frame), self.net)
         parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
         name, part = parts.for_scoring()
+        metrics = {**_metrics.for_scoring(self.net, self.config.metrics, self._facts), **further_metrics}
         with using(self.config.engine):
-            result = trainer.evaluate(self.net, part.batches(self.config.batch_size))
+            test = functools.partial(trainer.evaluate, self.net)
+            result = measured(test, self.net, metrics, part, self.config.batch_size)
         return Score(name if data is None else "test", len(part), result.cost, dict(result.evaluator))
 
     def predict(self, paths: Any, top: int = 1) -> Iterator[Prediction]:

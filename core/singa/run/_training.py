@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import singa
 from singa import _checks, callback, distributed, layer, loss, parameters, trainer
@@ -20,20 +20,13 @@ from singa.engine import registry, selection
 from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, ShapeError
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
-from singa.run import _plot, _text_models
+from singa.run import _metrics, _plot, _text_models
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder, require_same_run
 from singa.run._idle import idle_settings
+from singa.run._report import Score
+from singa.run._scoring import feeding, measured
 from singa.run._settings import RunConfig
-
-
-class Score(NamedTuple):
-    """How a net did on the `part` of the data called 'test', 'validation' or 'training'."""
-
-    part: str
-    samples: int
-    cost: float
-    metrics: dict[str, float]
 
 
 class Run:
@@ -68,14 +61,20 @@ class Run:
             _text_models.give_vocabulary(self.net, self._data.training)
         self._data = config.data._tokenized(self._data, self.net)
         self._batches = self._data.training.batches(config.batch_size, training=True)
-        self._callbacks = self._own_callbacks()
         optimizer = self._optimizer()
         for message in idle_settings(config, self._length()):
             warnings.warn(message, stacklevel=2)
         if config.model.arguments.get("weights") and not saved:
             _text_models.warn_of_a_high_rate(self.net, optimizer, self._length())
         with using(config.engine):
-            self.trainer = trainer.SGD(self.net, parameters.create(self.net), optimizer, metadata=self._metadata())
+            self.trainer = trainer.SGD(
+                self.net,
+                parameters.create(self.net),
+                optimizer,
+                metadata=self._metadata(),
+                accumulate=config.accumulate,
+            )
+            self._callbacks = self._own_callbacks()
             self._rehearse()
             if saved and self._folder:
                 require_same_run(self.folder, saved, self.trainer.metadata)
@@ -96,13 +95,20 @@ class Run:
                 stack.enter_context(self._folder.writing(config, self.trainer, from_the_start=not self.trainer.step))
                 stack.callback(self._draw_curves)
             with using(config.engine):
-                self.trainer.train(self._batches, self._passes(), callbacks=everything, max_steps=config.max_steps)
+                self.trainer.train(
+                    self._batches,
+                    self._passes(),
+                    feeding=feeding(self.net, self._data.training),
+                    callbacks=everything,
+                    max_steps=config.max_steps,
+                )
 
     def score(self) -> Score:
         """Measure the net on the test set, else on the validation split, else on the training set."""
         name, part = self._data.for_scoring()
+        metrics = _metrics.for_scoring(self.net, (), self._data.facts)
         with using(self.config.engine):
-            result = self.trainer.test(part.batches(self.config.batch_size))
+            result = measured(self.trainer.test, self.net, metrics, part, self.config.batch_size)
         return Score(name, len(part), result.cost, dict(result.evaluator))
 
     def _draw_curves(self) -> None:
@@ -141,13 +147,16 @@ class Run:
                 )
         return net
 
+    def _steps_in_a_pass(self) -> int:
+        return -(-len(self._batches) // self.config.accumulate)
+
     def _passes(self) -> int:
-        return self.config.epochs or -(-(self.config.max_steps or 1) // len(self._batches))
+        return self.config.epochs or -(-(self.config.max_steps or 1) // self._steps_in_a_pass())
 
     def _length(self) -> int:
         """In steps. `max_steps` only pauses a run of `epochs`."""
         config = self.config
-        return config.max_steps if config.max_steps and not config.epochs else self._passes() * len(self._batches)
+        return config.max_steps if config.max_steps and not config.epochs else self._passes() * self._steps_in_a_pass()
 
     def _optimizer(self) -> Optimizer:
         curve = self.config.optimization.learning_rate.get()
@@ -166,7 +175,8 @@ class Run:
             callback.JsonLinesLogger(folder / LOG, config.logs.every),
         ]
         if held_out:
-            found.append(callback.Validator(held_out.batches(config.batch_size), config.validation.every))
+            batches = held_out.batches(config.batch_size)
+            found.append(callback.Validator(batches, config.validation.every, feeding=feeding(self.net, held_out)))
         if config.early_stopping:
             found.append(callback.EarlyStopping(**config.early_stopping.as_dict()))
         if config.logs.tensorboard:

@@ -140,7 +140,7 @@ def _looks_numeric(cell: str) -> bool:
 
 def _category(cell: str) -> str:
     """One spelling for what programs write in several: 3 and 3.0, True and TRUE."""
-    cell = str(composed(cell.strip()))
+    cell = str(composed(" ".join(cell.split())))
     if whole := _WHOLE_WITH_ZEROS.fullmatch(cell):
         return whole[1]
     return cell.capitalize() if cell.lower() in ("true", "false") else cell

@@ -142,7 +142,7 @@ def _require_whole_rows(name: str, file: TextIO, header: _Header) -> None:
         for row in rows:
             if "".join(row if len(row) < width else row[len(header.names) :]).strip():
                 raise FormatError(
-                    f"{name}, line {line} has {len(row)} cells, but the header has {width}. "
+                    f"{name}, line {line} does not fit the header: it has {len(row)} of {width} cells. "
                     f"Look for a {header.separator!r} or a quotation mark too many or too few."
                 )
             line = header.line + rows.line_num + 1

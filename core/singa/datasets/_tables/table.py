@@ -15,7 +15,7 @@ from singa.datasets._tables.columns import Column, Inputs, Numeric, Values
 from singa.datasets._tables.csv_file import read_sheet
 from singa.datasets._tables.sheet import Sheet
 from singa.datasets._tables.target import Target
-from singa.errors import ArgumentError, ArgumentTypeError
+from singa.errors import ArgumentError, ArgumentTypeError, FormatError
 from singa.formats.internal import PathLike
 
 
@@ -57,6 +57,15 @@ class Rows(Dataset):
             vars(part).update(vars(rest), _members=part._members, _is_known=True)
         return rest, part
 
+    def _weigh(self, sheet: Sheet, name: str) -> None:
+        """Take each row's weight in the loss from that column."""
+        weights = np.asarray(encoding.read(sheet, column := sheet.find(name), encoding.NUMERIC))
+        if not (valid := (weights >= 0) & (weights <= np.finfo(np.float32).max)).all():
+            row = int(valid.argmin())
+            found = str(sheet.text(column)[row])
+            raise FormatError(f"{sheet.where(row, column)}: a weight must be a number from 0 up, got {found!r}.")
+        self._weights = weights.astype(np.float32)
+
     def _fit(self) -> None:
         """Take the statistics from this part's rows."""
         target = self._schema.target.fitted(self._targets[self._members])
@@ -84,7 +93,8 @@ class Table(Rows):
     A numeric column becomes ``(x - mean) / std``, with 0 for a missing value and a further input that marks it. A
     categorical one becomes an input for each category. `columns` chooses some, `drop` leaves some out, and `types` maps
     names to 'numeric' or 'categorical'. A target of names or of a few whole numbers is a classification, and any other
-    is a regression, which is standardised too. `task`, 'classification' or 'regression', settles that.
+    is a regression, which is standardised too. `task`, 'classification' or 'regression', settles that. The
+    column `weight` is no input, but gives each row's sample weight.
 
     >>> import pandas
     >>> table = Table(pandas.DataFrame({"size": [1, 3], "colour": ["red", "blue"], "kind": ["a", "b"]}), "kind")
@@ -101,13 +111,18 @@ class Table(Rows):
         drop: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
         task: str | None = None,
+        weight: str | None = None,
     ) -> None:
         sheet = Sheet.of(frame)
         super().__init__(sheet, target, task, None)
         self._origin, self._names = sheet.origin, [name.strip() for name in sheet.names]
         self._target_column = sheet.find(target)
         self._left_out = _left_out(sheet, self._target_column, columns, drop)
-        chosen = [place for place in range(len(sheet.names)) if place not in (self._target_column, *self._left_out)]
+        self._weight_column = None if weight is None else sheet.find(weight)
+        if weight is not None:
+            self._weigh(sheet, weight)
+        no_inputs = {self._target_column, self._weight_column, *self._left_out}
+        chosen = [place for place in range(len(sheet.names)) if place not in no_inputs]
         kinds = _stated_types(sheet, chosen, types or {})
         self._values = {place: _read(sheet, place, kinds.get(place)) for place in chosen}
         self._fit()
@@ -148,6 +163,8 @@ class Table(Rows):
         notes = {place: f"left out: {reason}" for place, reason in (self._left_out | useless).items()}
         used = {place: column for place, column in found.items() if not isinstance(column, str)}
         notes |= {place: str(one) for place, one in (*used.items(), (self._target_column, self._schema.target))}
+        if self._weight_column is not None and self._weight_column != self._target_column:
+            notes[self._weight_column] = "the sample weights"
         self._notes = [(name, notes[place]) for place, name in enumerate(self._names)]
         if not used:
             reasons = "".join(f" {self._names[place]!r}: {reason}." for place, reason in list(useless.items())[:5])

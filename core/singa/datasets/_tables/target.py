@@ -35,6 +35,7 @@ class Target:
         if not isinstance(values, Categories):
             distinct = np.unique(values)
             if task or (distinct % 1).any() or len(distinct) > max(2, min(FEW_CLASSES, len(values) // 2)):
+                _warn_of_a_total(sheet, column, values)
                 return cls(name)
             return cls(name, _checked(sheet, column, [str(int(number)) for number in distinct]))
         if not task and len(values.names) > max(FEW_CLASSES, len(sheet) // 2):
@@ -102,6 +103,12 @@ def _checked(sheet: Sheet, column: int, classes: list[str]) -> list[str]:
         if (other := first_spelling.setdefault(loosely(name), name)) != name:
             warnings.warn(f"{what} has both {other!r} and {name!r}, which count as two classes.", stacklevel=2)
     return classes
+
+
+def _warn_of_a_total(sheet: Sheet, column: int, values: NDArray[Any]) -> None:
+    if len(values) > 5 and values[-1] > values[:-1].max() and np.isclose(values[-1], values[:-1].sum(), 1e-4, 0):
+        message = "this is the sum of the rows above. If the row is a total, remove it."
+        warnings.warn(f"{sheet.where(len(values) - 1, column)}: {message}", stacklevel=2)
 
 
 def _numbers_by_size(name: str) -> tuple[float, str]:
