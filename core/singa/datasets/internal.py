@@ -28,7 +28,7 @@ from singa.datasets._tables.cells import pandas as pandas
 from singa.datasets._tables.csv_file import read_sheet as read_sheet
 from singa.datasets._tables.sheet import Sheet as Sheet
 from singa.datasets._tables.sheet import loosely as loosely
-from singa.datasets._tables.table import Rows, Table
+from singa.datasets._tables.table import Rows as Rows
 from singa.datasets._tables.table import Schema as Schema
 from singa.datasets._tables.texts import LabelledTexts
 from singa.datasets._tables.texts import ids_of as ids_of

@@ -11,7 +11,7 @@ import numpy as np
 
 from singa import _checks, _foreign, tensor
 from singa.datasets import Dataset, LabelledTexts, Table, internal
-from singa.datasets.internal import Schema, Sheet
+from singa.datasets.internal import Rows, Schema, Sheet
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.net import FeedForwardNet
 from singa.run._facts import Facts
@@ -30,6 +30,7 @@ class Csv(InFile):
     drop: list[str] = field(default_factory=list)
     types: dict[str, Any] = field(default_factory=dict)
     task: str | None = None
+    weight: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
 
@@ -52,12 +53,23 @@ class Csv(InFile):
         if self.text is not None:
             sheet = self._sheet(given, [target, self.text])
             if known.table:
-                return [internal.known_texts(sheet, self.text, known.table)]
-            return [LabelledTexts(sheet, self.text, target, task=self.task)]
+                return [self._weighted(internal.known_texts(sheet, self.text, known.table), sheet, known)]
+            return [self._weighted(LabelledTexts(sheet, self.text, target, task=self.task), sheet, known)]
         sheet = self._sheet(given, [target, *(self.columns or ()), *self.drop, *self.types])
         if known.table:
-            return [internal.known_table(sheet, known.table)]
-        return [Table(sheet, target, columns=self.columns, drop=self.drop, types=self.types, task=self.task)]
+            return [self._weighted(internal.known_table(sheet, known.table), sheet, known)]
+        options: Any = {"columns": self.columns, "drop": self.drop, "types": self.types, "weight": self.weight}
+        return [Table(sheet, target, task=self.task, **options)]
+
+    def _weighted(self, rows: Rows, sheet: Sheet, known: Facts) -> Rows:
+        """Other rows than the run's own may lack the weights."""
+        if self.weight is None:
+            return rows
+        if known.table and internal.loosely(self.weight) not in map(internal.loosely, sheet.names):
+            warnings.warn(f"{sheet.origin} has no column {self.weight!r}, so its cost is not weighted.", stacklevel=2)
+        else:
+            internal.weigh(rows, sheet, self.weight)
+        return rows
 
     def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
         sheet = self._new_rows(given, facts)

@@ -16,7 +16,9 @@ from singa.run._report import Report
 from singa.run._settings import CONFIG, RunConfig
 
 CHECKPOINTS, LOG, TENSORBOARD, PLOT = "checkpoints", "log.jsonl", "tensorboard", "curves.png"
-_CSV_FILE_KEYS = frozenset(("file", "decimal", "encoding"))  # the other keys decide what the net's inputs mean
+_CSV_FILE_KEYS = frozenset(
+    ("file", "decimal", "encoding", "weight")
+)  # the other keys decide what the net's inputs mean
 _HEADING = b"# The settings of the run in this folder, as singa resolved them.\n"
 
 

@@ -92,7 +92,7 @@ class _LikeLengths(Batches):
         else:
             order, numbers = np.argsort(lengths, kind="stable"), np.arange(len(self))
         for number in numbers[current.skip :]:
-            yield data._load(data._members[order[number * size : (number + 1) * size]], None)
+            yield data._batch(data._members[order[number * size : (number + 1) * size]], None)
 
 
 def ids_of(texts: Sequence[str], tokenizer: Tokenizer, most: int) -> tuple[list[NDArray[np.int32]], int]:
