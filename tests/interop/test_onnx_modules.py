@@ -222,5 +222,5 @@ def test_refusals():
     with pytest.raises(ArgumentError, match="is a layer, with no loss"):
         singa.onnx.to_model(Formula(abs), inputs=SEQUENCES, predict=True)
     for inputs in [(2, 4)], {"x": floats(2, 4)}, {"x": (None, 4)}, {"x": Input((2, 4), "float16")}:
-        with pytest.raises(ArgumentTypeError, match="inputs|dtype"):
+        with pytest.raises(ArgumentTypeError, match=r"inputs|dtype"):
             singa.onnx.to_model(Formula(abs), inputs=inputs)

@@ -3,9 +3,11 @@
 from singa.formats._files import PathLike as PathLike
 from singa.formats._files import atomic_write as atomic_write
 from singa.formats._files import file_path as file_path
+from singa.formats._files import named as named
 from singa.formats._files import open_to_read as open_to_read
 from singa.formats._files import path_text as path_text
 from singa.formats._files import read_bytes as read_bytes
+from singa.formats._files import storable_text as storable_text
 from singa.formats._lock import sole_writer as sole_writer
 from singa.formats._parameter_tar import read_archive as read_archive
 from singa.formats._parameter_tar import read_tensor as read_tensor

@@ -1,6 +1,7 @@
-"""Models out to ONNX, for other runtimes. It needs the package ``onnx``."""
+"""Models in from ONNX and out to it. It needs the package ``onnx``."""
 
 from singa.onnx._input import Input
+from singa.onnx._reading.model import Model, load
 from singa.onnx._writing.export import export, to_model
 
-__all__ = ["Input", "export", "to_model"]
+__all__ = ["Input", "Model", "export", "load", "to_model"]

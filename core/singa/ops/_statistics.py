@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from singa import _checks, graph
 from singa.errors import ShapeError
 from singa.graph import BOOL, Array
@@ -11,7 +13,7 @@ from singa.ops._axes import checked_axes, checked_axis, only_axis, resized, with
 from singa.ops._creation import full
 from singa.ops._dtypes import int64, uint64
 from singa.ops._elementwise import add, logical_not, multiply, not_equal, sqrt, square, subtract, truth, where
-from singa.ops._kernels import reduce
+from singa.ops._kernels import on_host, reduce
 from singa.ops._manipulation import along, concat
 from singa.ops._operands import astype, floats, operand
 
@@ -135,6 +137,8 @@ def _running(what: str, combine: Callable[[Array, Array], Array], x: Any, axis: 
     """Each round doubles the number of elements that every position has taken in."""
     y = _accumulator(operand(what, x), dtype)
     axis, reach = only_axis(what, axis, y.shape), 1
+    if combine is add and y.dtype.kind in "iu":  # integers are on the host, where one pass does it
+        y, reach = on_host(np.cumsum, [y], y.shape, y.dtype, axis=axis), y.shape[axis]
     while reach < y.shape[axis]:
         later = combine(along(y, axis, slice(-reach)), along(y, axis, slice(reach, None)))
         y, reach = graph.concat([along(y, axis, slice(reach)), later], axis), 2 * reach

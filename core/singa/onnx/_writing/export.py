@@ -7,10 +7,11 @@ import numpy as np
 
 from singa import _checks, _optional, formats, ops
 from singa.errors import ArgumentError, ArgumentTypeError
-from singa.formats._files import PathLike, named, storable_text
+from singa.formats.internal import PathLike, named, storable_text
 from singa.layer import Layer
 from singa.net import FeedForwardNet
 from singa.onnx._input import Input
+from singa.onnx._reading.model import Model
 from singa.onnx._writing import file, free_axes
 from singa.onnx._writing.draft import INT64, stored_dtype
 from singa.onnx._writing.subjects import subject_of
@@ -62,11 +63,14 @@ def to_model(
     notes = {key: storable_text(f"metadata: {key}", text) for key, text in notes.items()}
     onnx = _optional.require("onnx", package="onnx", purpose="Exporting to ONNX")
     trials = Trials(subject, net.named_parameters, _checks.boolean("lengths", lengths))
-    if inputs is None:
-        taken, found = _first_that_fits(trials, _likely_inputs(subject.samples(), trials, net, lengths))
+    if inputs is not None:
+        signatures = [{name: _checked_input(name, given) for name, given in named("inputs", inputs).items()}]
+    elif isinstance(net, Model):
+        signatures = [net.inputs, _with_common_axes(net.inputs)]
     else:
-        taken = {name: _checked_input(name, given) for name, given in named("inputs", inputs).items()}
-        found = trials.run(taken)
+        signatures = list(_likely_inputs(subject.samples(), trials, net, lengths))
+    taken, found = _first_that_fits(trials, signatures)
+    notes = net.metadata | notes if isinstance(net, Model) else notes
     draft = free_axes.merged([trial.draft for trial in found], list(taken))
     outputs = {name: (_axes_of(name, found), y.dtype) for name, y in found[0].outputs.items()}
     read = file.nodes_for(draft, outputs)[1]
@@ -105,7 +109,18 @@ def _likely_inputs(
         yield from (signature(choice, ids, alike=alike) for alike in (False, True))
 
 
-def _first_that_fits(trials: Trials, signatures: Iterator[dict[str, Input]]) -> tuple[dict[str, Input], list[Trial]]:
+def _with_common_axes(inputs: Mapping[str, Input]) -> dict[str, Input]:
+    """Some exporters give each input's axes names of their own, though the sizes must agree."""
+    first: dict[int, str] = {}
+    return {
+        name: Input(
+            tuple([first.setdefault(at, a) if isinstance(a, str) else a for at, a in enumerate(x.shape)]), x.dtype
+        )
+        for name, x in inputs.items()
+    }
+
+
+def _first_that_fits(trials: Trials, signatures: list[dict[str, Input]]) -> tuple[dict[str, Input], list[Trial]]:
     *freer, last = {repr(signature): signature for signature in signatures}.values()
     for signature in freer:
         try:

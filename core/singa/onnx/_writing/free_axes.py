@@ -179,7 +179,7 @@ def _ramp(array: NDArray[Any]) -> tuple[Any, ...]:
 
 
 def _triangle(array: NDArray[Any]) -> tuple[Any, ...]:
-    """The highest diagonal of the lower part, the number there and the one above, if those make each matrix. Else ()."""
+    """The last diagonal of the lower part, and the numbers of both parts, if those make each matrix. Otherwise ()."""
     if array.ndim < 2:
         return ()
     rows, columns = array.shape[-2:]

@@ -86,7 +86,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "argmax": lambda draft, op, x, axis, keepdims: draft.op("ArgMax", x, axis=axis),
     "argmin": lambda draft, op, x, axis, keepdims: draft.op("ArgMin", x, axis=axis),
     "checked_ids": _checked_ids,
-    "checked_lengths": lambda draft, op, lengths, **_: lengths,
+    "checked_lengths": lambda draft, op, lengths, what, steps: draft.cast(lengths, op.outputs[0].dtype),
+    "cumsum": lambda draft, op, x, axis: draft.op("Cast", draft.op("CumSum", draft.cast(x, INT64), axis), to=x.dtype),
     "flat_positions": _flat_positions,
     "floor_divide": _floor_divide,
     "invert": lambda draft, op, x: draft.op("Sub", np.array(-1).astype(x.dtype), x),
@@ -100,6 +101,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "step_mask": _step_mask,
     "sum": _sum,
     "take": lambda draft, op, table, ids, axis: draft.op("Gather", table, ids, axis=axis),
+    "whole_numbers": lambda draft, op, x, what, to: draft.cast(x, to),
     "where": lambda draft, op, condition, a, b: elementwise.FORMULAS["where"](draft, condition, a, b),
 }
 _NUMPY_NAMES = {"absolute": "abs", "power": "pow"}

@@ -9,6 +9,7 @@ from singa.graph import Array
 from singa.layer import Layer, internal
 from singa.net import FeedForwardNet
 from singa.net.internal import linking_loss, record_evaluation, wiring_of
+from singa.onnx._reading.model import Model
 
 
 class NetSubject:
@@ -66,6 +67,8 @@ class LayerSubject:
         outputs = [graph.as_array(f"{self.name}: an output", each) for each in graph.arrays_in(y)]
         if not outputs:
             raise UnsupportedError(f"Cannot export {self.name}: it returns no array.")
+        if isinstance(self._layer, Model):
+            return dict(zip(self._layer.outputs, outputs, strict=True))
         is_named = isinstance(y, Mapping) and all(map(graph.is_array, y.values()))
         return dict(zip(map(str, y) if is_named else _numbered("output", len(outputs)), outputs, strict=True))
 

@@ -72,7 +72,9 @@ class Trials:
                 continue
             ids = set()
             for op in reversed(trace.ops):
-                if op.primitive.name == "checked_ids" or (op.primitive.name in _PASSING and ids & {*op.outputs}):
+                if op.primitive.name in ("checked_ids", "whole_numbers") or (
+                    op.primitive.name in _PASSING and ids & {*op.outputs}
+                ):
                     ids.add(op.inputs[0])
             return {name for name, x in arrays.items() if graph.value_of(x) in ids}
         return set()
