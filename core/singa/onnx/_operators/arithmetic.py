@@ -113,11 +113,24 @@ _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor I
 _SAME_NAME += " Sin Sinh Softplus Sqrt Tan Tanh"
 _UNARY = {"Neg": ops.negative, "Not": ops.logical_not, "BitwiseNot": ops.bitwise_invert, "HardSwish": ops.hard_swish}
 _FOLDING: dict[str, Callable[..., Array]] = {
-    "Add": ops.add, "Sum": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": _divide,
-    "Max": ops.maximum, "Min": ops.minimum, "Equal": ops.equal, "Less": ops.less, "Greater": ops.greater,
-    "LessOrEqual": ops.less_equal, "GreaterOrEqual": ops.greater_equal,
-    "And": ops.logical_and, "Or": ops.logical_or, "Xor": ops.logical_xor,
-    "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
+    "Add": ops.add,
+    "Sum": ops.add,
+    "Sub": ops.subtract,
+    "Mul": ops.multiply,
+    "Div": _divide,
+    "Max": ops.maximum,
+    "Min": ops.minimum,
+    "Equal": ops.equal,
+    "Less": ops.less,
+    "Greater": ops.greater,
+    "LessOrEqual": ops.less_equal,
+    "GreaterOrEqual": ops.greater_equal,
+    "And": ops.logical_and,
+    "Or": ops.logical_or,
+    "Xor": ops.logical_xor,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
 }
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "ReduceL1": lambda x, **options: ops.sum(ops.abs(x), **options),

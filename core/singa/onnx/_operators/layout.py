@@ -130,7 +130,10 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 _COMBINING: dict[str, Callable[[Array, Array], Array]] = {
     "none": lambda old, new: new,
-    "add": ops.add, "mul": ops.multiply, "max": ops.maximum, "min": ops.minimum,
+    "add": ops.add,
+    "mul": ops.multiply,
+    "max": ops.maximum,
+    "min": ops.minimum,
 }
 
 

@@ -37,7 +37,7 @@ def _recurrent(cell: str) -> Callable[..., list[Array]]:
     ) -> list[Array]:
         x = x if layout else x.transpose(1, 0, 2)
         h, c = (state.transpose(1, 0, 2) if layout and state is not None else state for state in (h, c))
-        (batch, steps, inputs), directions, hidden = x.shape, 1 + (direction == "bidirectional"), r.shape[-1]
+        (batch, _, inputs), directions, hidden = x.shape, 1 + (direction == "bidirectional"), r.shape[-1]
         rows, state_shape = len(GATE_ORDER[cell]) * hidden, (directions, batch, hidden)
         b = ops.zeros((directions, 2 * rows), dtype=x.dtype, device=x.device) if b is None else b
         shapes = (directions, rows, inputs), (directions, rows, hidden), (directions, 2 * rows), (batch,), state_shape

@@ -119,7 +119,7 @@ def _separate_twins(graph: Graph) -> None:
 
 
 def _own_statistics(graph: Graph) -> set[str]:
-    """The statistics of the batch norms. One that another step reads too gets a copy, as ``<node>/mean`` or ``/var``."""
+    """The statistics of the batch norms. One that another step reads too gets a copy of its own."""
     readers, state = Counter(name for step in graph.steps for name in step.inputs), set()
     for step in graph.steps:
         for at, role in [(3, "mean"), (4, "var")] if step.kind == "BatchNormalization" else ():

@@ -78,7 +78,7 @@ def _nextafter(draft: Draft, a: Operand, b: Operand) -> str:
     return draft.op("Add", a, draft.op("Mul", step, draft.op("Sign", draft.op("Sub", b, a))))
 
 
-FORMULAS: dict[str, Callable[..., str]] = {
+FORMULAS: dict[str, Any] = {
     "add": lambda draft, *terms: draft.op("Add" if len(terms) == 2 else "Sum", *terms),
     "atan2": _atan2,
     "copysign": _copysign,
