@@ -11,6 +11,7 @@ from singa._blame import prefixed
 from singa.callback.internal import MODES
 from singa.config import Config, OptimizationConfig, override_params_dict
 from singa.config.internal import assignments, passed_over
+from singa.engine.specs import PRECISIONS
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, path_text
 from singa.net import FeedForwardNet
@@ -61,6 +62,7 @@ class RunConfig(Config):
     batch_size: int = 64
     seed: int = 0
     engine: str | None = None
+    precision: str | None = None
     folder: str | None = None
     checkpoints: CheckpointsConfig = field(default_factory=CheckpointsConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
@@ -94,6 +96,8 @@ class RunConfig(Config):
             if count is not None:
                 _checks.integer(name, count, 1, _MOST_STEPS)
         _metrics.checked_names(self.metrics)
+        if self.precision is not None:
+            _checks.choice("precision", self.precision, PRECISIONS)
         _checks.choice("checkpoints.mode", self.checkpoints.mode, MODES)
         if self.early_stopping:
             _checks.choice("early_stopping.mode", self.early_stopping.mode, MODES)

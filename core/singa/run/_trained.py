@@ -58,7 +58,7 @@ class TrainedModel:
             _settings.apply(self.config, overrides)
         if spoiled := [name for name, values in saved.weights.items() if np.isnan(values).any()]:
             raise NonFiniteError(f"{saved.path} cannot predict: its parameter {spoiled[0]} holds NaN.")
-        with using(self.config.engine):
+        with using(self.config):
             if saved.describes_net:
                 self.net = saved.build_net()
             elif given:
@@ -105,7 +105,7 @@ class TrainedModel:
         parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
         name, part = parts.for_scoring()
         metrics = {**_metrics.for_scoring(self.net, self.config.metrics, self._facts), **further_metrics}
-        with using(self.config.engine):
+        with using(self.config):
             test = functools.partial(trainer.evaluate, self.net)
             result = measured(test, self.net, metrics, part, self.config.batch_size)
         return Score(name if data is None else "test", len(part), result.cost, dict(result.evaluator))
@@ -157,7 +157,7 @@ class TrainedModel:
     def _on_engine(self, items: Iterator[T]) -> Iterator[T]:
         """Each item is made on the run's engine, and the caller's code between them keeps its own."""
         while True:
-            with using(self.config.engine):
+            with using(self.config):
                 item = next(items, None)
             if item is None:
                 return

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,7 @@ class Run:
             decided = Facts.from_metadata(saved or {})
         self._data = config.data._load(Facts(pixels=decided.pixels, table=decided.table), data)
         config.model._suit(self._data.facts, config.data._text_length())
-        with using(config.engine):
+        with using(config):
             self.net = self._net_for_the_labels(saved)
         if config.model._is_from_scratch("bert"):
             _text_models.give_vocabulary(self.net, self._data.training)
@@ -66,7 +66,7 @@ class Run:
             warnings.warn(message, stacklevel=2)
         if config.model.arguments.get("weights") and not saved:
             _text_models.warn_of_a_high_rate(self.net, optimizer, self._length())
-        with using(config.engine):
+        with using(config):
             self.trainer = trainer.SGD(
                 self.net,
                 parameters.create(self.net),
@@ -94,7 +94,7 @@ class Run:
             if self._folder:
                 stack.enter_context(self._folder.writing(config, self.trainer, from_the_start=not self.trainer.step))
                 stack.callback(self._draw_curves)
-            with using(config.engine):
+            with using(config):
                 self.trainer.train(
                     self._batches,
                     self._passes(),
@@ -107,7 +107,7 @@ class Run:
         """Measure the net on the test set, else on the validation split, else on the training set."""
         name, part = self._data.for_scoring()
         metrics = _metrics.for_scoring(self.net, (), self._data.facts)
-        with using(self.config.engine):
+        with using(self.config):
             result = measured(self.trainer.test, self.net, metrics, part, self.config.batch_size)
         return Score(name, len(part), result.cost, dict(result.evaluator))
 
@@ -214,10 +214,15 @@ class Run:
             )
 
     def _metadata(self) -> dict[str, Any]:
-        settings = {key: value for key, value in self.config.as_dict().items() if key not in ("engine", "folder")}
+        how_it_runs = ("engine", "precision", "folder")
+        settings = {key: value for key, value in self.config.as_dict().items() if key not in how_it_runs}
         own = {"run": settings, "written_in": os.path.abspath(self.folder), "samples": len(self._data.training)}
         return own | self._data.facts.to_metadata()
 
 
-def using(engine: str | None) -> contextlib.AbstractContextManager[None]:
-    return layer.using(engine or layer.engine)
+@contextlib.contextmanager
+def using(config: RunConfig) -> Iterator[None]:
+    """The run's engine and precision, where it names them."""
+    rounding = singa.precision(config.precision) if config.precision else contextlib.nullcontext()
+    with rounding, layer.using(config.engine or layer.engine):
+        yield
