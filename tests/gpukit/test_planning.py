@@ -12,7 +12,7 @@ from singa.engine import plugin, registry, specs
 from support.gpukit import gpukit, programs
 
 base = pytest.importorskip("singa_gpukit._kernels.base")
-product = pytest.importorskip("singa_gpukit._kernels.product")
+product = pytest.importorskip("singa_gpukit._product")
 
 LARGE_GPU = dataclasses.replace(gpukit.GPU, units=132)
 indices = st.integers(1, 2**31 - 1)

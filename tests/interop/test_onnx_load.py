@@ -111,7 +111,7 @@ def test_a_new_head_on_inner_values(tmp_path):
     assert_same(session_of(rebuilt, predict=True), {"input": X}, [model.predict(X)])
     conv, relu = load(small_net(), outputs=["c", "r"])(X)
     assert conv.shape == relu.shape and conv.min() < 0 == relu.min()
-    with pytest.raises(ArgumentError, match="no value 'filter'. Did you mean 'filters'"):
+    with pytest.raises(ArgumentError, match=r"no value 'filter'\. Did you mean 'filters'"):
         load(small_net(), outputs=["filter"])
 
 
@@ -145,7 +145,7 @@ def test_inputs_in_order_or_by_name():
             model(*inputs, **named)
     with pytest.raises(ShapeError, match=r"the input a must be \(n\), got \(1, 2\)"):
         model(a[None], b)
-    with pytest.raises(ArgumentError, match="the input b takes int64, which cannot hold 0.5"):
+    with pytest.raises(ArgumentError, match=r"the input b takes int64, which cannot hold 0\.5"):
         model(a, a / 2)
 
 
@@ -212,7 +212,7 @@ def windows(draw, kinds):
     attributes = {"kernel_shape": kernel, "strides": each(1, 3), "pads": pads}
     if "Conv" in kind:
         attributes |= {"dilations": each(1, 2), "group": group}
-        weights = {"w": floats(4, 4 // group, *kernel), "b": floats(4 if kind == "Conv" else 4)}
+        weights = {"w": floats(4, 4 // group, *kernel), "b": floats(4)}
     else:
         attributes |= {"ceil_mode": draw(st.integers(0, 1))}
         attributes |= {"dilations": each(1, 2)} if kind == "MaxPool" else {"count_include_pad": draw(st.integers(0, 1))}
@@ -299,7 +299,7 @@ def test_damaged_files(tmp_path):
     whole, path, rng = small_net().SerializeToString(), tmp_path / "m.onnx", np.random.default_rng(0)
     with pytest.raises(MissingFileError):
         load(path)
-    with pytest.raises(ArgumentTypeError, match="takes a path or an onnx.ModelProto"):
+    with pytest.raises(ArgumentTypeError, match=r"takes a path or an onnx\.ModelProto"):
         load(whole)
     for data in b"", b"version https://git-lfs", whole[: len(whole) // 2]:
         path.write_bytes(data)

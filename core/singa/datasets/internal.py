@@ -30,6 +30,7 @@ from singa.datasets._tables.sheet import Sheet as Sheet
 from singa.datasets._tables.sheet import loosely as loosely
 from singa.datasets._tables.table import Rows as Rows
 from singa.datasets._tables.table import Schema as Schema
+from singa.datasets._tables.table import Table
 from singa.datasets._tables.texts import LabelledTexts
 from singa.datasets._tables.texts import ids_of as ids_of
 from singa.datasets._text import encode as encode

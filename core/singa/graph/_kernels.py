@@ -64,7 +64,10 @@ class KernelCall(Primitive):
 
     def permitting(self, name: str | None) -> KernelCall:
         """The same call with the precision `name`, or else the current one. Equal requests give the same object."""
-        if not isinstance(self.spec, Product) or (name := name or precision.current()) == self.spec.precision:
+        if not isinstance(self.spec, Product):
+            return self
+        name = name or precision.current()
+        if name == self.spec.precision:
             return self
         if name not in self._by_precision:
             self._by_precision[name] = dataclasses.replace(self, spec=precision.permitting(self.spec, name))

@@ -126,7 +126,7 @@ class Tape(_trace.Watch):
 
         results = trace.run_familiar(outline, walk)
         self.ops.clear()
-        return [x and Array(x) for x in results]
+        return [None if x is None else Array(x) for x in results]
 
     def _walk(
         self,

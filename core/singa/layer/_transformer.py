@@ -133,12 +133,12 @@ class MultiHeadAttention(BuiltIn):
             k, v = known[self] = known.get(self) or (heads(source, 1), heads(source, 2, turned=False))
             if cache is not None and memory is None:
                 k, v = sequences.extended(cache, self, k, v)
-            lengths = {"query_lengths": x.lengths, "key_lengths": source.lengths}
+            lengths: dict[str, Any] = {"query_lengths": x.lengths, "key_lengths": source.lengths}
             dropout = self.dropout if graph.current().training else 0.0
             y = ops.attention(q, k, v, causal=self.causal, mask=mask, dropout=dropout, **lengths)
             return ops.linear(sequences.join_heads(y), *parameters[3::4])
 
-    def _compute(self, x: Any, memory: Any = None, *, mask: Any = None, cache: Any = None) -> Any:  # type: ignore[override]
+    def _compute(self, x: Any, memory: Any = None, *, mask: Any = None, cache: Any = None) -> Any:
         inputs = [self._taken(item, copy=True)[0] for item in ([x] if memory is None else [x, memory])]
         self._set_up_from(inputs)
         for item, sample in (inputs[0], self._in_shapes[0]), (inputs[-1], self._in_shapes[-1]):

@@ -73,7 +73,8 @@ def train(
     seed = losses.terms, losses.gradient(graph.host(reciprocal, [count]))
 
     def deliver(position: int, gradient: Array) -> None:
-        graph.python(functools.partial(on_gradient, slots[position]), [gradient])
+        if on_gradient:
+            graph.python(functools.partial(on_gradient, slots[position]), [gradient])
 
     found = dict(
         zip(

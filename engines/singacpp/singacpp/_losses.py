@@ -53,7 +53,8 @@ class DenseCrossEntropy(FusedKernel):
         self.precision, self._transposed = self._dense.precision, dense.transposed
         product = functools.partial(specs.Matmul, precision=self.precision)
         self._for_x = Matmul(product(rows, inputs, outputs, transpose_b=not dense.transposed), device)
-        self._for_weight = Matmul(product(*dense.weight_shape, rows, transpose_a=True), device)
+        height, width = dense.weight_shape
+        self._for_weight = Matmul(product(height, width, rows, transpose_a=True), device)
         self._for_bias = Matmul(specs.Matmul(1, outputs, rows, transpose_a=True), device)
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None, *of_loss: Any) -> tuple[Floats, Any]:

@@ -72,7 +72,7 @@ class ResidualNorm(FusedKernel):
         return "only a sum of two terms is fused" if spec.members[-2].arity > 2 else super().declines(spec)
 
     def forward(self, branch: Floats, *arguments: Any) -> tuple[tuple[Floats, Floats], Any]:
-        draw, other, scale, bias = arguments if self._drops else (NO_DRAW, *arguments)
+        draw, (other, scale, bias) = arguments[0] if self._drops else NO_DRAW, arguments[-3:]
         y, total, mask = empty(branch.shape), empty(branch.shape), (draw, *self._mask)
         operands, statistics = (floats(total), vector(scale)), pointer("row_statistics[]", empty((self._rows, 3)))
         terms = floats(row_major(branch)), floats(row_major(other))

@@ -218,7 +218,7 @@ def _bytes_of(array: NDArray[Any], size: int) -> NDArray[Any]:
 
 
 def _first_element(array: NDArray[Any]) -> Any:
-    return ffi.from_buffer(array[(slice(1),) * array.ndim])
+    return ffi.from_buffer(array[(slice(1),) * array.ndim].data)
 
 
 def _address(pointer: Any) -> int:

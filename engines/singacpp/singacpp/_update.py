@@ -52,6 +52,7 @@ class Updates(NativeKernel[specs.Updates]):
             members = enumerate(zip(self.spec.members, self.spec.choices, strict=True))
             fields = [(_plan(member), choice, *stored[4 * i : 4 * i + 4]) for i, (member, choice) in members]
             kept = ffi.new("update_member[]", fields)
-        gradients = [_from_buffer(_FLOATS, g if g.flags.c_contiguous else row_major(g)) for g in arrays[:count]]
+        straight: list[Any] = [g if g.flags.c_contiguous else row_major(g) for g in arrays[:count]]
+        gradients = [_from_buffer(_FLOATS, g) for g in straight]
         check(lib.update_all(count, kept, steps, gradients, floats(scale)))
         return None, kept

@@ -151,9 +151,9 @@ class Table(Rows):
 
     def decode(self, outputs: Any) -> NDArray[Any]:
         """For each row of the net's outputs, the name of the best class, or the quantity in the target's own units."""
-        rows = np.asarray(outputs).reshape(-1, len(self.classes or "1"))
+        rows = np.asarray(outputs).reshape(-1, len(self.classes) if self.classes else 1)
         if self.classes:
-            return np.array(self.classes, object).take(rows.argmax(axis=1))
+            return np.asarray(np.array(self.classes, object)[rows.argmax(axis=1)])
         return self._schema.target.in_own_units(rows[:, 0])
 
     def _fit(self) -> None:

@@ -98,7 +98,7 @@ class Updates(Reference[specs.Updates]):
     def forward(self, kept: None, steps: Sequence[specs.Step], scale: Array, *arrays: Array) -> Result:
         gradients, stored = arrays[: len(self.spec.members)], arrays[len(self.spec.members) :]
         for index, (member, choice) in enumerate(zip(self.spec.members, self.spec.choices, strict=True)):
-            w, *state = stored[4 * index : 4 * index + 4]
-            arguments = w, gradients[index].reshape(w.shape), *state, steps[choice], scale, None, None
-            Update(member, self.device).forward(*arguments)
+            w, first, second, third = stored[4 * index : 4 * index + 4]
+            g = gradients[index].reshape(w.shape)
+            Update(member, self.device).forward(w, g, first, second, third, steps[choice], scale, None, None)
         return None, None

@@ -31,7 +31,7 @@ def _truncated_remainder(a: Any, b: Any) -> Array:
 
 
 def _divide(a: Any, b: Any) -> Array:
-    return (a - _truncated_remainder(a, b)) // b if _is_integer(a) else ops.divide(a, b)  # type: ignore[no-any-return]
+    return (a - _truncated_remainder(a, b)) // b if _is_integer(a) else ops.divide(a, b)
 
 
 def _mod(a: Operand, b: Operand, *, fmod: Literal[0, 1] = 0) -> Array:
@@ -51,7 +51,9 @@ def _where(condition: Array, a: Operand, b: Operand) -> Array:
 
 
 def _clip(x: Array, low: Setting | None = None, high: Setting | None = None) -> Array:
-    return ops.relu6(x) if type(low) is type(high) is float and (low, high) == (0, 6) else ops.clip(x, low, high)
+    if isinstance(low, float) and isinstance(high, float) and (low, high) == (0, 6):
+        return ops.relu6(x)  # type: ignore[no-any-return]
+    return ops.clip(x, low, high)
 
 
 def _is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:

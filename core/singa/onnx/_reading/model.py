@@ -120,7 +120,7 @@ class Model(Rebuildable):
     def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         names = list(self._plan.inputs)
         if len(inputs) == 1 and isinstance(inputs[0], Mapping) and not named:
-            inputs, named = (), inputs[0]
+            inputs, named = [], inputs[0]
         given = dict(zip(names, inputs, strict=False)) | dict(named)
         if len(given) < len(inputs) + len(named) or not self._plan.required <= given.keys() <= {*names}:
             got = ", ".join([f"{len(inputs)} in order"] * bool(inputs) + [*map(str, named)]) or "none"

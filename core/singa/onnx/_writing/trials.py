@@ -70,7 +70,7 @@ class Trials:
                     trace, arrays, _ = self._traced(inputs, sizes)
             except ArgumentError:
                 continue
-            ids = set()
+            ids: set[graph.Value | None] = set()
             for op in reversed(trace.ops):
                 if op.primitive.name in ("checked_ids", "whole_numbers") or (
                     op.primitive.name in _PASSING and ids & {*op.outputs}

@@ -7,17 +7,10 @@ from typing import NamedTuple
 
 from singa.engine import Array, specs
 from singa.errors import EngineError
-from singa_gpukit._device import GpuDevice, Matrix
-from singa_gpukit._kernels.base import (
-    LARGEST_ARRAY,
-    GpuKernel,
-    ProductKernel,
-    Result,
-    ceil_div,
-    divisors,
-    function,
-    upload_plan,
-)
+from singa_gpukit._device import GpuDevice
+from singa_gpukit._kernels.base import LARGEST_ARRAY, GpuKernel, ProductKernel, Result, function
+from singa_gpukit._launching import ceil_div, divisors, upload_plan
+from singa_gpukit._product import Matrix
 from singa_gpukit._tuning import Tuning
 
 _REDUCTIONS = ("sum", "max", "min")  # in the order of arrays.cl's enum

@@ -6,9 +6,10 @@ from typing import Any
 
 from singa.engine import Array, Draw, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, ceil_div, upload_plan
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
 from singa_gpukit._kernels.random import coordinates
 from singa_gpukit._kernels.sweep import by_row
+from singa_gpukit._launching import ceil_div, upload_plan
 from singa_gpukit._program import attention_program
 
 _SOFTMAX = _FAVOURITE = 2  # words in those structs of attention.cl

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from singa.engine import Array, Kernel, specs
-from singa_gpukit._device import GpuDevice, Launcher
+from singa_gpukit._device import GpuDevice
+from singa_gpukit._launching import IDENTITY, Launcher, ceil_div
 from singa_gpukit._program import pack_for, tuned_program
 
 S = TypeVar("S", bound=specs.Spec)
@@ -18,12 +19,6 @@ Wanted: TypeAlias = tuple[bool, ...]
 
 LARGEST_ARRAY = 2**31 - 2**20
 """In elements. Indices are 32-bit, and a loop may step a little past the end."""
-
-THIN_SPAN = 256
-"""As in common.h."""
-
-IDENTITY = 1.0
-"""The slope that makes a kernel's built-in relu do nothing."""
 
 
 class GpuKernel(Kernel[S]):
@@ -113,23 +108,3 @@ def zeros(device: GpuDevice, shape: specs.Shape) -> Array:
 def copy(device: GpuDevice, target: Array, source: Array, size: int, to: int = 0, start: int = 0) -> None:
     """Copy `size` elements in a row, from `start` in `source` to `to` in `target`."""
     each(device, "tensor.copy", size, target, to, 0, source, start, 0, size, size)
-
-
-def ceil_div(n: int, d: int) -> int:
-    return -(-n // d)
-
-
-def divisors(*sizes: int) -> list[int]:
-    """The fields of a ``Divisor`` for each size (Granlund and Montgomery, 1994)."""
-    fields: list[int] = []
-    for size in sizes:
-        shift = (size - 1).bit_length()
-        fields += size, (1 << 32) * ((1 << shift) - size) // size + 1, shift
-    return fields
-
-
-def upload_plan(device: GpuDevice, *fields: int) -> Array:
-    """A struct of 32-bit integers in device memory. Negative and overlong fields wrap around."""
-    plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))
-    device.publish()
-    return plan

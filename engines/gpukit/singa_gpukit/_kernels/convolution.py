@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, ceil_div, divisors, each, upload_plan, zeros
-from singa_gpukit._kernels.product import Axis, Form, Product
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, each, zeros
 from singa_gpukit._kernels.sweep import by_channel
 from singa_gpukit._kernels.window import window_fields, window_sizes
+from singa_gpukit._launching import ceil_div, divisors, upload_plan
+from singa_gpukit._product import Axis, Form, Product
 
 _NARROW = 4  # channels and filters in a group, up to which direct loops beat a tile
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from singa.engine import Array, specs
-from singa_gpukit._device import Matrix
 from singa_gpukit._kernels.base import Arrays, ProductKernel, Result, Wanted
 from singa_gpukit._kernels.pointwise import add_bias_and_rectify
 from singa_gpukit._kernels.sweep import by_channel
+from singa_gpukit._product import Matrix
 
 
 def _product(kernel: ProductKernel[Any], a: Array, transpose_a: bool, b: Array, transpose_b: bool) -> Array:

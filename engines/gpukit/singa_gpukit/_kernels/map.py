@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import GpuKernel, Result, ceil_div, divisors, upload_plan
+from singa_gpukit._kernels.base import GpuKernel, Result
+from singa_gpukit._launching import ceil_div, divisors, upload_plan
 from singa_gpukit._program import Program, generated_program, pack_for
 from singa_gpukit._tuning import Tuning
 

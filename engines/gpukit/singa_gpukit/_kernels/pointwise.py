@@ -5,8 +5,9 @@ from typing import Any
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import IDENTITY, Arrays, GpuKernel, Result, Wanted, stream
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, stream
 from singa_gpukit._kernels.sweep import as_one, by_channel
+from singa_gpukit._launching import IDENTITY
 
 
 def add(device: GpuDevice, first: Array, *others: Array, slope: float = IDENTITY) -> Array:

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, upload_plan
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
 from singa_gpukit._kernels.sweep import by_row
 from singa_gpukit._kernels.window import window_fields, window_sizes
+from singa_gpukit._launching import upload_plan
 
 
 class Pooling(GpuKernel[specs.Pooling]):

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 
 from singa.engine import Array, Draw, specs
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, ceil_div, stream
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, stream
+from singa_gpukit._launching import ceil_div
 
 _WORD = 2**32 - 1
 _DISTRIBUTIONS = ("uniform", "bernoulli", "gaussian")

@@ -4,22 +4,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from singa.engine import Array, specs
-from singa_gpukit._device import GpuDevice, Matrix
-from singa_gpukit._kernels.base import (
-    THIN_SPAN,
-    Arrays,
-    ProductKernel,
-    Result,
-    Wanted,
-    ceil_div,
-    copy,
-    divisors,
-    each,
-    function,
-    upload_plan,
-    zeros,
-)
+from singa_gpukit._device import GpuDevice
+from singa_gpukit._kernels.base import Arrays, ProductKernel, Result, Wanted, copy, each, function, zeros
 from singa_gpukit._kernels.sweep import by_channel
+from singa_gpukit._launching import THIN_SPAN, ceil_div, divisors, upload_plan
+from singa_gpukit._product import Matrix
 
 _CELLS = ("tanh", "relu", "lstm", "gru")
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import ceil_div, divisors, function, upload_plan
+from singa_gpukit._kernels.base import function
+from singa_gpukit._launching import ceil_div, divisors, upload_plan
 from singa_gpukit._program import pack_for
 
 # A work-group's part is enough to pay for its tree, and little enough to stay in cache for a second pass.

@@ -7,18 +7,9 @@ import numpy as np
 
 from singa.engine import Array, RowSparse, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import (
-    Arrays,
-    GpuKernel,
-    Result,
-    Wanted,
-    ceil_div,
-    divisors,
-    function,
-    upload_plan,
-    zeros,
-)
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, function, zeros
 from singa_gpukit._kernels.sweep import as_one, by_channel
+from singa_gpukit._launching import ceil_div, divisors, upload_plan
 
 _OPERATIONS = (
     *("abs", "exp", "log", "sigmoid", "sign", "sqrt", "square", "tanh", "clamp"),

@@ -8,8 +8,9 @@ import numpy as np
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import GpuKernel, Result, ceil_div
+from singa_gpukit._kernels.base import GpuKernel, Result
 from singa_gpukit._kernels.sweep import as_one
+from singa_gpukit._launching import ceil_div
 from singa_gpukit._program import update_program, updates_program
 
 _FEWEST_TOGETHER = 3  # one launch for several parameters costs an upload too

@@ -3,7 +3,7 @@
 import math
 
 from singa.engine import specs
-from singa_gpukit._kernels.base import divisors
+from singa_gpukit._launching import divisors
 
 
 def window_fields(op: specs.Convolution | specs.Pooling, dilation: tuple[int, int] = (1, 1)) -> list[int]:

@@ -4,15 +4,26 @@ import functools
 import math
 from typing import NamedTuple
 
-from singa.engine import Array
-from singa_gpukit._device import GpuDevice, Matrix
-from singa_gpukit._kernels.base import IDENTITY, THIN_SPAN, ceil_div, divisors, upload_plan
+from singa.engine import Array, DeviceArray
+from singa_gpukit._launching import IDENTITY, THIN_SPAN, LaunchingDevice, ceil_div, divisors, upload_plan
 from singa_gpukit._program import product_program
 from singa_gpukit._tuning import Tile, Tuning
 
 _FETCH_COST = 24  # of bringing one element into local memory, in multiply-adds
 _SHORTEST_SPLIT = 64
 _LONGEST_SUM = 16384  # a float32 running sum stays accurate over this many terms
+
+
+class Matrix(NamedTuple):
+    """A matrix inside a float32 array.
+
+    Element (i, j) is number ``offset + i · leading + j``, or ``offset + j · leading + i`` if `transposed`.
+    """
+
+    array: DeviceArray
+    leading: int
+    offset: int = 0
+    transposed: bool = False
 
 
 class Form(NamedTuple):
@@ -53,7 +64,7 @@ class Product:
 
     def __init__(
         self,
-        device: GpuDevice,
+        device: LaunchingDevice,
         rows: Axis,
         columns: Axis,
         depth: Axis,
@@ -128,7 +139,15 @@ def _choose(tuning: Tuning, rows: int, columns: int, depth: int, batch: int) -> 
 
 
 def multiply(
-    device: GpuDevice, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, accumulate: bool = False, batch: int = 1
+    device: LaunchingDevice,
+    m: int,
+    n: int,
+    k: int,
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    accumulate: bool = False,
+    batch: int = 1,
 ) -> None:
     """`GpuDevice.matmul` and `GpuDevice.batched_matmul` for a device without a BLAS library."""
     product = _matrix_product(device, batch, m, n, k, a.leading, a.transposed, b.leading, b.transposed, c.leading)
@@ -137,7 +156,7 @@ def multiply(
 
 @functools.lru_cache(maxsize=1024)
 def _matrix_product(
-    device: GpuDevice,
+    device: LaunchingDevice,
     batch: int,
     m: int,
     n: int,

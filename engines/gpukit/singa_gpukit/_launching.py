@@ -1,0 +1,83 @@
+"""Building programs, and the sizes and plans with which their functions are launched."""
+
+import functools
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from singa.engine import Array, Device, DeviceArray
+from singa_gpukit._program import Program
+from singa_gpukit._tuning import Tuning
+
+THIN_SPAN = 256
+"""As in common.h."""
+
+IDENTITY = 1.0
+"""The slope that makes a kernel's built-in relu do nothing."""
+
+_PROGRAMS_KEPT = 1024  # generated ones have no end
+
+Launcher: TypeAlias = Callable[..., None]
+"""``launcher(groups, *arguments)`` queues a kernel function, from any thread.
+
+The grid has one dimension: `groups` >= 1 work-groups of ``tuning.group`` work-items. A pointer argument is a
+`DeviceArray`, or None for null. A scalar is a Python number; an integer is within the range of its type.
+"""
+
+
+class LaunchingDevice(Device):
+    """The part of a `GpuDevice` that builds programs and launches them."""
+
+    tuning: Tuning
+    """The sizes that this device's programs are built for."""
+
+    has_addresses = False
+    """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
+
+    def __init__(self, id: int, tuning: Tuning) -> None:
+        super().__init__(id)
+        self.tuning = tuning
+        self._built = functools.lru_cache(_PROGRAMS_KEPT)(self.build)
+        self._build_lock = threading.Lock()
+
+    @abstractmethod
+    def build(self, program: Program) -> Mapping[str, Launcher]:
+        """Compile `program`, and return a launcher for each of its `Program.signatures`. The result is cached."""
+
+    def address(self, array: DeviceArray) -> int:
+        """Where `array` starts, in 64 bits. Only a device that `has_addresses` implements this."""
+        raise NotImplementedError
+
+    def publish(self) -> None:
+        """Called once a kernel has queued the filling of arrays that it keeps, and that any thread may then read.
+
+        With one queue there is nothing to do. A device with several waits here, because their users cannot order work
+        that they do not know of.
+        """
+
+    def _function(self, program: Program, name: str) -> Launcher:
+        with self._build_lock:
+            return self._built(program)[name]
+
+
+def ceil_div(n: int, d: int) -> int:
+    return -(-n // d)
+
+
+def divisors(*sizes: int) -> list[int]:
+    """The fields of a ``Divisor`` for each size (Granlund and Montgomery, 1994)."""
+    fields: list[int] = []
+    for size in sizes:
+        shift = (size - 1).bit_length()
+        fields += size, (1 << 32) * ((1 << shift) - size) // size + 1, shift
+    return fields
+
+
+def upload_plan(device: LaunchingDevice, *fields: int) -> Array:
+    """A struct of 32-bit integers in device memory. Negative and overlong fields wrap around."""
+    plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))
+    device.publish()
+    return plan
