@@ -49,7 +49,7 @@ class ParameterAttribute:
             raise ArgumentError("ParamAttr: a uniform start needs both initial_min and initial_max.")
         if self.initial_min is not None:
             _checks.real("ParamAttr: initial_max", self.initial_max, above=self.initial_min)
-            if self._gaussian():
+            if gaussian_of(self):
                 raise ArgumentError("ParamAttr: give initial_mean and initial_std, or the uniform bounds, not both.")
         if self.is_static and self.sparse_update:
             raise ArgumentError("ParamAttr: a static parameter is never updated, so it cannot have sparse_update.")
@@ -65,7 +65,7 @@ class ParameterAttribute:
     def attr(self) -> dict[str, Any]:
         """What was specified, under Paddle's keys."""
         start: dict[str, Any] = {"initial_smart": True}
-        if gaussian := self._gaussian():
+        if gaussian := gaussian_of(self):
             start = {"initial_mean": gaussian[0], "initial_std": gaussian[1], "initial_strategy": 0}
         elif self.initial_min is not None and self.initial_max is not None:
             middle = (self.initial_min + self.initial_max) / 2
@@ -83,10 +83,12 @@ class ParameterAttribute:
         }
         return start | {key: value for key, value in rest.items() if value is not None}
 
-    def _gaussian(self) -> tuple[float, float] | None:
-        if self.initial_mean is None and self.initial_std is None:
-            return None
-        return self.initial_mean or 0.0, _DEFAULT_STD if self.initial_std is None else self.initial_std
+
+def gaussian_of(attribute: ParameterAttribute) -> tuple[float, float] | None:
+    """The mean and standard deviation of a Gaussian start, if `attribute` asks for one."""
+    if attribute.initial_mean is None and attribute.initial_std is None:
+        return None
+    return attribute.initial_mean or 0.0, _DEFAULT_STD if attribute.initial_std is None else attribute.initial_std
 
 
 @dataclass

@@ -5,7 +5,7 @@ import math
 from singa import _checks
 from singa.errors import ArgumentError
 from singa.tensor import Tensor
-from singa.tensor._transfer import target
+from singa.tensor.internal import matrix_shape, target
 
 __all__ = ["gaussian", "glorot", "msra", "uniform", "xavier"]
 
@@ -23,17 +23,17 @@ def gaussian(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
 
 def xavier(t: Tensor) -> None:
     """U(-a, a) with ``a = √(6 / (rows + columns))``."""
-    uniform(t, *target("xavier: t", t)._matrix_shape("xavier"))
+    uniform(t, *matrix_shape("xavier", target("xavier: t", t)))
 
 
 def glorot(t: Tensor) -> None:
     """Mean 0 and ``std = √(2 / (rows + columns))``."""
-    gaussian(t, sum(target("glorot: t", t)._matrix_shape("glorot")))
+    gaussian(t, sum(matrix_shape("glorot", target("glorot: t", t))))
 
 
 def msra(t: Tensor) -> None:
     """Mean 0 and ``std = √(2 / rows)``."""
-    gaussian(t, target("msra: t", t)._matrix_shape("msra")[0])
+    gaussian(t, matrix_shape("msra", target("msra: t", t))[0])
 
 
 def _mean_fan(what: str, fan_in: float, fan_out: float) -> float:

@@ -27,8 +27,7 @@ from singa.ops.losses import Losses
 from singa.ops.scores import Mean, Scores
 from singa.proto.model_pb2 import kEval, kTrain
 from singa.tensor import Tensor
-from singa.tensor._tensor import as_tensor, host_values
-from singa.tensor.internal import reshaped
+from singa.tensor.internal import as_tensor, host_values, reshaped
 
 __all__ = ["Loss", "SigmoidCrossEntropy", "SoftmaxCrossEntropy", "SquaredError"]
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from singa import _checks, tensor
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, MissingFileError, StateError
-from singa.formats import _snapshot
-from singa.formats._files import PathLike, file_path
+from singa.formats.internal import PathLike, check_entry, file_path, find_snapshot, read_snapshot, write_snapshot
 from singa.tensor import Tensor
-from singa.tensor._tensor import as_tensor, empty_tensor, wrap
+from singa.tensor.internal import as_tensor, empty_tensor, wrap
 
 __all__ = ["Snapshot"]
 
@@ -29,7 +28,7 @@ class Snapshot:
         self._writing = _checks.boolean("Snapshot: mode", mode)
         self._arrays: dict[str, NDArray[Any]] = {}
         if not self._writing:
-            self._path = _snapshot.find_snapshot(self._prefix)
+            self._path = find_snapshot(self._prefix)
         elif not os.path.isdir(folder := os.path.dirname(self._prefix)):
             raise MissingFileError(f"Cannot write a snapshot: there is no folder {folder}.")
         self._pending = weakref.finalize(self, _write_dropped, self._prefix, self._arrays, os.getpid())
@@ -41,19 +40,19 @@ class Snapshot:
         if _checks.text("Snapshot.write: param_name", param_name) in self._arrays:
             raise ArgumentError(f"The snapshot already has a tensor called {param_name!r}.")
         array = tensor.to_numpy(as_tensor("Snapshot.write: param_val", param_val))
-        _snapshot.check_entry(param_name, array)
+        check_entry(param_name, array)
         self._arrays[param_name] = array
 
     def read(self) -> dict[str, Tensor]:
         """All tensors by name, on the host."""
         if self._writing:
             raise StateError(f"The snapshot {self._prefix} is not open for reading. Use Snapshot(f, False).")
-        return {name: _host_tensor(array) for name, array in _snapshot.read_snapshot(self._path).items()}
+        return {name: _host_tensor(array) for name, array in read_snapshot(self._path).items()}
 
     def close(self) -> None:
         """Write the files. A second call does nothing."""
         if self._writing and self._pending.alive:
-            _snapshot.write_snapshot(self._prefix, self._arrays)
+            write_snapshot(self._prefix, self._arrays)
         self._pending.detach()
 
     def __enter__(self) -> Self:
@@ -69,7 +68,7 @@ class Snapshot:
 
 def _write_dropped(prefix: str, arrays: dict[str, NDArray[Any]], process: int) -> None:
     if arrays and os.getpid() == process:  # a forked child holds only a stale copy
-        _snapshot.write_snapshot(prefix, arrays)
+        write_snapshot(prefix, arrays)
 
 
 def _host_tensor(array: NDArray[Any]) -> Tensor:

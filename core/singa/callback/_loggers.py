@@ -13,8 +13,7 @@ from typing import IO, Any
 from singa import _checks, distributed
 from singa.callback._base import CentralizedCallback, Logs
 from singa.callback._validation import PREFIX
-from singa.formats import _tensorboard
-from singa.formats.internal import PathLike, path_text
+from singa.formats.internal import PathLike, opening_event, path_text, scalars_event
 
 
 class _Logger(CentralizedCallback):
@@ -110,7 +109,7 @@ class TensorBoardLogger(_Logger):
         self.folder.mkdir(parents=True, exist_ok=True)
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         file = (self.folder / f"events.out.tfevents.{seconds}.{nanoseconds:09d}").open("xb")
-        file.write(_tensorboard.opening(self._step + 1))
+        file.write(opening_event(self._step + 1))
         return file
 
     def _record(self, event: str, figures: Mapping[str, float]) -> bytes:
@@ -118,7 +117,7 @@ class TensorBoardLogger(_Logger):
             f"validation/{name.removeprefix(PREFIX)}" if name.startswith(PREFIX) else f"{event}/{name}": value
             for name, value in figures.items()
         }
-        return _tensorboard.scalars(self._step, tagged)
+        return scalars_event(self._step, tagged)
 
 
 def figures(logs: Logs | None) -> dict[str, float]:

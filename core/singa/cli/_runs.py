@@ -42,10 +42,11 @@ def train(
 ) -> None:
     from singa import callback, datasets
     from singa.engine import registry, selection
+    from singa.layer.internal import engine_of
     from singa.run import Run
 
     run = Run(config, resume=resume)
-    engine, engines = run.net.layers[0]._engine, registry.installed()
+    engine, engines = engine_of(run.net.layers[0]), registry.installed()
     say(f"engine: {engine.name} ({' '.join(engines.status(engine).detail.split())})")
     if engine.name == registry.REFERENCE and (config.engine or selection.current()).lower() == selection.AUTO:
         say("That is slow NumPy. For the fast engine, run this in singa's source: pip install ./engines/singacpp")

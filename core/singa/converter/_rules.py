@@ -15,7 +15,7 @@ from singa.converter._wiring import Step
 from singa.errors import FormatError, ShapeError, UnsupportedError
 from singa.layer import Layer, _caffe_only, _from_conf, _shapes
 from singa.proto import model_pb2
-from singa.proto._record import Record
+from singa.proto.internal import Record
 
 _STATIC = attr.ParamAttr(is_static=True)
 _NO_EPSILON = 1e-12  # lost when added to a variance of 1

@@ -19,12 +19,12 @@ _CASTAGNOLI = 0x82F63B78
 _WORD = 0xFFFFFFFF
 
 
-def opening(first_step: int) -> bytes:
+def opening_event(first_step: int) -> bytes:
     """The start of a file. It has TensorBoard drop what earlier files of the run hold from `first_step` on."""
     return _record(file_version="brain.Event:2") + _record(step=first_step, session_log={"status": _SESSION_START})
 
 
-def scalars(step: int, values: Mapping[str, float]) -> bytes:
+def scalars_event(step: int, values: Mapping[str, float]) -> bytes:
     return _record(step=step, summary={"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]})
 
 

@@ -21,9 +21,12 @@ from singa.formats._pytorch import not_converted as not_converted
 from singa.formats._pytorch import unwrapped as unwrapped
 from singa.formats._safetensors import CHECKSUM as CHECKSUM
 from singa.formats._safetensors import checksum as checksum
+from singa.formats._snapshot import check_entry as check_entry
 from singa.formats._snapshot import find_snapshot as find_snapshot
 from singa.formats._snapshot import read_snapshot as read_snapshot
 from singa.formats._snapshot import write_snapshot as write_snapshot
 from singa.formats._spreadsheet import inert as inert
+from singa.formats._tensorboard import opening_event as opening_event
+from singa.formats._tensorboard import scalars_event as scalars_event
 
 __all__: list[str] = []

@@ -18,8 +18,7 @@ from singa.graph._operators import Operators
 from singa.graph._primitives import Densify
 from singa.graph._value import PENDING, Data, DType, Primitive, Value
 from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._sparse import row_sparse
-from singa.tensor.internal import borrowing
+from singa.tensor.internal import borrowing, row_sparse
 
 BOOL = np.dtype(bool)
 

@@ -15,8 +15,7 @@ from singa.graph._array import BOOL, Array, as_tensor, read, value_of, with_leng
 from singa.graph._sources import Argument
 from singa.graph._stretches import Repeated
 from singa.graph._value import Data, Value
-from singa.tensor._convert import INT32
-from singa.tensor.internal import borrowing, data_of
+from singa.tensor.internal import INT32, borrowing, data_of
 
 _MOST_PROGRAMS = 64
 

@@ -18,8 +18,7 @@ from singa.graph import _changes, _functions, _trace
 from singa.graph._array import BOOL, Array, read, value_of
 from singa.graph._value import OBJECT, Data, DType, Value
 from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._convert import FLOAT32, FLOAT64, INT32
-from singa.tensor.internal import data_of, is_as_stored, storage_of
+from singa.tensor.internal import FLOAT32, FLOAT64, INT32, data_of, is_as_stored, storage_of
 
 _AS_THEY_ARE = FLOAT32, INT32, np.dtype(np.int64)
 _LAYOUT = operator.attrgetter("device", "array.dtype", "is_parameter")

@@ -22,7 +22,7 @@ from singa.graph._fusion import fuse_kernels
 from singa.graph._kernels import KernelCall
 from singa.graph._stretches import Repeated
 from singa.graph._value import OBJECT, PENDING, Data, Op, Primitive, Site, Value
-from singa.tensor._handle import access_check
+from singa.tensor.internal import access_check
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -21,8 +21,7 @@ from singa.layer import _opaque, _parameter
 from singa.layer._parameter import SpecDict
 from singa.proto.model_pb2 import FillerConf, LayerConf, ParamSpec, kEval, kTrain
 from singa.tensor import Tensor, _convert
-from singa.tensor._tensor import empty_tensor, wrap
-from singa.tensor.internal import move_storage, share_storage, storage_of
+from singa.tensor.internal import empty_tensor, move_storage, share_storage, storage_of, wrap
 
 
 def is_training(flag: Any) -> bool:

@@ -10,8 +10,7 @@ from singa import graph
 from singa.errors import ArgumentTypeError, ShapeError, StateError
 from singa.graph import Array
 from singa.tensor import Tensor
-from singa.tensor._tensor import empty_tensor
-from singa.tensor.internal import storage_of
+from singa.tensor.internal import empty_tensor, storage_of
 
 if TYPE_CHECKING:
     from singa.layer._traced import TracedLayer

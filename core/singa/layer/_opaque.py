@@ -10,8 +10,7 @@ from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.layer import _shapes
 from singa.tensor import Tensor, _arrays, _convert
-from singa.tensor._tensor import as_tensor, empty_tensor
-from singa.tensor.internal import borrowing, data_of, reshaped, storage_of
+from singa.tensor.internal import as_tensor, borrowing, data_of, empty_tensor, reshaped, storage_of
 
 if TYPE_CHECKING:
     from singa.layer._base import Layer

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
-from singa.attr import ParameterAttribute
+from singa.attr import ParameterAttribute, gaussian_of
 from singa.engine import dispatch, specs
 from singa.engine.device import HOST
 from singa.engine.random import Draw
@@ -101,7 +101,7 @@ def _from_attribute(owner: str, attribute: ParameterAttribute | None) -> dict[st
     }
     if attribute.l2_rate is not None:
         fields["regularizer"] = RegularizerConf(coefficient=attribute.l2_rate)
-    if gaussian := attribute._gaussian():
+    if gaussian := gaussian_of(attribute):
         fields["filler"] = FillerConf(type="gaussian", mean=gaussian[0], std=gaussian[1])
     elif attribute.initial_min is not None:
         fields["filler"] = FillerConf(type="uniform", min=attribute.initial_min, max=attribute.initial_max)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from singa import graph
+from singa.engine import Engine
 from singa.engine.random import Stream
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ShapeError, StateError
@@ -92,6 +93,15 @@ def arguments_of(layer: Layer) -> dict[str, Any]:
     (args, kwargs), names = layer._arguments, list(inspect.signature(type(layer).__init__).parameters)[1:]
     settings = {name: value for name, value in vars(layer).items() if name in names and isinstance(value, int | float)}
     return dict(zip(names, args, strict=False)) | kwargs | settings
+
+
+def engine_of(layer: Layer) -> Engine:
+    return layer._engine
+
+
+def takes_channels_first(layer: Layer) -> bool:
+    """Whether `layer` is a convolution that reads samples as ``(C, H, W)``."""
+    return isinstance(layer, Conv2D) and not layer._channels_last
 
 
 def filter_shape(layer: Conv2D) -> Shape:

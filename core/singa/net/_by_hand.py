@@ -11,8 +11,7 @@ from singa.net import _passes
 from singa.net._wiring import Node, Port, Wiring
 from singa.proto.model_pb2 import kEval
 from singa.tensor import Tensor
-from singa.tensor._sparse import add_gradients
-from singa.tensor._tensor import as_tensor, empty_tensor
+from singa.tensor.internal import add_gradients, as_tensor, empty_tensor
 
 Visited = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
 """One layer's parameter names, values and gradients, and the input gradients that were asked for so far."""

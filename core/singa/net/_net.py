@@ -23,8 +23,7 @@ from singa.net._wiring import Node, Port, Wiring, sources_first
 from singa.ops.scores import Mean
 from singa.proto.model_pb2 import ParamSpec, kEval
 from singa.tensor import Tensor
-from singa.tensor._tensor import as_tensor, empty_tensor
-from singa.tensor.internal import reshaped
+from singa.tensor.internal import as_tensor, empty_tensor, reshaped
 
 L = TypeVar("L", bound=Layer)
 Function = Callable[[graph.Array, graph.Array], Any]

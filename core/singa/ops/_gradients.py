@@ -10,8 +10,7 @@ from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateErro
 from singa.graph import Array
 from singa.ops._operands import asarray
 from singa.tensor import Tensor
-from singa.tensor._tensor import empty_tensor
-from singa.tensor.internal import storage_of
+from singa.tensor.internal import empty_tensor, storage_of
 
 P = ParamSpec("P")
 R = TypeVar("R")

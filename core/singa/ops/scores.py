@@ -18,8 +18,7 @@ from singa.engine.specs import Shape, Spec
 from singa.errors import ShapeError
 from singa.graph import Array
 from singa.tensor import _arrays, _convert
-from singa.tensor._convert import FLOAT32, INT32
-from singa.tensor._tensor import host_values
+from singa.tensor.internal import FLOAT32, INT32, host_values
 
 __all__: list[str] = []
 

@@ -15,7 +15,7 @@ from singa.engine.device import Array
 from singa.optimizer._gradient import take_rows
 from singa.optimizer._slot import Slot, Slots
 from singa.tensor import Tensor, _arrays
-from singa.tensor._tensor import wrap
+from singa.tensor.internal import data_on, storage_of, wrap, writable
 
 # Stands for log(0) in `Slot.clock`: its exponential vanishes beside 1, even in double.
 _FORGET_ALL = -40.0
@@ -59,7 +59,7 @@ class MovingAverage:
 def begin(slot: Slot, value: Tensor, done: int) -> None:
     """Have an average. One that joins after `done` updates starts at the weights: its decay would keep a zero long."""
     if slot.averaged_at is None and "average" not in slot.arrays:
-        weights = value._writable().reshape(slot.shape)
+        weights = writable(value).reshape(slot.shape)
         if done:
             slot.arrays["average"] = _arrays.clone(weights, slot.device)
         slot.array("average", weights.dtype)
@@ -72,10 +72,10 @@ def idle(
     found = []
     for name, value in values.items():
         wanted = name in slots or not ema.trainable_weights_only
-        if wanted and name not in updated and _arrays.has_kernels(value._storage.array):
+        if wanted and name not in updated and _arrays.has_kernels(storage_of(value).array):
             slots.require_fit(name, value)
             found.append((slot := slots.of(name, value), value))
-            slot.follow(value.device, value._storage.array.dtype)
+            slot.follow(value.device, storage_of(value).array.dtype)
             begin(slot, value, done)
     return found
 
@@ -93,7 +93,7 @@ def advance(slot: Slot, value: Tensor, decay: float) -> None:
         slot.arrays.pop("average", None)
         slot.clock += max(math.log(decay), _FORGET_ALL) if decay else _FORGET_ALL
         return
-    weights = value._writable().reshape(slot.shape)
+    weights = writable(value).reshape(slot.shape)
     # Plain descent with these two numbers is `average = decay · average + (1 - decay) · w`, in place.
     _descend(slot, slot.array("average", weights.dtype), weights, specs.Step(decay - 1, weight_decay=-1.0))
 
@@ -103,7 +103,7 @@ def settle(slot: Slot, value: Tensor, rows: NDArray[np.int32] | None) -> None:
 
     A row's weights are constant while it sits out, so all those steps can be taken in at once.
     """
-    weights = value._writable().reshape(slot.shape)
+    weights = writable(value).reshape(slot.shape)
     if slot.averaged_at is None:
         if rows is None:
             return
@@ -122,7 +122,7 @@ def current(slot: Slot) -> Array | None:
     if slot.lags_behind is None or slot.averaged_at is None:
         return slot.arrays.get("average")
     lagging = slot.arrays["lagging"]
-    lag = _lag(slot, lagging, slot.lags_behind._on(slot.device, lagging.dtype), slot.averaged_at)
+    lag = _lag(slot, lagging, data_on(slot.lags_behind, slot.device, lagging.dtype), slot.averaged_at)
     return _arrays.elementwise("sub", lagging, slot.device, lag, "full")
 
 

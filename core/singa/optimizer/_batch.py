@@ -8,7 +8,7 @@ from singa.engine import dispatch, specs
 from singa.engine.device import Array
 from singa.optimizer._slot import Slot
 from singa.tensor import Tensor
-from singa.tensor._handle import access_check
+from singa.tensor.internal import access_check, plain_storage, storage_of
 
 _MOST_BATCHES = 4096
 
@@ -29,14 +29,16 @@ class Batch:
         leaders = {member.treatment: member for member in reversed(members)}
         self.leaders = [(member.name, member.slot.spec.momentum) for member in leaders.values()]
         """One name for each `Step` that `run` takes, and whether its kernel has momentum."""
-        self._storages = [member.value._storage for member in members]
+        self._storages = [storage_of(member.value) for member in members]
         self._expected = [
-            (name, storage, storage.array, value._shape, slot, slot.state)
+            (name, storage, storage.array, value.shape, slot, slot.state)
             for (name, value, slot, _), storage in zip(members, self._storages, strict=True)
         ]
         self.device, self._dtype = self._storages[0].device, self._storages[0].array.dtype
         self._stored = [
-            array for _, value, slot, _ in members for array in (value._storage.array.reshape(slot.shape), *slot.state)
+            array
+            for _, value, slot, _ in members
+            for array in (storage_of(value).array.reshape(slot.shape), *slot.state)
         ]
         updates = tuple(member.slot.spec for member in members)
         choices = tuple(map(list(leaders).index, (member.treatment for member in members)))
@@ -51,13 +53,12 @@ class Batch:
             return None
         found, device, dtype = [], self.device, self._dtype
         for name, storage, array, shape, slot, state in self._expected:
-            value, grad = values[name], grads.get(name)
-            if type(value) is not Tensor or value._storage is not storage or value._shape != shape or value._transposed:
+            if plain_storage(values[name], shape) is not storage:
                 return None
             if storage.array is not array or storage.is_shared or slot.state is not state or slot.paid is not None:
                 return None
-            if type(grad) is Tensor and grad._shape == shape and not grad._transposed:
-                data, place = grad._storage.array, grad._storage.device
+            if held := plain_storage(grad := grads.get(name), shape):
+                data, place = held.array, held.device
             elif type(grad) is graph.Array and (grad.shape or (1,)) == shape and not graph.value_of(grad).sparse:
                 data, place = graph.read(grad), grad.device
             else:

@@ -13,7 +13,7 @@ from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.tensor import RowSparseTensor, Tensor, _arrays
-from singa.tensor._tensor import as_tensor, wrap
+from singa.tensor.internal import as_tensor, data_of, data_on, reshaped, storage_of, wrap
 
 _SMALLEST_NORM = float(np.finfo(np.float32).tiny)
 _SHRINKING = 2.0**-96
@@ -48,7 +48,7 @@ class Gradient:
             result = wrap(_arrays.clone(self.settled(), self.device), self.device)
         else:
             result = wrap(_arrays.scatter(self.rows, self.settled(), value.shape[0], self.device), self.device)
-        return result.T() if value.is_transpose() else result._reshaped(value.shape)
+        return result.T() if value.is_transpose() else reshaped(result, value.shape)
 
 
 _Groups = dict[tuple[Device, Any], list[Gradient]]
@@ -56,7 +56,7 @@ _Groups = dict[tuple[Device, Any], list[Gradient]]
 
 
 def stored_shape(value: Tensor) -> Shape:
-    return value._shape[::-1] if value._transposed else value._shape
+    return value.shape[::-1] if value.is_transpose() else value.shape
 
 
 @functools.lru_cache(maxsize=4096)
@@ -72,32 +72,32 @@ def read(name: object, grad: Any, value: Any, sparse: bool | None = None) -> Gra
     """
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(f"{name}: the value is written to, so it must be a Tensor, got {type(value).__name__}.")
-    storage = value._storage
+    storage = storage_of(value)
     device, dtype = storage.device, storage.array.dtype
     if not isinstance(grad, Tensor):
         if grad is None:
             return None
         grad = as_tensor(f"{name}: the gradient", grad, dtype)
-    if not grad._shape:
+    if not grad.shape:
         return None
     if dtype.kind != "f":
         raise ArgumentTypeError(f"{name}: an {dtype} tensor cannot be trained.")
-    if grad._shape != value._shape:
+    if grad.shape != value.shape:
         if value.is_empty() or [n for n in grad.shape if n != 1] != [n for n in value.shape if n != 1]:
             raise ShapeError(f"{name}: the gradient has shape {grad.shape}, but the value has {value.shape}.")
-        grad = grad._reshaped(value.shape)
+        grad = reshaped(grad, value.shape)
     if not storage.array.size:
         return None
-    if value._transposed:
+    if value.is_transpose():
         grad = grad.T()
     elif sparse is not False and isinstance(grad, RowSparseTensor) and grad.is_sparse:
-        return Gradient(grad.values._on(device, dtype), device, grad.rows)
-    array, source = grad._array(), grad._storage.device
+        return Gradient(data_on(grad.values, device, dtype), device, grad.rows)
+    array, source = data_of(grad), storage_of(grad).device
     if source is not device or array.dtype != dtype:
         array = _arrays.moved(array, source, device, dtype)
     if len(array.shape) != 2:
         array = array.reshape(as_matrix(array.shape))
-    return _touched_rows(array, device) if sparse and len(value._shape) > 1 else Gradient(array, device)
+    return _touched_rows(array, device) if sparse and len(value.shape) > 1 else Gradient(array, device)
 
 
 def _touched_rows(array: Array, device: Device) -> Gradient | None:

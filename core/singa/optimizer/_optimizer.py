@@ -22,9 +22,9 @@ from singa.optimizer._own import UNREGISTERED, Own
 from singa.optimizer._penalties import FUSED_CONSTRAINTS, FUSED_REGULARIZERS, Constraint, L2Regularizer, Regularizer
 from singa.optimizer._slot import Slot, Slots
 from singa.proto.model_pb2 import ConstraintConf, ParamSpec, RegularizerConf
-from singa.schedule._schedule import initial_step_of, starting_at
+from singa.schedule.internal import initial_step_of, starting_at
 from singa.tensor import Tensor
-from singa.tensor._transfer import target
+from singa.tensor.internal import reshaped, storage_of, target
 
 Rate: TypeAlias = float | Callable[[int], float]
 
@@ -194,8 +194,8 @@ class Optimizer:
                 self._count(key, epoch, step, done)
                 batch.run(arrays, steps, None)
                 return value
-        if isinstance(grad, Tensor) and isinstance(value, Tensor) and grad._shape != value._shape:
-            grad = grad._reshaped(value.shape) if grad.size() == value.size() else grad  # SINGA goes by the count
+        if isinstance(grad, Tensor) and isinstance(value, Tensor) and grad.shape != value.shape:
+            grad = reshaped(grad, value.shape) if grad.size() == value.size() else grad  # SINGA goes by the count
         if gradient := self._read(key, grad, value):
             done = self._updates_before(key, epoch, step)
             numbers = self._step(self._rate(lr, done), done)
@@ -222,7 +222,7 @@ class Optimizer:
         self._require_ready(values)
         for slot, value in self._slots.among(values):
             if slot.owes:
-                slot.follow(value.device, value._storage.array.dtype)
+                slot.follow(value.device, storage_of(value).array.dtype)
                 _average.settle(slot, value, None)
                 slot.catch_up(value, self.iterations)
 
@@ -400,7 +400,7 @@ class Optimizer:
         members = []
         for name, (slot, value, _, _) in zip(names, updates, strict=True):
             own = self._own.get(name, UNREGISTERED)
-            is_dense = slot.paid is None and not own.sparse and not value._transposed
+            is_dense = slot.paid is None and not own.sparse and not value.is_transpose()
             has_stages = self.constraints.get(name, self.constraint) or self._penalty(name, own)[0]
             if is_dense and not has_stages and not (norms and self._limit(name) != math.inf):
                 tables = id(self.regularizers.get(name, self.regularizer)), self.learning_rate_multiplier.get(name)
@@ -453,7 +453,7 @@ class Optimizer:
 def _key(name: object, value: Tensor) -> Hashable:
     """What a parameter's state is kept under."""
     if name is None:
-        return target("apply: value", value)._storage
+        return storage_of(target("apply: value", value))
     if not isinstance(name, str | int):
         raise ArgumentTypeError(f"apply: name must be a string, got {name!r}.")
     return name

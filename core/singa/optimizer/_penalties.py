@@ -7,7 +7,7 @@ from singa.errors import ArgumentTypeError, UnsupportedError
 from singa.optimizer import _gradient
 from singa.proto.model_pb2 import ConstraintConf, RegularizerConf
 from singa.tensor import Tensor, axpy
-from singa.tensor._transfer import target
+from singa.tensor.internal import target
 
 
 class Regularizer:

@@ -14,7 +14,7 @@ from singa.engine.specs import Shape, Step
 from singa.errors import ShapeError
 from singa.optimizer._gradient import Gradient, as_matrix, stored_shape
 from singa.tensor import Tensor, _arrays
-from singa.tensor._transfer import target
+from singa.tensor.internal import storage_of, target, writable
 
 
 class Owed(NamedTuple):
@@ -68,7 +68,7 @@ class Slot:
 
     def bind(self, value: Tensor, variant: Mapping[str, Any], momentum: bool) -> None:
         """Have the state and the kernel ready for `value`. This is all that can fail, and it changes no number."""
-        device, dtype = value._storage.device, value._writable().dtype
+        device, dtype = storage_of(value).device, writable(value).dtype
         engine = dispatch.current_engine(device)
         if self._bound_to != (bound_to := (device, dtype, engine, variant, momentum)):
             self.follow(device, dtype)
@@ -79,7 +79,7 @@ class Slot:
 
     def update(self, value: Tensor, gradient: Gradient, step: Step, number: int) -> None:
         """Make the update with that `number`, counted from 1."""
-        weights, rows = value._storage.array.reshape(self.shape), gradient.rows
+        weights, rows = storage_of(value).array.reshape(self.shape), gradient.rows
         if rows is None and self.paid is None:
             graph.timed_update(self._resolved)(weights, gradient.array, *self.state, step, gradient.scale, None, None)
         else:
@@ -95,7 +95,7 @@ class Slot:
             weight_decay = 0.0 if spec.rule == "lamb" else step.weight_decay
             forgetting = 1 - step.beta_2 if spec.rule == "rmsprop" else 0.0
             self.owed = Owed(step.rate, weight_decay, step.shrink_l1, step.shrink_l2, forgetting)
-        value._storage.written()
+        storage_of(value).written()
 
     @property
     def owes(self) -> bool:
@@ -106,7 +106,7 @@ class Slot:
         """Bring every row's decay up to `number` updates."""
         if self.paid is None or not len(rows := np.flatnonzero(self.paid < number).astype(np.int32)):
             return
-        weights, ages, owed = value._writable().reshape(self.shape), _ages(number - self.paid[rows]), self.owed
+        weights, ages, owed = writable(value).reshape(self.shape), _ages(number - self.paid[rows]), self.owed
         self.follow(value.device, weights.dtype)
         spec = specs.Update(*self.shape, "decay", len(rows), dtype=_arrays.NAMES[weights.dtype])
         decay = Step(owed.rate, weight_decay=owed.weight_decay, shrink_l1=owed.shrink_l1, shrink_l2=owed.shrink_l2)
@@ -117,7 +117,7 @@ class Slot:
         for array, step in debts:
             dispatch.run(spec, self.device, array, None, None, None, None, step, None, rows, ages)
         self.paid[rows] = number
-        value._storage.written()
+        storage_of(value).written()
 
     def __getstate__(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}

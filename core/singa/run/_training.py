@@ -15,9 +15,10 @@ from singa.callback.internal import metric_names
 from singa.config import OptimizerFactory
 from singa.config.internal import DecayConfig
 from singa.datasets import Dataset, internal
-from singa.distributed._world import Topic, world
+from singa.distributed.internal import Topic, world
 from singa.engine import registry, selection
 from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, ShapeError
+from singa.layer.internal import takes_channels_first
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
 from singa.run import _metrics, _plot, _text_models
@@ -141,7 +142,7 @@ class Run:
         except ShapeError as error:
             raise ShapeError(f"{error} {cure}") from None
         for first in net.layers[:1]:
-            if len(shape) == 3 and isinstance(first, layer.Conv2D) and not first._channels_last:
+            if len(shape) == 3 and takes_channels_first(first):
                 warnings.warn(
                     f"{first.name} takes samples of shape {shape} as {shape[0]} channels. {cure}", stacklevel=3
                 )

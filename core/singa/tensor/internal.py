@@ -8,10 +8,18 @@ from numpy.typing import NDArray
 from singa.engine.device import Array, Device
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
+from singa.tensor._convert import FLOAT32 as FLOAT32
+from singa.tensor._convert import FLOAT64 as FLOAT64
+from singa.tensor._convert import INT32 as INT32
+from singa.tensor._handle import access_check as access_check
 from singa.tensor._sparse import add_gradients as add_gradients
+from singa.tensor._sparse import row_sparse as row_sparse
 from singa.tensor._tensor import Tensor
+from singa.tensor._tensor import as_tensor as as_tensor
 from singa.tensor._tensor import empty_tensor as empty_tensor
+from singa.tensor._tensor import host_values as host_values
 from singa.tensor._tensor import wrap as wrap
+from singa.tensor._transfer import target as target
 
 __all__: list[str] = []
 
@@ -28,6 +36,26 @@ def is_as_stored(tensor: Tensor) -> bool:
 def data_of(tensor: Tensor) -> Array:
     """The values in the tensor's shape, on its device, for reading."""
     return tensor._array()
+
+
+def data_on(tensor: Tensor, device: Device, dtype: np.dtype[Any]) -> Array:
+    """The values on `device` with `dtype`, for reading."""
+    return tensor._on(device, dtype)
+
+
+def writable(tensor: Tensor) -> Array:
+    """The storage's array, row-major and not shared. Call the storage's `written` after changing it."""
+    return tensor._writable()
+
+
+def plain_storage(tensor: object, shape: Shape) -> Storage | None:
+    """The storage of an ordinary Tensor that has `shape` and is not transposed. None for anything else."""
+    return tensor._storage if type(tensor) is Tensor and tensor._shape == shape and not tensor._transposed else None
+
+
+def matrix_shape(what: str, tensor: Tensor) -> Shape:
+    """The tensor's shape, which `what` needs to have two axes."""
+    return tensor._matrix_shape(what)
 
 
 def reshaped(tensor: Tensor, shape: Shape) -> Tensor:

@@ -13,7 +13,7 @@ from singa.engine import Array, random
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.layer import Layer
 from singa.tensor import Tensor
-from singa.tensor._tensor import host_values
+from singa.tensor.internal import host_values
 from singa.testing.conformance import ConformanceError
 
 # The step and the tolerance, by whether the layer really works in float64.
