@@ -40,8 +40,11 @@ class Recorder(ABC):
         """End the open stretch. An output is an array or a `RowSparse`."""
 
     @abstractmethod
-    def finish(self) -> Callable[[], Playback]:
-        """Return a function that starts a repetition. Several threads may each have one under way."""
+    def finish(self) -> Callable[[], Playback | None]:
+        """Return a function that starts a repetition. Several threads may each have one under way.
+
+        If that function returns None, the recording is dropped, and the step is recorded again some runs later.
+        """
 
     def run(self, stretch: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
         """Record ``stretch(*inputs)`` as the next stretch, and return its outputs."""

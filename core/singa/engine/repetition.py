@@ -51,12 +51,12 @@ class Repetition:
         return notes.refusal  # type: ignore[no-any-return]
 
     def start(self) -> Playback | None:
-        """Begin a repetition. None if a parameter that a kernel derives something from has moved."""
+        """Begin a repetition. None if the recorder declines, or if a parameter with a `derived` value has moved."""
         if not self._parameters:
             return self._start()  # type: ignore[no-any-return]
-        if not all(map(storage.parameter_of, self._parameters)):
+        if not all(map(storage.parameter_of, self._parameters)) or (play := self._start()) is None:
             return None
-        play, lookups = self._start(), iter(self._lookups)
+        lookups = iter(self._lookups)
 
         def play_with_lookups(inputs: Sequence[Any]) -> Sequence[Any]:
             inputs = list(inputs)

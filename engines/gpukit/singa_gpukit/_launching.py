@@ -1,15 +1,20 @@
 """Building programs, and the sizes and plans with which their functions are launched."""
 
+import contextlib
 import functools
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from singa.engine import Array, Device, DeviceArray
+from singa.errors import DeviceMemoryError
 from singa_gpukit._program import Program
+from singa_gpukit._recorder import Recorder, recorder_of
+from singa_gpukit._recording import Recordings
 from singa_gpukit._tuning import Tuning
 
 THIN_SPAN = 256
@@ -37,11 +42,15 @@ class LaunchingDevice(Device):
     has_addresses = False
     """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
 
+    recorder: type[Recorder] | None = None
+    """Who records steps for replay. Set it if every launch and library call of the device goes through `call`."""
+
     def __init__(self, id: int, tuning: Tuning) -> None:
         super().__init__(id)
         self.tuning = tuning
         self._built = functools.lru_cache(_PROGRAMS_KEPT)(self.build)
         self._build_lock = threading.Lock()
+        self._recordings = Recordings()
 
     @abstractmethod
     def build(self, program: Program) -> Mapping[str, Launcher]:
@@ -58,9 +67,32 @@ class LaunchingDevice(Device):
         that they do not know of.
         """
 
+    def call(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Run ``function(*arguments)``, which queues work. A replayed step calls it again, with that step's arguments.
+
+        So whatever differs between steps must be an argument by itself: an array, a `Draw` or a loss's scale.
+        """
+        if recorder := recorder_of(self):
+            recorder.call(function, arguments)
+        else:
+            function(*arguments)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> Array:
+        try:
+            array = super().empty(shape, dtype)
+        except DeviceMemoryError:
+            if not self._recordings.drop_all():
+                raise
+            array = super().empty(shape, dtype)
+        return recorder.track(array) if (recorder := recorder_of(self)) else array
+
+    def assign(self, array: Array, source: NDArray[Any]) -> None:
+        self.call(super().assign, array, source)
+
     def _function(self, program: Program, name: str) -> Launcher:
         with self._build_lock:
-            return self._built(program)[name]
+            launcher = self._built(program)[name]
+        return functools.partial(self.call, launcher) if self.recorder else launcher
 
 
 def ceil_div(n: int, d: int) -> int:
@@ -78,6 +110,8 @@ def divisors(*sizes: int) -> list[int]:
 
 def upload_plan(device: LaunchingDevice, *fields: int) -> Array:
     """A struct of 32-bit integers in device memory. Negative and overlong fields wrap around."""
-    plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))
+    recorder = recorder_of(device)
+    with recorder.paused() if recorder else contextlib.nullcontext():  # a plan outlives the step that first needs it
+        plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))
     device.publish()
     return plan

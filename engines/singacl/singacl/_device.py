@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from singa.engine import Download
 from singa.errors import DeviceMemoryError, EngineError
 from singa_gpukit import GpuDevice, Launcher, Program, Tuning
+from singa_gpukit.replay import Recorder
 from singacl import _fork, _hardware
 from singacl._hardware import cl
 from singacl._memory import Pool
@@ -25,6 +26,7 @@ class OpenCLDevice(GpuDevice):
     """Ids number the devices of all platforms. Work is only queued; `download` and `synchronize` wait for it."""
 
     kind = "opencl"
+    recorder = Recorder
 
     def __init__(self, id: int = 0, tuning: Tuning | None = None) -> None:
         _fork.check()

@@ -32,7 +32,7 @@ class _Library:
 
 def _noted(function: Callable[..., int], thunk: Any) -> Callable[..., int]:
     def call(*arguments: Any) -> int:
-        if recorder := current_recorder():
+        if (recorder := current_recorder()) and recorder.device.kind == "host":
             recorder.note(thunk, arguments)  # type: ignore[attr-defined]
         return function(*arguments)
 

@@ -13,6 +13,7 @@ from singa_gpukit._launching import ceil_div, upload_plan
 from singa_gpukit._program import attention_program
 
 _SOFTMAX = _FAVOURITE = 2  # words in those structs of attention.cl
+_INPUTS = 7  # q, k, v, the mask, its open tiles and the two lengths
 
 
 class Attention(GpuKernel[specs.Attention]):
@@ -45,10 +46,8 @@ class Attention(GpuKernel[specs.Attention]):
         op, device = self.op, self.device
         y, softmaxes = device.empty(op.query_shape), device.empty((*op.query_shape[:3], _SOFTMAX))
         hidden = mask, self._open_tiles(mask), self.indices(query_lengths), self.indices(key_lengths)
-        draw = draw or Draw(0, 0, 0)
-        dropout = 1 / (1 - op.rate), *coordinates(draw), draw.offset % 2**32, draw.offset >> 32, op.threshold
-        shared = self._plan, q, k, v, *hidden, op.scale, *dropout, softmaxes
-        self._functions["attend"](self._query_groups, *shared, y)
+        shared = draw or Draw(0, 0, 0), q, k, v, *hidden, softmaxes
+        device.call(self._launch, "attend", self._query_groups, *shared, y)
         return y, (shared, y)
 
     def backward(self, saved: Any, dy: Array, wanted: Wanted) -> Arrays:
@@ -56,12 +55,17 @@ class Attention(GpuKernel[specs.Attention]):
         means = device.empty(op.query_shape[:3])
         by_row(device, means.size, op.width)("normalization.row_dots", y, dy, means)
         dq, favourites = device.empty(op.query_shape), device.empty((means.size, _FAVOURITE))
-        self._functions["query_gradient"](self._query_groups, *shared, means, dy, favourites, dq)
+        device.call(self._launch, "query_gradient", self._query_groups, *shared, means, dy, favourites, dq)
         dk = dv = None
         if wanted[1] or wanted[2]:
             dk, dv = device.empty(op.key_shape), device.empty(op.key_shape)
-            self._functions["key_gradients"](self._key_groups, *shared, means, dy, favourites, dk, dv)
+            device.call(self._launch, "key_gradients", self._key_groups, *shared, means, dy, favourites, dk, dv)
         return dq, dk, dv
+
+    def _launch(self, name: str, groups: int, draw: Draw, *arrays: Array) -> None:
+        op, inputs, others = self.op, arrays[:_INPUTS], arrays[_INPUTS:]
+        dropout = 1 / (1 - op.rate), *coordinates(draw), draw.offset % 2**32, draw.offset >> 32, op.threshold
+        self._functions[name](groups, self._plan, *inputs, op.scale, *dropout, *others)
 
     def _open_tiles(self, mask: Array | None) -> Array | None:
         if mask is None:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,8 +26,17 @@ class GpuKernel(Kernel[S]):
 
     device: GpuDevice
 
+    recordable: ClassVar[bool] = False
+    """Whether all its work goes through `GpuDevice.call`. It is not inherited: a subclass may add work of its own."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.recordable = vars(cls).get("recordable", cls.__module__.startswith("singa_gpukit."))
+
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
+        if self.recordable:
+            self.recorder = device.recorder
         self.op: S = _first_member(spec)
         self.slope: float = IDENTITY if self.op is spec else spec.members[-1].negative_slope
 

@@ -20,12 +20,16 @@ class Dropout(GpuKernel[specs.Dropout]):
     """The mask is never stored: the backward pass draws it again."""
 
     def forward(self, x: Array, draw: Draw) -> Result:
-        op, y = self.op, self.device.empty(x.shape)
+        y = self.device.empty(x.shape)
+        self.device.call(self._drop, x, y, draw)
+        return y, draw
+
+    def _drop(self, x: Array, y: Array, draw: Draw) -> None:
+        op = self.op
         block, skip = divmod(draw.offset, 4)
         mask = (op.threshold, 1 / (1 - op.rate)) if op.rate < 1 else (0, 0.0)
         place = *coordinates(draw), block & _WORD, block >> 32, skip
         stream(self.device, "random.dropout", skip + x.size, x, y, x.size, *place, *mask, run=skip)
-        return y, draw
 
     def backward(self, draw: Draw, dy: Array, wanted: Wanted) -> Arrays:
         return self.forward(dy, draw)[:1]
@@ -37,9 +41,13 @@ class Random(GpuKernel[specs.Random]):
         return [op.size]
 
     def forward(self, draw: Draw, a: float, b: float) -> Result:
-        op, y = self.op, self.device.empty((self.op.size,))
+        y = self.device.empty((self.op.size,))
+        self.device.call(self._fill, y, draw, a, b)
+        return y, None
+
+    def _fill(self, y: Array, draw: Draw, a: float, b: float) -> None:
+        op = self.op
         if op.distribution == "bernoulli":
             a = math.ceil(a * 2**24) / 2**24  # exact in float32, and above the same values of u
         distribution = _DISTRIBUTIONS.index(op.distribution)
         self.each("random.sample", ceil_div(op.size, 4), y, op.size, *coordinates(draw), distribution, a, b)
-        return y, None

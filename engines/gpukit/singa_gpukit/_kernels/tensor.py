@@ -120,9 +120,13 @@ class Scatter(GpuKernel[specs.Scatter]):
         return op.count * op.width, op.rows * op.width
 
     def forward(self, ids: Array, values: Array) -> Result:
-        y, order = zeros(self.device, (self.op.rows, self.op.width)), ids.argsort(kind="stable")
+        y = zeros(self.device, (self.op.rows, self.op.width))
+        self.device.call(self._add_rows, ids, values, y)
+        return y, None
+
+    def _add_rows(self, ids: Array, values: Array, y: Array) -> None:
+        order = ids.argsort(kind="stable")
         rows, starts = np.unique(ids[order], return_index=True)
         tables = map(self.indices, (rows, np.append(starts, len(ids)), order))
         size = len(rows) * self.op.width
         self.each("tensor.scatter", size, *tables, values, y, size, self.op.width)
-        return y, None

@@ -17,6 +17,8 @@ _FEWEST_TOGETHER = 3  # one launch for several parameters costs an upload too
 
 
 class Update(GpuKernel[specs.Update]):
+    recordable = False  # updates are no part of a traced step
+
     def __init__(self, spec: specs.Update, device: GpuDevice) -> None:
         super().__init__(spec, device)
         program = update_program(device.tuning, spec.rule, spec.touched is not None)
@@ -70,6 +72,8 @@ class Update(GpuKernel[specs.Update]):
 
 class Updates(GpuKernel[specs.Updates]):
     """One launch for all, if they share a rule and the device has addresses. LAMB needs each one's norms first."""
+
+    recordable = False
 
     def __init__(self, spec: specs.Updates, device: GpuDevice) -> None:
         super().__init__(spec, device)
