@@ -28,6 +28,7 @@ PEERS = {
     "jax": Contestant("xla"),
     "onnxruntime": Contestant("runtime"),
     "autotune": Contestant("ours", "autotune"),  # cudnn with SINGA_AUTOTUNE=1, on request
+    "graphs": Contestant("ours", "graphs"),  # a CUDA engine with SINGA_CUDA_GRAPHS=1, on request
 }
 PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 
@@ -36,7 +37,7 @@ def applies(peer: str, name: str, precision: str) -> bool:
     if precision == "bfloat16" and PEERS[peer].module in ("xla", "runtime"):  # they have no such switch
         return False
     if name in TRANSFORMERS:
-        return peer in ("torch-nchw", "torch-compile", "autotune")
+        return peer in ("torch-nchw", "torch-compile", "autotune", "graphs")
     if name in FORMULAS:
         return peer not in ("torch-nhwc", "onnxruntime")
     workload = WORKLOADS[name]

@@ -1,4 +1,4 @@
-"""This framework, through its public API. The variants are `autotune` and those of benchmarks/scaling.py."""
+"""This framework, through its public API. The variants are `autotune`, `graphs` and those of benchmarks/scaling.py."""
 
 import os
 import subprocess
@@ -33,6 +33,8 @@ def _compiled(job: Job, formula: Formula) -> Runner:
 
 def prepare(job: Job, variant: str) -> Runner:
     os.environ["SINGA_AUTOTUNE"] = str(int(variant == "autotune"))
+    if variant == "graphs":
+        os.environ["SINGA_CUDA_GRAPHS"] = "1"
     singa.precision(job.precision)
     singa.seed(0)
     layer.engine = job.engine

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from singa.engine import Array, specs
 from singa.errors import DeviceMemoryError
-from singa_cudnn._kernel import handle, precision_of
-from singa_cudnn._library import ONE, ZERO, check, ffi, is_broken_install, is_unsupported, lib
+from singa_cudnn._kernel import handle, precision_of, queue
+from singa_cudnn._library import ONE, ZERO, Unsupported, check, ffi, is_broken_install, is_unsupported, lib
 from singacuda import CudaDevice
 
 _MOST_RESULTS = 16  # each of up to eight algorithms, with and without tensor cores
@@ -46,22 +46,17 @@ class Pass:
 
     def run(self, a: Array, b: Array, result: Array) -> bool:
         """Fill `result`. Return False if no algorithm meets the spec's demands."""
-        pointers = a.buffer.ptr, b.buffer.ptr, result.buffer.ptr
         if self._untimed:
-            self._choices, self._untimed = self._timed(*pointers), False
+            self._choices, self._untimed = self._timed(a.buffer.ptr, b.buffer.ptr, result.buffer.ptr), False
         a_desc, b_desc, convolution, result_desc = self.descriptors
         for index, (algorithm, size) in enumerate(choices := self._choices):
             # No other algorithm steps in when memory is short: results must not depend on what else is running.
-            workspace = self.device.allocate(size) if size else None
-            status = self._convolve(
-                *(handle(self.device), ONE, a_desc, pointers[0], b_desc, pointers[1], convolution),
-                *(algorithm, 0 if workspace is None else workspace.ptr, size, ZERO, result_desc, pointers[2]),
-            )
-            if not status:
+            how = convolution, algorithm, self.device.empty((size,), "uint8") if size else 0, size
+            try:
+                queue(self.device, self._convolve, ONE, a_desc, a, b_desc, b, *how, ZERO, result_desc, result)
                 return True
-            if not is_unsupported(status):
-                check(status)
-            self._choices = choices[index + 1 :]
+            except Unsupported:
+                self._choices = choices[index + 1 :]
         return False
 
     def _predicted(self) -> list[Choice]:

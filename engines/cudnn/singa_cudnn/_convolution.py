@@ -20,6 +20,7 @@ _CHANNELS_IN_A_LOAD = 4  # tensor cores read 16 bytes at a time
 
 class Convolution(parts.Convolution):
     device: CudaDevice
+    recordable = True
 
     def __init__(self, spec: Any, device: CudaDevice) -> None:
         super().__init__(spec, device)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 from singa.device import create_device
-from singa.engine import Array, specs
+from singa.engine import Array, DeviceArray, specs
 from singa_cudnn._library import check, ffi, lib
 from singa_gpukit.parts import GpuKernel
 from singacuda import CudaDevice
@@ -73,6 +73,16 @@ def math_type(precision: str) -> Any:
 def address(array: Array) -> int:
     """Null for None."""
     return 0 if array is None else int(array.buffer.ptr)
+
+
+def queue(device: CudaDevice, function: Callable[..., int], *arguments: Any) -> None:
+    """Call a function of cuDNN's so that a replay repeats it. The handle is added, and arrays become addresses."""
+    device.call(_call, device, function, *arguments)
+
+
+def _call(device: CudaDevice, function: Callable[..., int], *arguments: Any) -> None:
+    addressed = [address(each) if isinstance(each, DeviceArray) else each for each in arguments]
+    check(function(handle(device), *addressed))
 
 
 def beyond_grid(shape: specs.Shape) -> str | None:

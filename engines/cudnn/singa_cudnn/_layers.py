@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from singa.engine import Array, specs
-from singa_cudnn._kernel import Arrays, CudnnKernel, S, Wanted, address, beyond_grid, descriptor, handle, tensor
+from singa_cudnn._kernel import Arrays, CudnnKernel, S, Wanted, beyond_grid, descriptor, queue, tensor
 from singa_cudnn._layout import EitherLayout
-from singa_cudnn._library import ONE, ZERO, check, lib
+from singa_cudnn._library import ONE, ZERO, lib
 from singa_gpukit import parts
 
 _LARGEST_WINDOW = 1000  # cuDNN states no limit, but 1,100 cells are reported to fail (apache/mxnet#4376)
@@ -23,21 +23,23 @@ class _Unary(CudnnKernel[S]):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         y = self.device.empty(self._y_shape)
-        check(self._forward(handle(self.device), *self._settings, ONE, self._x, address(x), ZERO, self._y, address(y)))
+        queue(self.device, self._forward, *self._settings, ONE, self._x, x, ZERO, self._y, y)
         return y, (x, y)
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
         x, y = saved
         dx = self.device.empty(x.shape)
-        read = self._y, address(y), self._y, address(dy), *self.input_for_backward(x)
-        check(self._backward(handle(self.device), *self._settings, ONE, *read, ZERO, self._x, address(dx)))
+        read = self._y, y, self._y, dy, *self.input_for_backward(x)
+        queue(self.device, self._backward, *self._settings, ONE, *read, ZERO, self._x, dx)
         return (dx,)
 
     def input_for_backward(self, x: Array) -> tuple[Any, ...]:
-        return self._x, address(x)
+        return self._x, x
 
 
 class Activation(_Unary[specs.Activation]):
+    recordable = True
+
     @classmethod
     def declines(cls, spec: specs.Activation) -> str | None:
         return "its relu has no negative slope" if spec.negative_slope else super().declines(spec)
@@ -53,6 +55,8 @@ class Activation(_Unary[specs.Activation]):
 
 
 class _ReLU(Activation):
+    recordable = True
+
     def plan(self) -> None:
         super().plan()
         self.slope = 0.0
@@ -73,6 +77,8 @@ class Merge(EitherLayout):
 
 
 class Softmax(_Unary[specs.Softmax]):
+    recordable = True
+
     def plan(self) -> None:
         shape = self.spec.shape
         self.bind("Softmax", (lib.CUDNN_SOFTMAX_ACCURATE, lib.CUDNN_SOFTMAX_MODE_INSTANCE), shape, shape)
@@ -82,6 +88,8 @@ class Softmax(_Unary[specs.Softmax]):
 
 
 class Pooling(_Unary[specs.Pooling]):
+    recordable = True
+
     @classmethod
     def declines(cls, spec: specs.Pooling) -> str | None:
         if spec.mode == "max":
@@ -105,6 +113,8 @@ class Pooling(_Unary[specs.Pooling]):
 
 
 class LRN(_Unary[specs.LRN]):
+    recordable = True
+
     @classmethod
     def declines(cls, spec: specs.LRN) -> str | None:
         if spec.size > 16 or spec.beta < 0.01 or spec.k < 1e-5:
@@ -119,6 +129,8 @@ class LRN(_Unary[specs.LRN]):
 
 
 class _BatchNorm(CudnnKernel[specs.BatchNorm]):
+    recordable = True
+
     @classmethod
     def declines(cls, spec: specs.BatchNorm) -> str | None:
         if spec.training and not spec.batch_statistics:
@@ -135,29 +147,22 @@ class _BatchNorm(CudnnKernel[specs.BatchNorm]):
 
     def forward(self, x: Array, gamma: Array, beta: Array, mean: Array, var: Array) -> tuple[Array, Any]:
         spec, y = self.spec, self.device.empty(x.shape)
-        common = (
-            *(handle(self.device), self._mode, ONE, ZERO, self._x, address(x), self._x, address(y)),
-            *(self._channels, address(gamma), address(beta)),
-        )
-        running = address(mean), address(var), spec.epsilon
+        common = self._mode, ONE, ZERO, self._x, x, self._x, y, self._channels, gamma, beta
+        running = mean, var, spec.epsilon
         if not spec.batch_statistics:
-            check(lib.cudnnBatchNormalizationForwardInference(*common, *running))
+            queue(self.device, lib.cudnnBatchNormalizationForwardInference, *common, *running)
             return y, None
         statistics = self.device.empty(gamma.shape), self.device.empty(gamma.shape)
         batch_weight = 1 - spec.momentum  # ours is the weight of the history
-        check(lib.cudnnBatchNormalizationForwardTraining(*common, batch_weight, *running, *map(address, statistics)))
+        queue(self.device, lib.cudnnBatchNormalizationForwardTraining, *common, batch_weight, *running, *statistics)
         return y, (x, gamma, statistics)
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
         x, gamma, statistics = saved
         dx, dgamma, dbeta = map(self.device.empty, (x.shape, gamma.shape, gamma.shape))
-        status = lib.cudnnBatchNormalizationBackward(
-            *(handle(self.device), self._mode, ONE, ZERO, ONE, ZERO),
-            *(self._x, address(x), self._x, address(dy), self._x, address(dx)),
-            *(self._channels, address(gamma), address(dgamma), address(dbeta), self.spec.epsilon),
-            *map(address, statistics),
-        )
-        check(status)
+        images = self._mode, ONE, ZERO, ONE, ZERO, self._x, x, self._x, dy, self._x, dx
+        channels = self._channels, gamma, dgamma, dbeta, self.spec.epsilon, *statistics
+        queue(self.device, lib.cudnnBatchNormalizationBackward, *images, *channels)
         return dx, dgamma, dbeta
 
 

@@ -18,7 +18,7 @@ _turning = threading.Lock()
 class ChannelsLast(DeviceArray):
     """Images ``(N, C, H, W)``, held as `pixels`: a matrix with a row for each pixel, and a column for each channel."""
 
-    __slots__ = ("_buffer", "pixels")
+    __slots__ = ("_planes", "pixels")
 
     def __init__(self, pixels: DeviceArray, shape: specs.Shape) -> None:
         self.device, self.shape, self.dtype = pixels.device, shape, pixels.dtype
@@ -26,11 +26,19 @@ class ChannelsLast(DeviceArray):
 
     @property
     def buffer(self) -> Any:
+        return self._row_major().buffer
+
+    def reshape(self, shape: specs.Shape) -> DeviceArray:
+        return self._row_major().reshape(shape)
+
+    def _row_major(self) -> DeviceArray:
         with _turning:
             if self.pixels is not None:
-                self._buffer = _turned(self.pixels, self.shape[0], math.prod(self.shape[2:]), self.shape[1]).buffer
+                self._planes: DeviceArray = _turned(
+                    self.pixels, self.shape[0], math.prod(self.shape[2:]), self.shape[1]
+                )
                 self.pixels = None  # the buffer may be written to, so it has to be the only copy
-        return self._buffer
+        return self._planes
 
 
 def pixels_shape(shape: specs.Shape) -> specs.Shape:
@@ -69,6 +77,7 @@ class EitherLayout(Kernel[Any]):
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
         self._on_planes = self.for_planes(spec, device)
+        self.recorder = self._on_planes.recorder
         if self._on_planes.forward_into:
             self.forward_into = self._forward
 

@@ -50,6 +50,10 @@ def _open() -> Any:
         raise EngineError(f"cuDNN 9 cannot be loaded ({error}). {_INSTALL}") from error
 
 
+class Unsupported(EngineError):
+    """cuDNN has no way to do what was asked."""
+
+
 class _Library:
     """cuDNN's functions and constants. The first use loads it."""
 
@@ -85,4 +89,5 @@ def check(status: int) -> None:
     cure = "The engine 'singacuda' does without cuDNN."
     if is_broken_install(status):
         cure = f"This cuDNN is incomplete, or does not fit the driver or the GPU. {_INSTALL} {cure}"
-    raise EngineError(f"cuDNN failed with {name} ({cause or 'no detail'}). {cure}")
+    error = Unsupported if is_unsupported(status) else EngineError
+    raise error(f"cuDNN failed with {name} ({cause or 'no detail'}). {cure}")

@@ -4,9 +4,11 @@ An engine subclasses `GpuDevice` and registers `KERNELS` as its table.
 """
 
 from singa_gpukit._device import GpuDevice, Products
+from singa_gpukit._graphs import GraphRecorder
 from singa_gpukit._launching import Launcher
 from singa_gpukit._product import Matrix
 from singa_gpukit._program import Parameter, Program
+from singa_gpukit._recorder import Recorder
 from singa_gpukit._table import KERNELS
 from singa_gpukit._tuning import CPU, GPU, GPU_64, GPU_128, Tuning
 
@@ -17,10 +19,12 @@ __all__ = [
     "GPU_128",
     "KERNELS",
     "GpuDevice",
+    "GraphRecorder",
     "Launcher",
     "Matrix",
     "Parameter",
     "Products",
     "Program",
+    "Recorder",
     "Tuning",
 ]

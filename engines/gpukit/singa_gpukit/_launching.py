@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,7 +43,11 @@ class LaunchingDevice(Device):
     """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
 
     recorder: type[Recorder] | None = None
-    """Who records steps for replay. Set it if every launch and library call of the device goes through `call`."""
+    """Who records steps for replay. Set it if the device's library calls go through `call`. It is not inherited."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.recorder = vars(cls).get("recorder")  # a subclass may hand its products to a library
 
     def __init__(self, id: int, tuning: Tuning) -> None:
         super().__init__(id)
@@ -73,9 +77,20 @@ class LaunchingDevice(Device):
         So whatever differs between steps must be an argument by itself: an array, a `Draw` or a loss's scale.
         """
         if recorder := recorder_of(self):
-            recorder.call(function, arguments)
+            recorder._call(function, arguments)
         else:
             function(*arguments)
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Call `work`, but hold back what it queues. Return a function that queues all that, as often as it is called.
+
+        `work` neither allocates, copies nor waits. Only a device whose `recorder` is `GraphRecorder` implements this.
+        """
+        raise NotImplementedError
+
+    def current_queue(self) -> Hashable:
+        """What tells the calling thread's queue from the others, on a device that has several."""
+        return None
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> Array:
         try:
@@ -84,7 +99,7 @@ class LaunchingDevice(Device):
             if not self._recordings.drop_all():
                 raise
             array = super().empty(shape, dtype)
-        return recorder.track(array) if (recorder := recorder_of(self)) else array
+        return recorder._track(array) if (recorder := recorder_of(self)) else array
 
     def assign(self, array: Array, source: NDArray[Any]) -> None:
         self.call(super().assign, array, source)
@@ -111,7 +126,7 @@ def divisors(*sizes: int) -> list[int]:
 def upload_plan(device: LaunchingDevice, *fields: int) -> Array:
     """A struct of 32-bit integers in device memory. Negative and overlong fields wrap around."""
     recorder = recorder_of(device)
-    with recorder.paused() if recorder else contextlib.nullcontext():  # a plan outlives the step that first needs it
+    with recorder._paused() if recorder else contextlib.nullcontext():  # a plan outlives the step that first needs it
         plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))
     device.publish()
     return plan

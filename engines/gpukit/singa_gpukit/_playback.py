@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from singa.engine import DeviceArray, RowSparse
 
 
@@ -27,7 +25,7 @@ class Place(NamedTuple):
 
     slot: int
     shape: tuple[int, ...] | None
-    dtype: np.dtype[Any] | None
+    dtype: Any
 
     def find(self, values: Sequence[Any]) -> Any:
         """`values` has the contents of each slot."""
@@ -78,13 +76,13 @@ class Stretch(NamedTuple):
 class Player:
     """A recording's working memory, and its commands bound to that. It serves one repetition at a time.
 
-    The next may start as soon as this one is queued, because the queue is in order.
+    The next may start as soon as this one is queued, if it goes to the same queue.
     """
 
     def __init__(self, device: Any, slots: Sequence[Slot], stretches: Sequence[Stretch]) -> None:
-        self.device, self.slots = device, slots
+        self.device, self.queue = device, device.current_queue()
         sizes, block_of = self.plan(slots)
-        blocks = [device.empty((size,), np.uint8) for size in sizes]
+        blocks = [device.empty((size,), "uint8") for size in sizes]
         self.memory: list[Any] = [blocks[block_of[slot]] if slot in block_of else None for slot in slots]
         """For each slot, the array that is its own, or None if each repetition has another."""
         self.stretches = [
@@ -114,10 +112,6 @@ class Player:
             block_of[slot] = block
             heapq.heappush(busy, (slot.last, block))
         return sizes, block_of
-
-    def suits_caller(self) -> bool:
-        """Whether the calling thread's work goes to the queue that this player has used so far."""
-        return True
 
     def play(self, number: int, values: list[Any], inputs: Sequence[Any]) -> list[Any]:
         """Queue stretch `number`, and return its outputs. `values` starts a repetition as a copy of `memory`."""

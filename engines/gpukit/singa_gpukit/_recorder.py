@@ -32,12 +32,11 @@ class _Tracked(DeviceArray):
 class Recorder(engine.Recorder):
     """Notes each `GpuDevice.call`, with a `Place` for every argument that another step would have elsewhere."""
 
-    player: type[Player] = Player
-    """What repeats the commands."""
+    _player: type[Player] = Player
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
-        self.is_paused = False
+        self._is_paused = False
         self._slots: dict[Slot, int] = {}  # with their numbers
         self._from_host: dict[int, tuple[Any, Slot]] = {}  # by id. Holding the input keeps its id from being reused.
         self._unused: dict[Slot, Any] = {}
@@ -58,16 +57,18 @@ class Recorder(engine.Recorder):
         return item
 
     def allocated(self, array: Any) -> None:
-        """The device calls `track` instead, which can put another array in this one's place."""
+        """The device calls `_track` instead, which can put another array in this one's place."""
 
-    def track(self, array: DeviceArray) -> Array:
+    def _track(self, array: DeviceArray) -> Array:
         """Note a new array, and return what the kernel is to get in its place."""
         return _Tracked(array, array.shape, self._new_slot(array, is_input=False))
 
-    def call(self, function: Callable[..., None], arguments: Sequence[Any]) -> None:
+    def _call(self, function: Callable[..., None], arguments: Sequence[Any]) -> None:
         """Run ``function(*arguments)``, and note it as one command, whatever it does inside."""
+        # An array in another layout is made row-major first, since that takes a command of its own.
+        arguments = [item.reshape(item.shape) if isinstance(item, DeviceArray) else item for item in arguments]
         places = [(at, place) for at, item in enumerate(arguments) if (place := self._place(item))]
-        with self.paused():
+        with self._paused():
             function(*arguments)
         constants = list(arguments)
         for at, _ in places:
@@ -77,13 +78,13 @@ class Recorder(engine.Recorder):
         self._now += 1
 
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
+    def _paused(self) -> Iterator[None]:
         """Nothing within the block is noted."""
-        was_paused, self.is_paused = self.is_paused, True
+        was_paused, self._is_paused = self._is_paused, True
         try:
             yield
         finally:
-            self.is_paused = was_paused
+            self._is_paused = was_paused
 
     def give(self, outputs: Sequence[Any]) -> None:
         self._stretches[-1].outputs.extend(map(self._output, outputs))
@@ -92,7 +93,7 @@ class Recorder(engine.Recorder):
     def finish(self) -> Callable[[], Callable[[Sequence[Any]], Sequence[Any]] | None]:
         for item in self._unused.values():
             self.refusal = f"a kernel computes with a {type(item).__name__} in Python"
-        recording = Recording(self.device, self.player, list(self._slots), self._stretches[:-1])
+        recording = Recording(self.device, self._player, list(self._slots), self._stretches[:-1])
         if recording.is_too_large:
             self.refusal = "it would hold too much of the device's memory"
         return recording.start
@@ -105,7 +106,6 @@ class Recorder(engine.Recorder):
     def _place(self, item: Any) -> Place | None:
         """Where a repetition finds `item`. None for a constant."""
         if isinstance(item, DeviceArray):
-            item = item.reshape(item.shape)  # an array that is stored in another layout gives up its row-major one
             slot = item.slot if isinstance(item, _Tracked) and item.slot in self._slots else None
         elif isinstance(item, np.ndarray):
             whole, slot = self._from_host.get(id(item if item.base is None else item.base), (None, None))
@@ -140,4 +140,6 @@ class Recorder(engine.Recorder):
 def recorder_of(device: object) -> Recorder | None:
     """The recorder that notes what this thread asks of `device`, if any."""
     recorder = engine.current_recorder()
-    return recorder if isinstance(recorder, Recorder) and recorder.device is device and not recorder.is_paused else None
+    return (
+        recorder if isinstance(recorder, Recorder) and recorder.device is device and not recorder._is_paused else None
+    )

@@ -45,12 +45,13 @@ class Recording:
         return play
 
     def _claim(self) -> Player | None:
+        queue = self._device.current_queue()
         with self._recordings.lock:
             if self.is_dropped:
                 return None
             self.last_used = next(_clock)
             for at, player in enumerate(self.idle):
-                if player.suits_caller():
+                if player.queue == queue:
                     return self.idle.pop(at)
             self._recordings.make_room_for(self)
         try:

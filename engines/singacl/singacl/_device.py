@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from singa.engine import Download
 from singa.errors import DeviceMemoryError, EngineError
-from singa_gpukit import GpuDevice, Launcher, Program, Tuning
-from singa_gpukit.replay import Recorder
+from singa_gpukit import GpuDevice, Launcher, Program, Recorder, Tuning
 from singacl import _fork, _hardware
 from singacl._hardware import cl
 from singacl._memory import Pool

@@ -1,16 +1,43 @@
 """Matrix products through cuBLAS."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from singa_gpukit import Matrix
+from singacuda import _driver
 
 _FLOAT32, _ANY_ALGORITHM = 0, -1
 _COMPUTE_TYPES = {"float32": 68, "tf32": 77, "bfloat16": 75}  # CUBLAS_COMPUTE_32F, and its _FAST_TF32 and _FAST_16BF
 _ZERO_ONE = (ctypes.c_float * 2)(0, 1)
 _ZERO = ctypes.addressof(_ZERO_ONE)
 _ONE = _ZERO + 4
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+_START, _MATRIX, _STRIDE = (_POINTER, *[_INT] * 5, _POINTER), (_POINTER, _INT, _INT), ctypes.c_longlong
+PROTOTYPES = {
+    "cublasSetStream_v2": (_POINTER, _POINTER),
+    "cublasGemmEx": (*_START, *_MATRIX * 2, _POINTER, *_MATRIX, _INT, _INT),
+    "cublasGemmStridedBatchedEx": (*_START, *(*_MATRIX, _STRIDE) * 2, _POINTER, *_MATRIX, _STRIDE, _INT, _INT, _INT),
+}
+
+
+class CapturableBinding:
+    """What we use of CuPy's `binding`, which refuses to be called during a capture. cuBLAS itself does not."""
+
+    def __init__(self, binding: Any, current_stream: Callable[[], int]) -> None:
+        self.create, self.CUBLASError, self._current_stream = binding.create, binding.CUBLASError, current_stream
+        library = _driver.libraries_of(binding)
+        self._set_stream, gemm, batched = functions = [getattr(library, name) for name in PROTOTYPES]
+        for function, parameters in zip(functions, PROTOTYPES.values(), strict=True):
+            function.argtypes = parameters
+        self.gemmEx = functools.partial(self._call, gemm)
+        self.gemmStridedBatchedEx = functools.partial(self._call, batched)
+
+    def _call(self, function: Any, handle: int, *arguments: int) -> None:
+        if status := self._set_stream(handle, self._current_stream()) or function(handle, *arguments):
+            raise self.CUBLASError(status)
 
 
 class Cublas:

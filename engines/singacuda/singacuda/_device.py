@@ -1,12 +1,14 @@
 """One NVIDIA GPU."""
 
+import contextlib
 import ctypes
+import functools
 import os
 import struct
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,9 +17,9 @@ from numpy.typing import NDArray
 
 from singa.engine import DeviceArray, Download
 from singa.errors import DeviceMemoryError, EngineError
-from singa_gpukit import GPU, GpuDevice, Launcher, Matrix, Parameter, Products, Program
+from singa_gpukit import GPU, GpuDevice, GraphRecorder, Launcher, Matrix, Parameter, Products, Program
 from singacuda import _driver
-from singacuda._cublas import Cublas
+from singacuda._cublas import CapturableBinding, Cublas
 from singacuda._transfers import Transfers
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ _MOST_PARAMETERS = 128
 _FIRST_WITH_TF32 = 8  # the compute capability that also brought bfloat16
 _SLOT_FORMATS: dict[Any, str] = {None: "Q", np.int32: "i4x", np.uint32: "I4x", np.float32: "f4x"}  # 8 bytes each
 
+_PER_THREAD_STREAM = 2  # one handle, which means another stream in each thread
 _OUT_OF_MEMORY = 2  # in the runtime's statuses and in the driver's
 _CUBLAS_STATUS_ALLOC_FAILED = 3
 
@@ -80,6 +83,8 @@ class CudaDevice(GpuDevice):
                 f"CuPy has no cuBLAS or NVRTC that works with {self.describe()} ({_driver.one_line(error)}). "
                 f"{_driver.INSTALL} CUDA 13 needs compute capability 7.5."
             ) from error
+        if os.environ.get("SINGA_CUDA_GRAPHS", "0") not in ("", "0"):
+            self._use_graphs()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._disown)
 
@@ -195,7 +200,55 @@ class CudaDevice(GpuDevice):
         if self._properties["major"] < _FIRST_WITH_TF32:
             precision = "float32"
         cublas = Cublas(self._cublas, precision, self._cublas_handle, self._cublas_failure)
-        return Products(precision, cublas.matmul, cublas.batched_matmul)
+        if self.recorder is None:
+            return Products(precision, cublas.matmul, cublas.batched_matmul)
+        return Products(precision, self._recorded(cublas.matmul), self._recorded(cublas.batched_matmul))
+
+    def current_queue(self) -> Hashable:
+        stream = self.activate()
+        return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        self.activate()
+        for create in list(self._idle_handles):
+            self.handle(create)  # making one waits for the GPU, which a capture forbids
+        with self.handle(self._capture_stream) as stream:
+            self._checked(stream.begin_capture)
+            try:
+                work()
+            except BaseException as error:
+                with contextlib.suppress(self._runtime.CUDARuntimeError):
+                    stream.end_capture()
+                error.add_note("This happened while a CUDA graph was captured. Try without SINGA_CUDA_GRAPHS.")
+                raise
+            graph = self._checked(stream.end_capture)
+
+        def launch() -> None:
+            self.activate()
+            self._checked(graph.launch)
+
+        return launch
+
+    def _use_graphs(self) -> None:
+        try:
+            self._cublas = CapturableBinding(self._cublas, self.activate)
+        except (OSError, AttributeError) as error:
+            raise EngineError(f"SINGA_CUDA_GRAPHS needs Linux: cuBLAS cannot be called directly ({error}).") from error
+        self.recorder = GraphRecorder
+        # The default stream cannot be captured. Work on it would also spoil the capture of a stream that waits for it.
+        self._capture_stream = functools.partial(self._cuda.Stream, non_blocking=True)
+
+    def _recorded(self, product: Callable[..., None]) -> Callable[..., None]:
+        """`product` by way of `call`, which has to see the arrays of its three matrices."""
+
+        def assembled(sizes: Any, forms: Any, options: Any, *arrays: DeviceArray) -> None:
+            product(*sizes, *(Matrix(array, *form) for array, form in zip(arrays, forms, strict=True)), **options)
+
+        def taken_apart(*arguments: Any, **options: Any) -> None:
+            sizes, matrices = arguments[:-3], arguments[-3:]
+            self.call(assembled, sizes, [each[1:] for each in matrices], options, *(each.array for each in matrices))
+
+        return taken_apart
 
     def _cublas_handle(self) -> int:
         self.activate()

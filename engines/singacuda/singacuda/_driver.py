@@ -1,5 +1,6 @@
 """Reaching CUDA through CuPy, and saying what to do when that fails."""
 
+import ctypes
 import importlib
 from typing import Any
 
@@ -21,6 +22,11 @@ def import_cupy() -> Any:
         return importlib.import_module("cupy")
     except ImportError as error:
         raise EngineError(f"CuPy cannot be imported ({one_line(error)}). {INSTALL}") from error
+
+
+def libraries_of(extension: Any) -> Any:
+    """The C functions that one of CuPy's extension modules is linked with. So they are of the very same libraries."""
+    return ctypes.CDLL(extension.__file__)
 
 
 def count_gpus() -> int:

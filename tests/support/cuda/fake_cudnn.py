@@ -47,9 +47,11 @@ class Cudnn(RecurrentCalls):
                     if ffi.typeof(real).args[0].cname == "struct cudnnContext *":
                         handle = int(ffi.cast("uintptr_t", arguments[0]))
                         self.machine.check_handle(handle)
-                        if not name.startswith(("cudnnGet", "cudnnSet")):
-                            self.machine.queue(name, self.streams.get(handle, 0))
                         arguments = Call(self.machine, handle), *arguments[1:]
+                        if not name.startswith(("cudnnGet", "cudnnSet")):
+                            assert "Find" not in name or self.machine.thread.captured is None, "timing waits"
+                            self.machine.submit(name, self.streams.get(handle, 0), lambda: body(*arguments))
+                            return 0
                     body(*arguments)
             except Refusal as refusal:
                 return refusal.args[0]

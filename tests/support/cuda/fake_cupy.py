@@ -2,7 +2,7 @@
 
 It is stricter than a GPU. Every address must lie in a live allocation of the current device, and all work must go to
 the current stream. New memory holds NaN, guard bytes surround it, and copies from pinned memory happen as late as they
-may: work on another stream does not see them.
+may: work on another stream does not see them. During a capture, all but launches and library calls is refused.
 """
 
 import ctypes
@@ -20,6 +20,7 @@ from support.cuda import emulator
 _GUARD = 512
 _LAG = 4  # calls by which the GPU is behind, for a download to pinned memory
 _TO_DEVICE, _TO_HOST = 1, 2
+_CAPTURE_UNSUPPORTED = 900
 COMPUTE_TYPES = {"CUBLAS_COMPUTE_32F": 68, "CUBLAS_COMPUTE_32F_FAST_16BF": 75, "CUBLAS_COMPUTE_32F_FAST_TF32": 77}
 
 
@@ -59,6 +60,7 @@ class Pointer:
 class _ThreadState(threading.local):
     def __init__(self):
         self.device, self.has_context, self.streams = 0, False, {}
+        self.captured = None  # during a capture, the (name, work) of the graph's nodes
 
 
 def view(address, shape, dtype=np.float32):
@@ -72,6 +74,7 @@ class Machine:
     def __init__(self, gpus=2, capacity=1 << 30):
         self.gpus, self.capacity = gpus, capacity
         self.calls, self.faults = [], []
+        self.graphs = []  # the names of the nodes of each that has been captured
         self.thread = _ThreadState()
         self.allocations = {}  # address: (size, device)
         self.compute_types = set()  # that cuBLAS was asked for
@@ -101,7 +104,21 @@ class Machine:
         assert device == self.thread.device, f"memory of GPU {device} is used while {self.thread.device} is current"
         return start
 
+    def submit(self, name, stream, work):
+        """Do `work`, or make it a node of the graph that is being captured."""
+        if self.thread.captured is None:
+            self.queue(name, stream)
+            work()
+        else:
+            assert stream == self.current_stream().ptr, f"{name} went past the capture"
+            self.thread.captured.append((name, work))
+
+    def refuse_in_capture(self):
+        if self.thread.captured is not None:
+            raise CUDARuntimeError(_CAPTURE_UNSUPPORTED)
+
     def queue(self, name, stream):
+        self.refuse_in_capture()
         assert stream == self.current_stream().ptr, f"{name} went to a stream that is not the current one"
         self._finish_copies(stream)
         self._finish_downloads(math.inf if name == "wait" else len(self.calls))
@@ -111,19 +128,21 @@ class Machine:
         return SimpleNamespace(ptr=self.thread.streams.get(self.thread.device if device_id < 0 else device_id, 0))
 
     def new_handle(self):
-        self._owners[handle := next(self._numbers)] = self.thread.device, threading.current_thread().ident
+        self.refuse_in_capture()
+        self._owners[handle := next(self._numbers)] = self.thread.device, weakref.ref(threading.current_thread())
         return handle
 
     def check_handle(self, handle):
         device, user = self._owners[handle]
         assert device == self.thread.device, "the handle belongs to another GPU"
-        others = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
-        assert user not in others, "two threads share a handle"
-        self._owners[handle] = device, threading.get_ident()
+        others = set(threading.enumerate()) - {threading.current_thread()}
+        assert user() not in others, "two threads share a handle"
+        self._owners[handle] = device, weakref.ref(threading.current_thread())
 
     # Memory.
 
     def _allocate(self, size):
+        self.refuse_in_capture()  # CUDA allows it, but the graph would go on using what the pool has got back
         if self.used() + size > self.capacity:
             raise OutOfMemoryError(size)
         block = np.full(size + 3 * _GUARD, 0xFF, np.uint8)
@@ -155,8 +174,8 @@ class Machine:
         """Those of one stream, or of all."""
         with self._lock:
             while due := next((copy for copy in self._late_copies if stream in (None, copy[0])), None):
-                self._late_copies.remove(due)
                 ctypes.memmove(*due[1:])
+                self._late_copies.remove(due)  # only now may another thread find its event done
 
     def _finish_downloads(self, now):
         with self._lock:
@@ -166,6 +185,7 @@ class Machine:
                 ctypes.memmove(address, contents, len(contents))
 
     def _copy(self, dst, src, size, kind, stream):
+        self.refuse_in_capture()
         assert stream == self.current_stream().ptr and size > 0
         if kind == _TO_DEVICE and src in self._pinned:
             self._locate(dst, size)
@@ -193,13 +213,52 @@ class Machine:
         assert device == self.thread.device, "the function was loaded on another GPU"
         assert 0 < grid_x < 2**31 and 0 < block_x <= 1024
         assert (grid_y, grid_z, block_y, block_z, shared, extra) == (1, 1, 1, 1, 0, 0)
-        for letter, slot in zip(function.signature, view(table, (len(function.signature),), np.uint64), strict=True):
-            if letter == "P" and (address := ctypes.c_void_p.from_address(int(slot)).value):
-                self.array(address, (1,), np.uint8)
-        self.queue(function.name, stream)
-        function(grid_x, block_x, table)
+        slots = view(table, (len(function.signature),), np.uint64)
+        arguments = np.array([view(int(slot), (), np.uint64) for slot in slots], np.uint64)  # a launch copies them
 
-    def _gemm(self, handle, transa, transb, m, n, k, alpha, *operands):
+        def work():
+            for letter, argument in zip(function.signature, arguments.tolist(), strict=True):
+                if letter == "P" and argument:
+                    self.array(argument, (1,), np.uint8)
+            own_table = arguments.ctypes.data + 8 * np.arange(len(arguments), dtype=np.uint64)
+            function(grid_x, block_x, own_table.ctypes.data)
+
+        self.submit(function.name, stream, work)
+
+    def _through_cupy(self, gemm, handle, *arguments):
+        if self.thread.captured is not None:
+            raise NotImplementedError("CuPy does not call cuBLAS during a capture")
+        self._queue_gemm(gemm, self.current_stream().ptr, handle, *arguments)
+
+    def _queue_gemm(self, gemm, stream, handle, *arguments):
+        self.check_handle(handle)
+        self.submit("gemm", stream, functools.partial(gemm, *arguments))
+
+    def cublas_library(self):
+        """cuBLAS itself, as ctypes sees it. The arguments pass through C, in the types that singacuda declares."""
+        from singacuda._cublas import PROTOTYPES
+
+        streams = {}
+
+        def checked(body, *arguments):
+            try:
+                body(*(argument or 0 for argument in arguments))
+            except Exception as error:
+                self.faults.append(repr(error))
+                return 1
+            return 0
+
+        def on_its_stream(gemm):
+            return lambda handle, *arguments: self._queue_gemm(gemm, streams.get(handle, 0), handle, *arguments)
+
+        bodies = streams.__setitem__, on_its_stream(self._gemm), on_its_stream(self._gemm_strided_batched)
+        functions = {
+            name: ctypes.CFUNCTYPE(ctypes.c_int, *parameters)(functools.partial(checked, body))
+            for (name, parameters), body in zip(PROTOTYPES.items(), bodies, strict=True)
+        }
+        return SimpleNamespace(**functions)
+
+    def _gemm(self, transa, transb, m, n, k, alpha, *operands):
         a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute_type, algorithm = operands
         assert (a_type, b_type, c_type, algorithm) == (0, 0, 0, -1) and compute_type in COMPUTE_TYPES.values()
         self.compute_types.add(compute_type)
@@ -211,18 +270,23 @@ class Machine:
             flat = self.array(address, ((columns - 1) * leading + rows,))
             return np.lib.stride_tricks.as_strided(flat, (rows, columns), (4, 4 * leading))
 
-        self.check_handle(handle)
-        self.queue("gemm", self.current_stream().ptr)
         alpha, beta, result = view(alpha, ()), view(beta, ()), matrix(c, m, n, ldc)
         with np.errstate(all="ignore"):
             product = alpha * (matrix(a, m, k, lda, transa) @ matrix(b, k, n, ldb, transb))
             result[...] = product + beta * result if beta else product
 
-    def _gemm_strided_batched(self, handle, transa, transb, m, n, k, alpha, *operands):
+    def _gemm_strided_batched(self, transa, transb, m, n, k, alpha, *operands):
         a, b, beta, c, (batch, *how) = operands[:4], operands[4:8], operands[8], operands[9:13], operands[13:]
         for index in range(batch):
             x, y, z = ((start + 4 * index * stride, kind, leading) for start, kind, leading, stride in (a, b, c))
-            self._gemm(handle, transa, transb, m, n, k, alpha, *x, *y, beta, *z, *how)
+            self._gemm(transa, transb, m, n, k, alpha, *x, *y, beta, *z, *how)
+
+    def _launch_graph(self, nodes, device):
+        assert device == self.thread.device, "the graph was captured on another GPU"
+        self.queue("graph", self.current_stream().ptr)
+        with np.errstate(all="ignore"):
+            for _, work in nodes:
+                work()
 
     # The rest of CuPy.
 
@@ -238,6 +302,7 @@ class Machine:
                 pass
 
             def record(self, stream=None):
+                machine.refuse_in_capture()
                 self.copies = [*machine._late_copies, *machine._late_downloads]
 
             @property
@@ -252,12 +317,27 @@ class Machine:
         class Stream:
             def __init__(self, non_blocking=False):
                 self.ptr, self.device_id = next(machine._numbers), machine.thread.device
+                self.non_blocking = non_blocking
 
             def __enter__(self):
+                assert self.device_id == machine.thread.device
+                self.outer = machine.current_stream().ptr
                 machine.thread.streams[self.device_id] = self.ptr
+                return self
 
             def __exit__(self, *error):
-                del machine.thread.streams[self.device_id]
+                machine.thread.streams[self.device_id] = self.outer
+
+            def begin_capture(self):
+                assert self.non_blocking, "another thread's work on the default stream would end the capture"
+                assert self.ptr == machine.current_stream().ptr
+                machine.refuse_in_capture()
+                machine.thread.captured = []
+
+            def end_capture(self):
+                nodes, machine.thread.captured = machine.thread.captured, None
+                machine.graphs.append([name for name, _ in nodes])
+                return SimpleNamespace(launch=functools.partial(machine._launch_graph, nodes, self.device_id))
 
         runtime = SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
@@ -282,8 +362,8 @@ class Machine:
         cublas = SimpleNamespace(
             CUBLASError=CUBLASError,
             create=lambda: self.new_handle(),
-            gemmEx=self._gemm,
-            gemmStridedBatchedEx=self._gemm_strided_batched,
+            gemmEx=functools.partial(self._through_cupy, self._gemm),
+            gemmStridedBatchedEx=functools.partial(self._through_cupy, self._gemm_strided_batched),
             **COMPUTE_TYPES,
         )
         cuda = SimpleNamespace(

@@ -1,0 +1,41 @@
+"""From its third run on, a step on OpenCL is a recording of its launches."""
+
+import numpy as np
+import pytest
+
+from singa import layer, ops
+from singa.engine import Engine, plugin, registry
+from singa.testing import registered
+from support import opencl
+from support.gpukit import gpukit
+
+opencl.require_device()
+
+from support.gpu_replay import ReplayChecks  # noqa: E402
+
+
+@pytest.fixture
+def device():
+    with layer.using("singacl"):
+        yield registry.open_device("opencl")
+
+
+class TestReplay(ReplayChecks):
+    def test_a_subclass_of_a_kernel_runs_at_every_step(self, device, playbacks):
+        class Tanh(plugin.load(gpukit.KERNELS["tanh"])):
+            def forward(self, x):
+                y = device.from_host(np.tanh(device.to_host(x)))
+                return y, y
+
+        with registered(Engine("plain", 1, {"tanh": Tanh}, device_kind="opencl", fallback="singacl")):
+            with layer.using("plain"):
+                tanh = layer.Activation("tanh", "tanh")
+            f = ops.compile(lambda x: 2 * tanh(x + 1))
+            for n in range(5):
+                np.testing.assert_allclose(f(np.full((2, 3), n / 4, np.float32)), 2 * np.tanh(n / 4 + 1), 1e-6)
+        assert len(playbacks) == 2
+
+
+def test_a_subclass_of_the_device_is_not_recorded(device):
+    assert type("WithBlas", (type(device),), {}).recorder is None
+    assert device.recorder is gpukit.Recorder
