@@ -149,6 +149,12 @@ def test_inputs_in_order_or_by_name():
         model(a, a / 2)
 
 
+def test_a_file_for_one_sample_never_mixes_the_samples_of_a_batch():
+    model = load(parsed("(float[1, 4] x) => (float[1, 4] y) { m = ReduceMean(x) y = Sub(x, m) }"))
+    x = floats(3, 4)
+    np.testing.assert_allclose(model(x), x - x.mean(axis=1, keepdims=True), atol=1e-6)
+
+
 def test_shapes_are_worked_out_in_int64_for_each_input():
     file = parsed(
         """(float[n, m] x) => (float[?] y, int64[2] big) {
@@ -313,3 +319,13 @@ def test_damaged_files(tmp_path):
         except SingaError:
             refused += 1
     assert refused > 20
+
+
+def test_functions_around_an_exported_model():
+    model = load(small_net())
+    session = session_of(model, preprocess=lambda x: x / 255, postprocess=ops.softmax)
+    assert_same(session, {"x": 255 * X}, [ops.softmax(model(X))])
+    with pytest.raises(ArgumentError, match="as many arrays as it takes"):
+        singa.onnx.to_model(model, postprocess=lambda y: (y, y))
+    with pytest.raises(ArgumentTypeError, match="preprocess must be a function"):
+        singa.onnx.to_model(model, preprocess=255)

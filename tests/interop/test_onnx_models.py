@@ -72,14 +72,14 @@ def test_batch_norm_trains_as_pytorchs():
         np.testing.assert_allclose(np.asarray(value), source.state_dict()[key], atol=1e-5, err_msg=key)
 
 
-@pytest.mark.parametrize(("name", "whole"), [("resnet", True), ("vit", False)])
-def test_a_file_for_one_sample_takes_batches(name, whole):
+@pytest.mark.parametrize("name", ["resnet", "vit"])
+def test_a_file_for_one_sample_takes_whole_batches(name):
     from support.torch_exports import exported
 
     source, _, (x,) = case(name)
     model = singa.onnx.load(exported(source, (x[:1],), free=False, do_constant_folding=True))
     np.testing.assert_allclose(model(x), source(x).detach(), atol=1e-4)
-    assert model._takes_batches is whole
+    assert model._takes_batches
 
 
 def test_spelled_out_forms_are_fused():

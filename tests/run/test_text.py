@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -87,6 +88,12 @@ def test_texts_are_classified_by_the_checkpoint_alone(singa, tmp_path):
     ids = datasets.Tokenizer({"tokenizer.json": notes["tokenizer"]})(texts, json.loads(notes["max_length"]))
     (found,) = session.run(None, {"input": np.array(ids, np.int64), "lengths": ids.lengths.astype(np.int64)})
     np.testing.assert_allclose(found, [answer.output for answer in answers], atol=1e-5)
+
+
+def test_the_first_stored_model_of_texts_predicts_as_it_did():
+    model = run.TrainedModel(Path(__file__).with_name("samples") / "text-1.safetensors")
+    rankings = [answer.ranking for answer in model.predict(["The film was great, so", "dull"])]
+    assert rankings == [[("good", pytest.approx(0.777279, 1e-4))], [("bad", pytest.approx(0.926996, 1e-4))]]
 
 
 def test_a_paused_run_resumes_with_the_same_bits(singa):

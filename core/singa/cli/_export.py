@@ -12,25 +12,22 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
     parser.add_argument("output", metavar="FILE.onnx", help="the file to write")
     parser.add_argument("--predict", action="store_true", help="end with the loss's softmax or sigmoid, not the scores")
     parser.add_argument("--lengths", action="store_true", help="take the lengths of padded sequences as an input")
+    parser.add_argument(
+        "--normalize", action="store_true", help="take pixels from 0 to 255, or a table's own numbers and units"
+    )
     return parser
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import json
-
-    from singa import distributed, onnx
+    from singa import distributed
     from singa.errors import ArgumentError
-    from singa.run.internal import serving_notes
 
     if not arguments.output.lower().endswith(".onnx"):  # or swapped arguments would overwrite a checkpoint
         raise ArgumentError(f"The name of the file to write must end in .onnx, got {arguments.output}.")
     if distributed.rank():
         return
-    trained = _runs.trained_model(arguments)
-    metadata = {"classes": json.dumps(list(trained.classes))} if trained.classes else {}
-    metadata |= serving_notes(trained.net, getattr(trained.config.data.csv, "max_length", None))
-    options = {"predict": arguments.predict, "lengths": arguments.lengths}
-    model = onnx.export(trained.net, arguments.output, metadata=metadata, **options)
+    options = {"predict": arguments.predict, "lengths": arguments.lengths, "normalize": arguments.normalize}
+    model = _runs.trained_model(arguments).export(arguments.output, **options)
     print(f"wrote {arguments.output}")
     for role, values in ("takes", model.graph.input), ("gives", model.graph.output):
         for value in values:

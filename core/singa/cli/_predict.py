@@ -2,19 +2,24 @@
 
 import argparse
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from singa.cli import _runs
 from singa.cli._common import Commands, add_command
 
+if TYPE_CHECKING:
+    from singa.run import Prediction
+
 
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
     parser = add_command(commands, "predict", "print a trained model's answer for each sample, separated by tabs")
-    _runs.add_target(parser)
+    _runs.add_target(parser, "a checkpoint, a run's folder, a run file or an .onnx file")
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="an image, a folder, or a CSV, .npy, .npz, IDX or text file"
     )
-    parser.add_argument("--top", metavar="K", type=int, default=1, help="how many classes to print (default: 1)")
+    parser.add_argument("--top", metavar="K", type=int, help="how many classes to print (default: 1)")
     parser.add_argument(
         "--output", metavar="FILE", help="FILE.csv: write the answers beside the rows; FILE.npy: also save the outputs"
     )
@@ -26,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from singa import distributed, formats
     from singa.errors import ArgumentError, ShapeError
-    from singa.run.internal import ENDINGS, digits_of
+    from singa.run.internal import ENDINGS, digits_of, write_rows
 
     if distributed.rank():
         return
@@ -34,13 +39,21 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgumentError(f"--output would write over the input {arguments.output}.")
     if arguments.output and not arguments.output.lower().endswith((".npy", *ENDINGS)):
         raise ArgumentError(f"--output must end in .csv, .tsv or .npy, got {arguments.output}.")
-    model, outputs = _runs.trained_model(arguments), []
-    are_texts = model.config.data.csv and model.config.data.csv.text and not any(map(os.path.exists, arguments.inputs))
-    inputs = arguments.inputs if are_texts else map(Path, arguments.inputs)
-    if arguments.output and arguments.output.lower().endswith(ENDINGS):
-        print(f"wrote {model.write_predictions(inputs, arguments.output, arguments.top)} rows to {arguments.output}")
+    as_rows, outputs = arguments.output and arguments.output.lower().endswith(ENDINGS), []
+    if arguments.target.lower().endswith(".onnx"):
+        predictions = _of_an_onnx_file(arguments)
+        count = write_rows(arguments.output, predictions, []) if as_rows else None
+    else:
+        model, top = _runs.trained_model(arguments), 1 if arguments.top is None else arguments.top
+        table = model.config.data.csv
+        are_texts = table and table.text and not any(map(os.path.exists, arguments.inputs))
+        inputs = arguments.inputs if are_texts else list(map(Path, arguments.inputs))
+        predictions = model.predict(inputs, top)
+        count = model.write_predictions(inputs, arguments.output, top) if as_rows else None
+    if as_rows:
+        print(f"wrote {count} rows to {arguments.output}")
         return
-    for name, output, ranking in model.predict(inputs, arguments.top):
+    for name, output, ranking in predictions:
         if ranking is None:
             cells = [f"{value:.{digits_of(output)}g}" for value in output.ravel().tolist()]
         else:
@@ -53,3 +66,18 @@ def run(arguments: argparse.Namespace) -> None:
             raise ShapeError(f"The outputs differ in shape, so they cannot share {arguments.output}.")
         with formats.atomic_write(arguments.output) as file:
             np.save(file, np.array(outputs))
+
+
+def _of_an_onnx_file(arguments: argparse.Namespace) -> Iterator["Prediction"]:
+    from singa import layer
+    from singa.errors import ArgumentError
+    from singa.run import RunConfig
+    from singa.run.internal import predictions_of_onnx
+
+    if arguments.set or arguments.checkpoint:
+        raise ArgumentError(
+            "--set and --checkpoint are for runs, and an ONNX file has neither settings nor checkpoints."
+        )
+    with layer.using(arguments.engine or layer.engine):
+        paths = list(map(Path, arguments.inputs))
+        yield from predictions_of_onnx(arguments.target, paths, arguments.top, RunConfig.batch_size)

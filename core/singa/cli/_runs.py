@@ -16,8 +16,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="a.b=c", help="override a setting; may repeat")
 
 
-def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", metavar="MODEL", help="a checkpoint, a run's folder or a run file")
+def add_target(parser: argparse.ArgumentParser, kinds: str = "a checkpoint, a run's folder or a run file") -> None:
+    parser.add_argument("target", metavar="MODEL", help=kinds)
     parser.add_argument("--checkpoint", metavar="FILE", help="not the run's latest, but this file, or `best`")
     add_settings(parser)
 

@@ -71,6 +71,7 @@ class ImageTransform:
     white: float | None = None
 
     _pixels = Pixels()
+    _stated_draft = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_pixels", Pixels(self.white))
@@ -102,21 +103,17 @@ class ImageTransform:
 
     def _load(self, paths: Sequence[Picture], draws: NDArray[np.float64] | None) -> NDArray[np.float32]:
         channels, height, width = self.shape
-        mean, std = (np.tile(self._for_each_channel(name), width) for name in ("mean", "std"))
+        subtract, divide = (np.tile(each, width).astype(np.float32) for each in normalization_of(self))
         batch = np.empty((len(paths), height, width * channels), np.float32)
         for place, path in enumerate(paths):
             batch[place] = self._cropped(path, None if draws is None else draws[place].tolist()).reshape(height, -1)
-        batch -= (255 * mean).astype(np.float32)
-        batch /= (255 * std).astype(np.float32)
+        batch -= subtract
+        batch /= divide
         return batch.reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
 
     def _for_each_channel(self, name: str) -> NDArray[np.float64]:
         usual = _IMAGENET if self.channels == 3 else {"mean": (0.0,), "std": (1.0,)}
         return np.resize(np.array(getattr(self, name) or usual[name], np.float64), self.channels)
-
-    def _draft_side(self) -> int:
-        """A JPEG decodes much faster at a fraction of its size. This many pixels are enough for the smallest crop."""
-        return math.ceil(max(self.shape[1:]) * _MOST_STRETCH / min(math.sqrt(self.smallest_crop), self.center_crop))
 
     def _cropped(self, path: Picture, draws: list[float] | None) -> NDArray[Any]:
         """From 0 to 255, with the channels last."""
@@ -125,7 +122,7 @@ class ImageTransform:
         with opened(path) as image:
             if image is not path:  # the caller's own image is not to be changed
                 _warn_of_deep_colour(image)
-                image.draft(None, (self._draft_side(),) * 2)
+                image.draft(None, (jpeg_draft_of(self),) * 2)
             image.load()
             if deep := _is_deep(image):
                 plain = pillow.fromarray(BYTE_WHITE * _levels(image, self._pixels))
@@ -150,6 +147,24 @@ class ImageTransform:
         wide, high = min(width * scale * stretch, full_width), min(height * scale / stretch, full_height)
         left, top = across * (full_width - wide), down * (full_height - high)
         return left, top, min(left + wide, full_width), min(top + high, full_height)
+
+
+def normalization_of(transform: ImageTransform) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """For each channel, what is subtracted from levels of 0 to 255, and what they are then divided by."""
+    return 255 * transform._for_each_channel("mean"), 255 * transform._for_each_channel("std")
+
+
+def jpeg_draft_of(transform: ImageTransform) -> int:
+    """A JPEG decodes much faster at a fraction of its size. This many pixels are enough for the smallest crop."""
+    share = min(math.sqrt(transform.smallest_crop), transform.center_crop)
+    return transform._stated_draft or math.ceil(max(transform.shape[1:]) * _MOST_STRETCH / share)
+
+
+def with_jpeg_draft(transform: ImageTransform, side: int) -> ImageTransform:
+    """A copy that decodes JPEG files as an exported model's metadata says."""
+    stated = copy.copy(transform)
+    object.__setattr__(stated, "_stated_draft", _checks.integer("jpeg_draft", side))
+    return stated
 
 
 def with_pixels(transform: ImageTransform, pixels: Pixels) -> ImageTransform:

@@ -77,7 +77,7 @@ class Pixels:
             # Floats for a model that has seen none are judged one by one, so that no image depends on its neighbours.
             white = self.float_white or _guess_white(images).reshape(-1, *[1] * (images.ndim - 1))
         else:
-            white = integer_white or self._white_of(images.dtype)
+            white = integer_white or self.white_of(images.dtype)
             if images.max() > white:
                 warnings.warn(f"Images of {images.dtype} are divided by {white}, and exceed it. {_CURE}", stacklevel=2)
         scaled: NDArray[np.float32] = np.divide(images, white, dtype=np.float32)
@@ -90,7 +90,10 @@ class Pixels:
             return scaled[:, None]
         return scaled.transpose(0, 3, 1, 2) if self._has_channels_last(scaled.shape[1:]) else scaled
 
-    def _white_of(self, dtype: np.dtype[Any]) -> int:
+    def white_of(self, dtype: np.dtype[Any]) -> float:
+        """The divisor for a type other than uint8."""
+        if self.white or dtype.kind == "f":
+            return self.white or self.float_white or 1
         if self.integers_are_bytes:
             return BYTE_WHITE
         return DEEP_WHITE if _is_uint16(dtype) else 1 if dtype.kind == "b" else BYTE_WHITE

@@ -14,12 +14,16 @@ from singa.datasets._folder import image_parts as image_parts
 from singa.datasets._folder import images_to_predict as images_to_predict
 from singa.datasets._idx import idx_parts as idx_parts
 from singa.datasets._image import is_content as is_content
+from singa.datasets._image import jpeg_draft_of as jpeg_draft_of
+from singa.datasets._image import normalization_of as normalization_of
+from singa.datasets._image import with_jpeg_draft as with_jpeg_draft
 from singa.datasets._image import with_pixels as with_pixels
 from singa.datasets._labels import REGRESSION as REGRESSION
 from singa.datasets._labels import composed as composed
 from singa.datasets._npz import inputs_in as inputs_in
 from singa.datasets._npz import npz_parts as npz_parts
 from singa.datasets._npz import read_npy as read_npy
+from singa.datasets._npz import read_npz as read_npz
 from singa.datasets._pixels import Pixels as Pixels
 from singa.datasets._pixels import as_inputs as as_inputs
 from singa.datasets._pixels import looks_like_images as looks_like_images
@@ -31,6 +35,7 @@ from singa.datasets._tables.sheet import loosely as loosely
 from singa.datasets._tables.table import Rows as Rows
 from singa.datasets._tables.table import Schema as Schema
 from singa.datasets._tables.table import Table
+from singa.datasets._tables.target import Target as Target
 from singa.datasets._tables.texts import LabelledTexts
 from singa.datasets._tables.texts import ids_of as ids_of
 from singa.datasets._text import encode as encode

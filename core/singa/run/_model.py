@@ -15,6 +15,7 @@ from singa.config import Config
 from singa.errors import ArgumentError, ArgumentTypeError, MissingFileError, SettingError
 from singa.net import FeedForwardNet
 from singa.run._facts import Facts
+from singa.run._onnx_files import fine_tuned
 from singa.run._paths import PathMap
 from singa.zoo.internal import TextModel, classifier
 
@@ -22,7 +23,7 @@ _HIDDEN_FOR_TABLES = (256,)
 
 
 class ModelConfig(Config):
-    """A net of `singa.zoo` or ``file.py:function``, and its arguments. A bare name may stand for the section."""
+    """A net of `singa.zoo`, ``onnx`` or ``file.py:function``, and its arguments. A name may stand for it all."""
 
     name: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -45,6 +46,8 @@ class ModelConfig(Config):
         weights = self.arguments.get("weights")
         if isinstance(weights, str) and os.path.exists(found := change(weights)):  # if not, it is a name on the hub
             self.arguments = {"weights": found}
+        if str(self.name).lower() == "onnx" and isinstance(graph := self.arguments.get("file"), str):
+            self.arguments = {"file": change(graph)}
 
     def _is_from_scratch(self, name: str) -> bool:
         return str(self.name).lower() == name and self.arguments.get("weights") is None
@@ -91,7 +94,9 @@ class ModelConfig(Config):
             if name not in functions:
                 raise ArgumentError(f"model: {file} has no function {name!r}.{_checks.suggestion(name, functions)}")
         else:
-            functions, name = {key: getattr(zoo, key) for key in zoo.__all__}, name.lower()
+            functions, name = {key: getattr(zoo, key) for key in zoo.__all__} | {"onnx": fine_tuned}, name.lower()
+            if name.endswith(".onnx"):
+                raise ArgumentError(f"model: write {{name: onnx, arguments: {{file: {self.name}, features: VALUE}}}}.")
             if name not in functions:
                 raise ArgumentError(
                     f"model must be file.py:function or one of {', '.join(functions)}, got {self.name!r}."

@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
     """For a classifier, the likeliest classes with their probabilities, best first."""
 
 
-def write(path: str, predictions: Iterator[Prediction], sheets: Sequence[Sheet]) -> int:
+def write_rows(path: str, predictions: Iterator[Prediction], sheets: Sequence[Sheet]) -> int:
     """Write a row for each prediction, and count them. With no `sheets`, a row starts with its sample's name.
 
     The file is written in the manner of the first sheet, so that it opens in the program that made that.

@@ -57,7 +57,7 @@ class Source(Config):
         return internal.is_content(given) or _foreign.is_instance(given, "PIL.Image", "Image")
 
     def _batches(self, stored: NDArray[Any], name: str, facts: Facts, batch_size: int) -> Inputs:
-        if _is_one_sample(stored.shape, facts):
+        if is_one_sample(stored.shape, facts):
             stored = stored[np.newaxis]
         if not stored.ndim or not stored.size:
             raise ShapeError(f"{name} has no samples: its shape is {stored.shape}.")
@@ -208,7 +208,7 @@ def _array_in(given: Any) -> NDArray[Any]:
         raise FormatError(f"{error} The inputs may be images, or .npy, .npz or IDX files.") from None
 
 
-def _is_one_sample(shape: tuple[int, ...], facts: Facts) -> bool:
+def is_one_sample(shape: tuple[int, ...], facts: Facts) -> bool:
     """As for a layer, an array of exactly the sample shape is one sample. So is an image in its other layouts."""
     sample = tuple(facts.input_shape or ())
     if facts.images and len(sample) == 3:

@@ -41,13 +41,6 @@ def tokenized(part: Dataset, net: FeedForwardNet, max_length: int | None) -> Dat
     return part
 
 
-def serving_notes(net: Any, max_length: int | None) -> dict[str, str]:
-    """For an exported model's metadata: how to make its ids."""
-    if not (model := text_model_in(net)) or not model.tokenizer:
-        return {}
-    return {"tokenizer": model.tokenizer.to_json(), "max_length": str(max_length or model.settings.positions)}
-
-
 def give_vocabulary(net: FeedForwardNet, training: Dataset) -> None:
     """A BERT from scratch has no tokenizer but the one that its training texts give it."""
     if isinstance(training, LabelledTexts) and isinstance(model := text_model_in(net), BERT):

@@ -15,7 +15,7 @@ from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text
-from singa.run import _metrics, _output, _settings, _text_models
+from singa.run import _metrics, _output, _serving, _settings, _text_models
 from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._folder import CHECKPOINTS
@@ -48,6 +48,8 @@ class TrainedModel:
         checkpoint_file: PathLike | None = None,
     ) -> None:
         path = Path(path_text("target", target))
+        if path.suffix.lower() == ".onnx":
+            raise ArgumentError(f"{path} is no checkpoint. Run it with singa predict, or with singa.onnx.load.")
         given = _settings.load(path, overrides) if path.suffix.lower() in _RUN_FILES and not path.is_dir() else None
         self.checkpoint = saved = checkpoint.load(_saved(Path(str(given.folder)) if given else path, checkpoint_file))
         with parsing(saved.path):
@@ -132,7 +134,16 @@ class TrainedModel:
         if isinstance(source, Csv):
             sheets = [source._new_rows(given, self._facts) for _, given in inputs]
             inputs = [(name, sheet) for (name, _), sheet in zip(inputs, sheets, strict=True)]
-        return _output.write(file, self._predictions(inputs, _checks.integer("top", top)), sheets)
+        return _output.write_rows(file, self._predictions(inputs, _checks.integer("top", top)), sheets)
+
+    def export(self, path: PathLike, *, predict: bool = False, lengths: bool = False, normalize: bool = False) -> Any:
+        """As `singa.onnx.export`, with metadata that says how to prepare the input, and what the output means.
+
+        With `normalize`, the graph takes pixels from 0 to 255 or a table's own numbers, and gives a regression's
+        target in its own units.
+        """
+        options = {"predict": predict, "lengths": lengths, "normalize": _checks.boolean("normalize", normalize)}
+        return _serving.export(self.net, self._source(), self._facts, path, **options)
 
     def generate(
         self, prompt: str, length: int = 200, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0

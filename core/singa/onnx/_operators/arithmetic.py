@@ -52,12 +52,12 @@ def _where(condition: Array, a: Operand, b: Operand) -> Array:
 
 def _clip(x: Array, low: Setting | None = None, high: Setting | None = None) -> Array:
     if isinstance(low, float) and isinstance(high, float) and (low, high) == (0, 6):
-        return ops.relu6(x)  # type: ignore[no-any-return]
+        return ops.relu6(x)
     return ops.clip(x, low, high)
 
 
 def _is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
-    return ((x == math.inf) & bool(detect_positive)) | ((x == -math.inf) & bool(detect_negative))
+    return ops.logical_or((x == math.inf) & bool(detect_positive), (x == -math.inf) & bool(detect_negative))
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -24,8 +24,11 @@ def one_by_one(run: Run, inputs: Mapping[str, Array]) -> list[Array]:
     return [ops.concat(parts) for parts in zip(*results, strict=True)]
 
 
-def keeps_samples_apart(run: Run, like: Mapping[str, Array]) -> bool:
-    """Whether a batch of random samples gives what they give one by one. Then whole batches are safe, and faster."""
+def keeps_samples_apart(run: Run, like: Mapping[str, Array]) -> bool | None:
+    """Whether a batch of random samples gives what they give one by one. Then whole batches are safe, and faster.
+
+    None if all samples give the same, as they do while a checkpoint's weights are yet to be loaded.
+    """
     random = np.random.default_rng(0)
     draws = {name: random.standard_normal((3, *x.shape[1:])) for name, x in like.items()}
 
@@ -41,4 +44,6 @@ def keeps_samples_apart(run: Run, like: Mapping[str, Array]) -> bool:
             pairs = [(np.asarray(a, float), np.asarray(b, float)) for a, b in zip(*both_ways(), strict=True)]
     except ArgumentError:
         return False
+    if not any(np.ptp(b, axis=0).any() for _, b in pairs):
+        return None
     return all(a.shape == b.shape and np.abs(a - b).max() < 1e-3 * np.ptp(b, axis=0).max() for a, b in pairs)

@@ -1,6 +1,6 @@
 """The public functions, and the choice of the exported model's inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from singa.onnx._input import Input
 from singa.onnx._reading.model import Model
 from singa.onnx._writing import file, free_axes
 from singa.onnx._writing.draft import INT64, stored_dtype
-from singa.onnx._writing.subjects import subject_of
+from singa.onnx._writing.subjects import Surrounded, subject_of
 from singa.onnx._writing.trials import Trial, Trials, lengths_names
 
 Inputs = Mapping[str, Input | Sequence[int | str]]
@@ -28,9 +28,12 @@ def export(
     lengths: bool = False,
     metadata: Mapping[str, str] | None = None,
     inputs: Inputs | None = None,
+    preprocess: Callable[..., Any] | None = None,
+    postprocess: Callable[..., Any] | None = None,
 ) -> Any:
     """Write `to_model` of the net or the Module to a file, atomically, and return it."""
-    model = to_model(net, predict=predict, lengths=lengths, metadata=metadata, inputs=inputs)
+    around = {"preprocess": preprocess, "postprocess": postprocess}
+    model = to_model(net, predict=predict, lengths=lengths, metadata=metadata, inputs=inputs, **around)
     with formats.atomic_write(path) as target:
         target.write(model.SerializeToString())
     return model
@@ -43,6 +46,8 @@ def to_model(
     lengths: bool = False,
     metadata: Mapping[str, str] | None = None,
     inputs: Inputs | None = None,
+    preprocess: Callable[..., Any] | None = None,
+    postprocess: Callable[..., Any] | None = None,
 ) -> Any:
     """An ``onnx.ModelProto`` of a net, a Module or any layer, in evaluation mode.
 
@@ -53,12 +58,17 @@ def to_model(
     By default they have the sample shapes that the model was set up for, behind a free batch axis, and a time axis is
     free if the model allows it. Ids for an Embedding are then int64, and all else is float32.
 
+    `preprocess` and `postprocess` are functions written with `ops`, such as a normalisation, that become part of the
+    graph. The first turns the file's inputs into the model's, and the second the model's outputs into as many others.
+
     >>> from singa import layer
     >>> model = to_model(layer.Dense("fc", 2), inputs={"x": ("batch", "steps", 8)})
     >>> [node.op_type for node in model.graph.node]
     ['MatMul', 'Add', 'Identity']
     """
     subject = subject_of(net, _checks.boolean("predict", predict))
+    if preprocess is not None or postprocess is not None:
+        subject = Surrounded(subject, preprocess, postprocess)
     notes = {} if metadata is None else named("metadata", metadata)
     notes = {key: storable_text(f"metadata: {key}", text) for key, text in notes.items()}
     onnx = _optional.require("onnx", package="onnx", purpose="Exporting to ONNX")

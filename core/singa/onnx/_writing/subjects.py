@@ -1,6 +1,6 @@
 """What is exported, a net or a layer, as a function of named arrays. And what its inputs are, unless the user says."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from singa import _checks, graph, loss
@@ -73,7 +73,38 @@ class LayerSubject:
         return dict(zip(map(str, y) if is_named else _numbered("output", len(outputs)), outputs, strict=True))
 
 
-Subject = NetSubject | LayerSubject
+class Surrounded:
+    """A subject between two functions of the user's."""
+
+    def __init__(self, inner: "Subject", before: Callable[..., Any] | None, after: Callable[..., Any] | None) -> None:
+        for name, function in ("preprocess", before), ("postprocess", after):
+            if function is not None and not callable(function):
+                raise ArgumentTypeError(f"{name} must be a function, got {_checks.kind_of(function)}.")
+        self._inner, self._before, self._after = inner, before, after
+        self.name: str = inner.name
+        self.layers: Sequence[Layer] = inner.layers
+
+    def samples(self) -> dict[str, tuple[int | None, ...]]:
+        return self._inner.samples()
+
+    def record(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        outputs = self._inner.record(_results("preprocess", self._before, inputs))
+        results = _results("postprocess", self._after, list(outputs.values()))
+        if len(results) != len(outputs):
+            raise ArgumentError(
+                f"postprocess must return as many arrays as it takes, {len(outputs)}; got {len(results)}."
+            )
+        return dict(zip(outputs, results, strict=True))
+
+
+def _results(name: str, function: Callable[..., Any] | None, arrays: Sequence[Array]) -> Sequence[Array]:
+    if function is None:
+        return arrays
+    y = function(*arrays)
+    return [graph.as_array(f"{name}: its result", each) for each in (y if isinstance(y, tuple | list) else [y])]
+
+
+Subject = NetSubject | LayerSubject | Surrounded
 
 
 def subject_of(model: Any, predict: bool) -> Subject:
