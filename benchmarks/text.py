@@ -6,7 +6,6 @@ python benchmarks/text.py tune                 MiniLM fine-tuned on the topics o
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
@@ -15,28 +14,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from turns import THREADS, seconds_in_turns
 
 from singa import ops, reader, run, zoo
 
-THREADS = int(os.environ.get("SINGA_NUM_THREADS") or len(os.sched_getaffinity(0)))
 PROMPT = "The history of computing begins long before the first electronic machines, with"
 NEW_TOKENS = 64
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FORTUNES, TOPICS = Path("/usr/share/games/fortunes"), "art computers education food law love politics science"
 TEXTS_OF_A_TOPIC, EPOCHS, BATCH, MAX_LENGTH, RATE = 200, 2, 16, 128, 1e-4
-SETTLING_SECONDS = 0.3  # for the previous contestant's threads to stop spinning
 
 
 def median_seconds(contestants: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
-    """They take turns, so that a slow spell of the machine falls on all alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, action in contestants.items():
-            time.sleep(SETTLING_SECONDS)
-            for _ in range(repeats):
-                start = time.perf_counter()
-                action()
-                seconds[name].append(time.perf_counter() - start)
+    seconds = seconds_in_turns(contestants, rounds, repeats)
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from singa.cli import _runs
 from singa.cli._common import Commands, add_command
@@ -13,16 +13,26 @@ if TYPE_CHECKING:
     from singa.run import Prediction
 
 
+class _Top(argparse.Action):
+    """Notes that the flag was given, since only that tells that an unknown graph's outputs are scores."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        namespace.top = namespace.stated_top = value
+
+
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
     parser = add_command(commands, "predict", "print a trained model's answer for each sample, separated by tabs")
     _runs.add_target(parser, "a checkpoint, a run's folder, a run file or an .onnx file")
     parser.add_argument(
         "inputs", metavar="INPUT", nargs="+", help="an image, a folder, or a CSV, .npy, .npz, IDX or text file"
     )
-    parser.add_argument("--top", metavar="K", type=int, help="how many classes to print (default: 1)")
+    parser.add_argument(
+        "--top", metavar="K", type=int, default=1, action=_Top, help="how many classes to print (default: 1)"
+    )
     parser.add_argument(
         "--output", metavar="FILE", help="FILE.csv: write the answers beside the rows; FILE.npy: also save the outputs"
     )
+    parser.set_defaults(stated_top=None)
     return parser
 
 
@@ -44,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
         predictions = _of_an_onnx_file(arguments)
         count = write_rows(arguments.output, predictions, []) if as_rows else None
     else:
-        model, top = _runs.trained_model(arguments), 1 if arguments.top is None else arguments.top
+        model, top = _runs.trained_model(arguments), arguments.top
         table = model.config.data.csv
         are_texts = table and table.text and not any(map(os.path.exists, arguments.inputs))
         inputs = arguments.inputs if are_texts else list(map(Path, arguments.inputs))
@@ -80,4 +90,4 @@ def _of_an_onnx_file(arguments: argparse.Namespace) -> Iterator["Prediction"]:
         )
     with layer.using(arguments.engine or layer.engine):
         paths = list(map(Path, arguments.inputs))
-        yield from predictions_of_onnx(arguments.target, paths, arguments.top, RunConfig.batch_size)
+        yield from predictions_of_onnx(arguments.target, paths, arguments.stated_top, RunConfig.batch_size)

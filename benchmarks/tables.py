@@ -1,0 +1,102 @@
+"""A run file on a table, beside scikit-learn's MLP.
+
+python benchmarks/tables.py quality            on its wine, breast cancer and diabetes tables, with the same split
+python benchmarks/tables.py epoch              an epoch of 100,000 rows, with the same net and batch
+python benchmarks/tables.py read               the time to read a CSV file, for 100,000 and 1,000,000 rows
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+from sklearn import datasets, neural_network, pipeline, preprocessing
+
+import singa.datasets
+from singa import run
+
+ROWS, COLUMNS, EPOCHS = 100_000, 20, 3
+
+
+def a_run(frame: Any, folder: str, split: float, **settings: Any) -> run.Run:
+    data = {"csv": {"target": "target"}, "validation_split": split}
+    rule = {"optimizer": {"type": "adam"}}
+    own = {"model": "mlp", "data": data, "optimization": rule, "folder": folder, "logs": {"plot": False}}
+    return run.Run(run.RunConfig(own | settings), data=frame)
+
+
+def quality(rounds: int) -> None:
+    """Each round has another split and seed. scikit-learn has its defaults, and gets a standardised target too."""
+    for name in "wine", "breast_cancer", "diabetes":
+        frame, scores = getattr(datasets, f"load_{name}")(as_frame=True).frame, []
+        x, is_regression = frame.drop(columns="target"), name == "diabetes"
+        y = preprocessing.scale(frame.target) if is_regression else frame.target
+        figure, kind = ("r2", "MLPRegressor") if is_regression else ("accuracy", "MLPClassifier")
+        for seed in range(rounds):
+            held_out = np.random.default_rng(seed).permutation(len(frame)) % 5 == 0
+            with tempfile.TemporaryDirectory() as folder:
+                a_run(frame[~held_out], folder, 0, epochs=30, seed=seed).train()
+                ours = run.TrainedModel(folder).score(frame[held_out]).metrics[figure]
+            peer = pipeline.make_pipeline(
+                preprocessing.StandardScaler(), getattr(neural_network, kind)(random_state=seed)
+            )
+            scores.append((ours, peer.fit(x[~held_out], y[~held_out]).score(x[held_out], y[held_out])))
+        ours, theirs = np.mean(scores, axis=0)
+        print(f"{name:15}{figure:10}singa {ours:.3f}  scikit-learn {theirs:.3f}")
+
+
+def made_up(rows: int) -> Any:
+    x, y = datasets.make_classification(rows, COLUMNS, n_informative=10, n_classes=3, random_state=0)
+    return pandas.DataFrame(x).add_prefix("x").assign(target=y)
+
+
+def epoch(rounds: int) -> None:
+    """Our time includes the run's log and checkpoints. scikit-learn gets float32, in which it is fastest."""
+    frame = made_up(ROWS)
+    x = preprocessing.scale(frame.drop(columns="target")).astype(np.float32)
+    for hidden, batch in ([256], 64), ([100], 200):  # our defaults, and theirs
+        seconds: dict[str, list[float]] = {"singa": [], "scikit-learn": []}
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                model = {"name": "mlp", "arguments": {"hidden": hidden}}
+                ours = a_run(frame, folder, 0, model=model, batch_size=batch, epochs=EPOCHS)
+                start = time.perf_counter()
+                ours.train()
+                seconds["singa"].append((time.perf_counter() - start) / EPOCHS)
+            start = time.perf_counter()
+            neural_network.MLPClassifier(hidden, batch_size=batch, max_iter=EPOCHS).fit(x, frame.target)
+            seconds["scikit-learn"].append((time.perf_counter() - start) / EPOCHS)
+        print(f"hidden {hidden}, batch {batch}")
+        for label, taken in seconds.items():
+            figures = [
+                f"{of.__name__} {of(taken):6.3f} s {of(taken) / of(seconds['singa']):5.2f}x"
+                for of in (statistics.median, min)
+            ]
+            print(f"  {label:14}", *figures, sep="  ")
+
+
+def read(rounds: int) -> None:
+    for rows in ROWS, 10 * ROWS:
+        with tempfile.TemporaryDirectory() as folder:
+            made_up(rows).round(4).to_csv(file := Path(folder, "t.csv"), index=False)
+            seconds = []
+            for _ in range(rounds):
+                start = time.process_time()
+                singa.datasets.csv(file, "target")
+                seconds.append(time.process_time() - start)
+            print(f"{rows:9,} rows, {file.stat().st_size / 1e6:4.0f} MB: {min(seconds):5.1f} s of CPU time")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".*Maximum iterations")
+    contests = {"quality": quality, "epoch": epoch, "read": read}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("contest", choices=contests)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
+    arguments = parser.parse_args()
+    contests[arguments.contest](arguments.rounds)
