@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
 C_SOURCES := engines/singacpp/probe.c $(shell find engines/singacpp/csrc -name '*.[ch]')
-OTHER_C_SOURCES := $(wildcard engines/gpukit/singa_gpukit/_sources/*.cl engines/gpukit/singa_gpukit/_sources/*.h benchmarks/*.c)
+OTHER_C_SOURCES := $(wildcard engines/gpukit/singa_gpukit/_sources/*.cl engines/gpukit/singa_gpukit/_sources/*.h benchmarks/*.c examples/plugins/*/*.[ch])
 PACKAGES := singa singacpp singa_gpukit singacl singacuda singa_cudnn
 
 .PHONY: demo test lint benchmark gpu-check clean

@@ -70,7 +70,7 @@ def test_check_counts_each_operation_and_fails_if_one_does(capsys):
         def declines(cls, spec):
             return "it leaks" if spec.negative_slope else None
 
-    with engine(kernels={"relu": Picky, "tanh": reference("sigmoid"), "swish": Picky}):
+    with engine(kernels={"relu": Picky, "tanh": reference("sigmoid"), "swish": Picky}, layers={"swish": layer.Layer}):
         assert cli.main(["check", "acme", "--tiny", "--kind", "relu", "-v"]) == 0
         table = rows(capsys)
         assert table[1] == ["operation", "passed", "declined", "failed"]

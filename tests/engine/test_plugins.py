@@ -35,6 +35,24 @@ for step in range(30):
 print(*model.evaluate(images, labels), *(member.identifier for member in model.layers))
 """
 
+REPLAY = """
+import numpy as np
+from ckernel.kernels import Softmax
+from singa import layer, loss, net
+
+calls, forward = [], Softmax.forward
+Softmax.forward = lambda self, x: calls.append(1) or forward(self, x)
+layer.engine = "ckernel"
+model = net.FeedForwardNet(loss.SquaredError())
+model.add(layer.Dense("fc", 3, input_sample_shape=(4,)))
+model.add(layer.Softmax("p"))
+weight = np.asarray(model.param_values()[0])
+for x in np.random.default_rng(0).normal(size=(10, 2, 4)).astype("f"):
+    powers = np.exp(x @ weight)
+    np.testing.assert_allclose(model.predict(x), powers / powers.sum(1, keepdims=True), rtol=1e-5)
+print(len(calls))
+"""
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -43,7 +61,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def python(folder):
-    """Runs Python with the three plugins installed, and returns what it printed."""
+    """Runs Python with the plugins installed, and returns what it printed."""
     environment = os.environ | {"PYTHONPATH": str(folder / "site"), "SINGA_STRICT": "0"}
 
     def python(*arguments):
@@ -54,7 +72,7 @@ def python(folder):
 
     python("-m", "singa", "new-engine", "acme")
     shutil.copytree(EXAMPLES, folder / "examples")  # a build writes into its source folder
-    sources = "./acme", "./examples/onekernel", "./examples/bytedevice"
+    sources = "./acme", *(f"./examples/{example.name}" for example in EXAMPLES.iterdir())
     python("-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-deps", "--target", "site", *sources)
     return python
 
@@ -67,12 +85,16 @@ def test_an_example_is_short(name, limit):
 
 @pytest.mark.slow
 def test_installed_plugins_are_listed(python):
-    assert {"acme_relu", "onekernel_dense"} <= set(python("-m", "singa", "layers").split())
+    assert {"acme_relu", "onekernel_dense", "gpukernelcl_sigmoid", "gpukernelcuda_sigmoid"} <= set(
+        python("-m", "singa", "layers").split()
+    )
+    program = "from singa.engine import registry; print(registry.installed().distributions['ckernel'])"
+    assert python("-c", program) == "singa-example-ckernel\n"
     assert ["bytedevice", "ready", "bytes:0"] in map(str.split, python("-m", "singa", "engines").splitlines())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["acme", "onekernel"])
+@pytest.mark.parametrize("name", ["acme", "onekernel", "ckernel"])
 def test_a_plugin_passes_the_kit(python, name):
     label, passed, declined, failed = python("-m", "singa", "check", name).splitlines()[-1].split()
     assert (label, int(passed) > 20, int(declined) > 0, failed) == ("total", True, True, "0")
@@ -92,3 +114,8 @@ def test_a_plugin_trains_a_whole_net_as_the_reference_does(python, name, own):
     assert float(cost) == pytest.approx(float(python("-c", TRAIN, "singa").split()[0]), rel=1e-3)
     assert float(accuracy) == 1
     assert set(own) <= set(identifiers)
+
+
+@pytest.mark.slow
+def test_the_c_example_is_replayed_without_its_python(python):
+    assert 0 < int(python("-c", REPLAY)) < 5

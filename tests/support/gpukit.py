@@ -56,7 +56,7 @@ def programs(tuning, *, addresses=False):
     """Every program that a device of this class may be asked to build, and one of the generated ones."""
     either = False, True
     for path in sorted(_program.SOURCES.glob("*.cl")):
-        if path.stem not in ("attention", "map", "moves", "product", "update", "updates"):
+        if path.stem not in ("attention", "map", "moves", "plugin", "product", "update", "updates"):
             packs = {1, _program.pack_for(tuning) if "Pack " in path.read_text(encoding="utf-8") else 1}
             yield from (_program.tuned_program(path.stem, tuning, pack) for pack in sorted(packs))
     if (pack := _program.pack_for(tuning)) > 1:

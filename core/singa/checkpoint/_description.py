@@ -1,4 +1,4 @@
-"""A model as JSON, and back. Only this project's own classes are ever built."""
+"""A model as JSON, and back. Only this project's own classes are ever built, and those that installed plugins list."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, attr, layer, loss, metric
-from singa.checkpoint import _rebuildable
+from singa.checkpoint import _plugins, _rebuildable
 from singa.checkpoint._rebuildable import Rebuildable, Recipe
 from singa.engine.specs import Shape
 from singa.errors import ShapeError, UnsupportedError
@@ -57,7 +57,7 @@ def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Co
     """The model, with weights of zero. `shapes` are those of the stored ones."""
     if "module" in description:
         with _allocating_only(shapes):
-            return _build_layer(description["module"], files, None)
+            return _build_layer(description["module"], files, description["module"].get("inputs"))
     measures = (("loss", _LOSSES), ("metric", _METRICS))
     net = FeedForwardNet(
         *(_construct(description[key], known) if description[key] else None for key, known in measures)
@@ -67,7 +67,8 @@ def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Co
     for record in description["layers"]:
         with _allocating_only(shapes):
             made = _build_layer(record, files, record["inputs"])
-        net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
+            net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
+        _restore_static(made, record)  # a plugin's layer may have made its parameters only now
     return net
 
 
@@ -106,6 +107,9 @@ def _describe_layer(built: layer.Layer, files: dict[str, bytes]) -> dict[str, An
     elif type(built) in _LAYERS.values() and internal.is_built_in(built):
         arguments = {key: value for key, value in internal.arguments_of(built).items() if key not in _SHAPE_ARGUMENTS}
         record = {"class": type(built).__name__}
+    elif (origin := _plugins.origin(built)) and (given := internal.given_arguments(built)):
+        arguments, extras = given[1], {"settings": internal.settings_of(built), "inputs": internal.set_up_for(built)}
+        record = origin | {"positional": _encode(given[0])} | extras
     else:
         raise UnsupportedError(f"its layer {built.name} is not built in.")
     return record | {
@@ -117,7 +121,9 @@ def _describe_layer(built: layer.Layer, files: dict[str, bytes]) -> dict[str, An
 
 def _build_layer(record: Mapping[str, Any], files: Mapping[str, bytes], inputs: Any) -> layer.Layer:
     made: layer.Layer
-    if kind := _rebuildable.find(record["class"]):
+    if "distribution" in record:
+        made, inputs = _build_plugin_layer(record, inputs), None
+    elif kind := _rebuildable.find(record["class"]):
         arguments = {name: _decode(value) for name, value in record["arguments"].items()}
         own_files = {name: files[f"{record['name']}/{name}"] for name in record["files"]}
         made = kind._from_recipe(record["name"], Recipe(arguments, own_files))
@@ -126,11 +132,28 @@ def _build_layer(record: Mapping[str, Any], files: Mapping[str, bytes], inputs: 
     if inputs is not None:
         made.setup(inputs)
     made.as_type(record["dtype"])
+    _restore_static(made, record)
+    return made
+
+
+def _build_plugin_layer(record: Mapping[str, Any], inputs: Any) -> layer.Layer:
+    arguments = {name: _decode(value) for name, value in record["arguments"].items()}
+    made = _plugins.find(record["class"], record["distribution"])(*_decode(record["positional"]), **arguments)
+    for name in internal.settings_of(made).keys() & record["settings"].keys():
+        setattr(made, name, record["settings"][name])
+    if inputs and not made.has_setup:
+        needs_a_call = isinstance(made, layer.Module) and internal.lacks_parameters(made)
+        internal.set_up(made, [tuple(shape) for shape in inputs])
+        if needs_a_call:
+            made.get_output_sample_shape()  # its call on zeros sets the children up
+    return made
+
+
+def _restore_static(made: layer.Layer, record: Mapping[str, Any]) -> None:
     static = set(record["static"])
     for spec in made.param_specs:
         if spec.is_static != (spec.name in static):
             spec.is_static = not spec.is_static
-    return made
 
 
 def _describe_metrics(given: Any) -> dict[str, Any]:

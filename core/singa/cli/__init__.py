@@ -30,6 +30,7 @@ _COMMANDS = (
     "_engines",
     "_layers",
     "_check",
+    "_bench",
     "_new_engine",
 )
 # What a shell reports for a process that a signal ended. Windows has no SIGPIPE.

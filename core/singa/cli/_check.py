@@ -1,10 +1,11 @@
 """``singa check``."""
 
 import argparse
+import warnings
 from collections import Counter
 
 from singa.cli._common import Commands, add_command
-from singa.errors import ArgumentError
+from singa.errors import ArgumentError, FallbackWarning
 
 _COLUMNS = ("passed", "declined", "failed")
 _FAILURES_SHOWN = 3  # for each operation
@@ -23,10 +24,11 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
-    from singa.engine import registry
+    from singa.engine import dispatch, registry
     from singa.testing import conformance
 
-    engine = registry.installed().usable(arguments.engine)
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):  # the faults follow the table
+        engine = registry.installed().usable(arguments.engine)
     device = registry.open_device(engine.device_kind, arguments.device)
     cases = conformance.cases(engine=engine.name, kinds=arguments.kind, tiny=arguments.tiny)
     kinds = sorted(set(arguments.kind or engine.kernels))
@@ -41,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"{engine.name} on {device.describe()}")
     print_row("operation", *_COLUMNS)
     totals: Counter[str] = Counter()
-    notes: dict[str, None] = {}
+    faults = registry.installed().faults(engine)
+    notes: dict[str, None] = dict.fromkeys(faults)
     for kind in kinds:
         counts: Counter[str] = Counter()
         for case in (case for case in cases if case.kind == kind):
@@ -56,8 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
                 counts[outcome.status] += 1
                 if arguments.verbose and outcome.reason:
                     notes[f"{kind}: {outcome.reason}"] = None
-        if not counts:
-            notes[f"{kind} was not checked: the kit has no cases for it."] = None
+        if not counts and not any(repr(kind) in fault for fault in faults):
+            dispatch.kernel_class(engine, kind)  # at least it must load
+            notes[f"{kind} was not checked: the kit has no cases for it. A new kind needs an entry in `specs`."] = None
+        elif counts["declined"] == counts.total() > 0:
+            notes[f"{kind} was not checked: its kernel declined every case. -v says why."] = None
         print_row(kind, *(counts[column] for column in _COLUMNS))
         totals += counts
     print_row("total", *(totals[column] for column in _COLUMNS))
@@ -65,4 +71,4 @@ def run(arguments: argparse.Namespace) -> int:
         notes[f"{engine.name} has no kernels of its own: all its operations fall back."] = None
     if notes:
         print("", *notes, sep="\n")
-    return 1 if totals["failed"] else 0
+    return 1 if totals["failed"] or faults else 0

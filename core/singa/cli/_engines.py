@@ -12,7 +12,10 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 def run(arguments: argparse.Namespace) -> None:
     from singa.engine import registry
 
-    statuses = registry.installed().statuses()
+    installed = registry.installed()
+    statuses = installed.statuses()
     width = max(len(status.name) for status in statuses)
     for status in statuses:
-        print(f"{status.name:{width}}  {'ready' if status.usable else 'unusable':8}  {' '.join(status.detail.split())}")
+        faults = installed.faults(installed.find(status.name)) if status.usable else []
+        state = "faulty" if faults else "ready" if status.usable else "unusable"
+        print(f"{status.name:{width}}  {state:8}  {' '.join('. '.join([status.detail, *faults[:1]]).split())}")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from singa.engine.device import Device, DeviceArray
-from singa.engine.kernel import Kernel, RowSparse
+from singa.engine.kernel import Kernel, RowSparse, gradients_of, output_and_saved
 from singa.engine.specs import Spec
 
 __all__: list[str] = []
@@ -21,7 +21,7 @@ class HostBridge(Kernel[Spec]):
 
     def forward(self, *args: Any) -> tuple[Any, Any]:
         host_args = _map(self._download, args)
-        output, saved = self.host_kernel.forward(*host_args)
+        output, saved = output_and_saved(self.host_kernel, self.host_kernel.forward(*host_args))
         for index in self.spec.writes:
             if args[index] is not None:
                 self.device.assign(args[index], host_args[index])
@@ -29,7 +29,7 @@ class HostBridge(Kernel[Spec]):
 
     def backward(self, saved: Any, dy: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
         gradients = self.host_kernel.backward(saved, _map(self._download, dy), wanted)
-        return tuple(_map(self._upload, gradient) for gradient in gradients)
+        return tuple(_map(self._upload, gradient) for gradient in gradients_of(self.host_kernel, gradients))
 
     def _download(self, value: Any) -> Any:
         return self.device.to_host(value) if isinstance(value, DeviceArray) else value

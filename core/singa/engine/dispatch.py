@@ -10,7 +10,7 @@ from typing import Any
 from singa.engine import registry, selection
 from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
-from singa.engine.kernel import Kernel
+from singa.engine.kernel import Kernel, output_of
 from singa.engine.plugin import Engine
 from singa.engine.recorder import current_recorder
 from singa.engine.specs import PRECISIONS, Spec
@@ -92,7 +92,7 @@ def run(spec: Spec, device: Device, *args: Any) -> Array:
     resolved = resolve(spec, current_engine(device), device)
     if (recorder := current_recorder()) and resolved.kernel.recorder is not type(recorder):
         recorder.refusal = f"{resolved.identifier} cannot be recorded"
-    return resolved.kernel.forward(*args)[0]
+    return output_of(resolved.kernel, resolved.kernel.forward(*args))
 
 
 def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
@@ -111,7 +111,7 @@ def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
 def look_up(spec: Spec, engine: Engine, device: Device) -> Resolved:
     """`resolve` without the complaints, for showing where an operation would run."""
     passed_over: dict[str, None] = {}
-    for candidate in _fallback_chain(engine, spec.kind):
+    for candidate in fallback_chain(engine, spec.kind):
         if reason := refusal(spec, candidate):
             passed_over[reason] = None
             continue
@@ -120,6 +120,23 @@ def look_up(spec: Spec, engine: Engine, device: Device) -> Resolved:
             return Resolved(build(spec, device), candidate, tuple(passed_over))
         return Resolved(HostBridge(build(spec, HOST), device), candidate, tuple(passed_over))
     raise EngineError(f"No engine can run {spec}: {'; '.join(passed_over)}.")
+
+
+@functools.lru_cache(maxsize=4096)
+def engines_asked(spec: Spec, engine: Engine) -> tuple[Engine, ...]:
+    """`engine`'s fallback chain, as far as the first engine that takes `spec`. If none does, the whole chain."""
+    asked: dict[Engine, None] = {}
+    for candidate in fallback_chain(engine, spec.kind):
+        asked[candidate] = None
+        if not refusal(spec, candidate):
+            break
+    return tuple(asked)
+
+
+def has_kernel(spec: Spec, engine: Engine, device: Device) -> bool:
+    """Whether `engine` or one of its fallbacks runs `spec` without leaving `device`."""
+    last = engines_asked(spec, engine)[-1]
+    return last.device_kind == device.kind and not refusal(spec, last)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -143,7 +160,7 @@ def kernel_class(engine: Engine, kind: str) -> type[Kernel[Any]]:
     return found
 
 
-def _fallback_chain(engine: Engine, kind: str) -> Iterator[Engine]:
+def fallback_chain(engine: Engine, kind: str) -> Iterator[Engine]:
     """Engines in the order in which they are asked. One may come up twice, and none is opened before its turn."""
     engines = registry.installed()
     yield from _named_fallbacks(engine)
@@ -177,4 +194,4 @@ def _named_fallbacks(engine: Engine) -> Iterator[Engine]:
 
 
 registry.forget_on_change += [_warned.clear]
-registry.forget_on_change += [cached.cache_clear for cached in (best_engine, engine_for, look_up, fuse)]
+registry.forget_on_change += [cached.cache_clear for cached in (best_engine, engine_for, look_up, engines_asked, fuse)]

@@ -1,11 +1,12 @@
 """What an engine implements: one class for each operation that it does well."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from singa.engine.device import Array, Device
 from singa.engine.recorder import Recorder
 from singa.engine.specs import Spec
+from singa.errors import EngineError, UnsupportedError
 
 __all__: list[str] = []
 
@@ -58,7 +59,7 @@ class Kernel(Generic[S]):
 
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
         """Return ``(output, saved)``. `saved` is whatever `backward` needs; it is dropped unless ``spec.training``."""
-        raise NotImplementedError
+        raise UnsupportedError(f"{_title(self)} has no forward method.")
 
     def backward(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take ``(saved, dy, wanted)`` and return the gradients of `forward`'s arguments, in their order.
@@ -66,4 +67,32 @@ class Kernel(Generic[S]):
         `wanted` has a bool for each argument. An unwanted gradient may be None, and trailing ones may be left out.
         Parameter gradients are sums over the batch, in arrays of their own. `saved` must stay usable for another call.
         """
-        raise NotImplementedError
+        raise UnsupportedError(f"{_title(self)} has no backward method. Write one, or decline specs with `training`.")
+
+
+def output_and_saved(kernel: Kernel[Any], returned: Any) -> tuple[Any, Any]:
+    """What `kernel.forward` returned, once it is seen to be a pair. A bare array of two rows would unpack too."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise _wrong_return(kernel, "forward must return (output, saved), such as `return y, None`", returned)
+    return returned[0], returned[1]
+
+
+def output_of(kernel: Kernel[Any], returned: Any) -> Any:
+    """As `output_and_saved`, for an operation that has no backward pass."""
+    return returned[0] if type(returned) is tuple and returned else output_and_saved(kernel, returned)[0]
+
+
+def gradients_of(kernel: Kernel[Any], returned: Any) -> Sequence[Any]:
+    """What `kernel.backward` returned, once it is seen to be no bare array."""
+    if not isinstance(returned, tuple | list) or type(returned) is RowSparse:
+        raise _wrong_return(kernel, "backward must return a tuple of gradients, such as `return (dx,)`", returned)
+    return returned
+
+
+def _wrong_return(kernel: Kernel[Any], rule: str, returned: Any) -> EngineError:
+    found = f"{len(returned)} value(s)" if type(returned) in (tuple, list) else type(returned).__name__
+    return EngineError(f"{_title(kernel)}: {rule}. It returned {found}.")
+
+
+def _title(kernel: Kernel[Any]) -> str:
+    return f"The {kernel.spec.kind} kernel {type(kernel).__module__}.{type(kernel).__name__}"

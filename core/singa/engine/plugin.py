@@ -54,7 +54,10 @@ class Engine:
     """Called once, before first use. Returns a note such as the instruction set, or raises if the engine cannot run."""
 
     layers: Mapping[str, type | str] = field(default_factory=dict)
-    """New kinds of layer: their `singa.layer.Layer` subclasses by kind, for `singa.layer.create`."""
+    """New kinds of layer: their `singa.layer.Layer` subclasses by kind, for `singa.layer.create` and checkpoints."""
+
+    specs: Mapping[str, type | str] = field(default_factory=dict)
+    """New kinds of operation: their `specs.Composite` subclasses by kind, for the conformance kit."""
 
 
 @hookspec

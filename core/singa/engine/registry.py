@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ from typing import Any
 import pluggy
 
 from singa import _checks
-from singa.engine import _reference, plugin
+from singa.engine import _reference, kinds, plugin
 from singa.engine.device import HOST, Device
 from singa.engine.plugin import CONTRACT, Engine
-from singa.errors import EngineError
+from singa.errors import EngineError, FallbackWarning
 
 __all__: list[str] = []
 
@@ -49,6 +50,9 @@ class Registry:
     def __init__(self) -> None:
         self.engines: dict[str, Engine] = {}
         self.broken: list[Status] = []
+        self.distributions: dict[str, str] = {}
+        """For each engine that came from an entry point, the name under which pip installs it."""
+        self._vetted: set[Engine] = set()
         self._probed: dict[str, Status] = {}
         self._devices: dict[tuple[str, int], Device] = {}
 
@@ -59,9 +63,9 @@ class Registry:
         self._load_plugin(REFERENCE, lambda: _reference)
         # A shipped engine keeps its name against a plugin that claims it too.
         for entry in sorted(entry_points(group="singa"), key=lambda entry: (entry.name not in _INSTALL, entry.name)):
-            self._load_plugin(entry.name, entry.load)
+            self._load_plugin(entry.name, entry.load, getattr(entry.dist, "name", None))
 
-    def _load_plugin(self, name: str, load: Callable[[], object]) -> None:
+    def _load_plugin(self, name: str, load: Callable[[], object], distribution: str | None = None) -> None:
         manager = pluggy.PluginManager("singa")
         manager.add_hookspecs(plugin)
         offered: list[Engine] = []
@@ -72,6 +76,8 @@ class Registry:
                 raise EngineError("it registers no engine; mark its register_engines function with @hookimpl")
             for engine in offered:
                 self.add(engine)
+                if distribution:
+                    self.distributions[engine.name] = distribution
         except (Exception, SystemExit) as error:
             self.broken.append(Status(name, False, f"the plugin failed to load: {_cause(error)}"))
 
@@ -86,15 +92,16 @@ class Registry:
             raise EngineError(f"the name {engine.name!r} is taken by another plugin")
         _checks.integer("its priority", engine.priority, -_checks.LARGEST_SIZE)
         _checks.text("its device_kind", engine.device_kind)
-        if not isinstance(engine.kernels, Mapping) or not isinstance(engine.layers, Mapping):
-            raise EngineError("its kernels and its layers must be dicts by kind")
-        for kind in engine.kernels.keys() | engine.layers.keys():
+        if not all(isinstance(table, Mapping) for table in (engine.kernels, engine.layers, engine.specs)):
+            raise EngineError("its specs, its kernels and its layers must be dicts by kind")
+        for kind in [*engine.kernels, *engine.layers, *engine.specs]:
             _checks.text("a kind in its tables", kind)
         self.engines[engine.name] = engine
 
     def remove(self, engine: Engine) -> None:
         del self.engines[engine.name]
         self._probed.pop(engine.name, None)
+        self._vetted.discard(engine)
         if engine.device is not None and not self.serving(engine.device_kind):
             self._devices = {key: device for key, device in self._devices.items() if key[0] != engine.device_kind}
 
@@ -121,7 +128,16 @@ class Registry:
         status = self.status(engine)
         if not status.usable:
             raise EngineError(f"Engine {engine.name!r} is unusable: {status.detail}")
+        if engine not in self._vetted:
+            self._vetted.add(engine)
+            for fault in self.faults(engine):
+                warnings.warn(f"Engine {engine.name!r} is faulty. {fault}", FallbackWarning, stacklevel=2)
         return engine
+
+    def faults(self, engine: Engine) -> list[str]:
+        """A sentence for each kernel of `engine` that no operation can reach. Its other kernels still run."""
+        brought = {kind for other in self.engines.values() for kind in (*other.layers, *other.specs)}
+        return list(kinds.unreachable(engine, self.find(REFERENCE).kernels, brought))
 
     def status(self, engine: Engine) -> Status:
         """Open the engine's default device and run its probe, once."""

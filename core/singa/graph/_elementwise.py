@@ -9,6 +9,7 @@ from typing import Any
 from singa.engine import dispatch, registry, specs
 from singa.engine.device import Device
 from singa.engine.dispatch import Resolved
+from singa.engine.kernel import output_of
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
 from singa.graph._kernels import KernelCall
@@ -49,12 +50,12 @@ class MapCall(Primitive):
         return dispatch.look_up(self.spec, self.engine, self.device)
 
     def bind(self) -> Run:
-        forward = dispatch.resolve(self.spec, self.engine, self.device).kernel.forward
+        kernel = dispatch.resolve(self.spec, self.engine, self.device).kernel
         shapes, numbers = self.spec.input_shapes, self.numbers
 
         def run(*inputs: Any) -> Sequence[Data]:
             aligned = [x if x.shape == shape else x.reshape(shape) for x, shape in zip(inputs, shapes, strict=True)]
-            return forward(*aligned, numbers)[0]  # type: ignore[no-any-return]
+            return output_of(kernel, kernel.forward(*aligned, numbers))  # type: ignore[no-any-return]
 
         return run
 

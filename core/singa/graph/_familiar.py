@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from singa.engine import dispatch, precision, registry, selection
 from singa.engine.storage import Loan, Storage
 from singa.graph._stretches import Repeated
-from singa.graph._value import Data, Op, Site, Value
+from singa.graph._value import Data, Fusion, Op, Site, Value
 
 FEWEST_OPS = 6  # a shorter trace is planned about as fast as it is recognised
 _MOST_KEPT = 64
@@ -25,7 +25,7 @@ class Planned(NamedTuple):
     """Its inputs after those of the trace."""
     gradients: list[Value | None]
     """The type of each result that follows the trace's own."""
-    fusions: list[tuple[Site, str]]
+    fusions: list[tuple[Site, Fusion]]
 
 
 class Outline:

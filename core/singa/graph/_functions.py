@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from singa.engine import dispatch
+from singa.engine import dispatch, selection, specs
 from singa.engine.device import HOST, Device
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
+from singa.errors import EngineError
 from singa.graph import _primitives, _trace
 from singa.graph._array import Array, apply, record, stored_dtype
 from singa.graph._elementwise import Elementwise
@@ -175,9 +177,22 @@ def decomposition_of(kind: str, *, composite: bool = False) -> Callable[[Decompo
     return register
 
 
-def decomposition(kind: str) -> Decomposition | None:
-    """The formula that is registered for a kind of kernel."""
-    return _decompositions[kind][0] if kind in _decompositions else None
+def decomposition(spec: specs.Spec) -> Decomposition | None:
+    """The formula that is registered for the spec's kind, or that a plugin's spec brings."""
+    if spec.kind in _decompositions:
+        return _decompositions[spec.kind][0]
+    return _own_formula if isinstance(spec, specs.Composite) else None
+
+
+def _own_formula(call: KernelCall, x: Array, *parameters: Array | None) -> Array:
+    spec = call.spec
+    assert isinstance(spec, specs.Composite)
+    with selection.using(call.engine.name):
+        y = spec.formula(x if call.view is None else reshape(x, call.view), *parameters)
+    if not isinstance(y, Array) or y.size != math.prod(call.shape):
+        found = f"shape {y.shape}" if isinstance(y, Array) else type(y).__name__
+        raise EngineError(f"{type(spec).__name__}.formula must return an ops.Array of shape {call.shape}, got {found}.")
+    return reshape(move(y, call.device, call.dtype), call.shape)
 
 
 def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None) -> list[Array]:
@@ -191,8 +206,18 @@ def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None
         leaves_device = composite and call.device is not HOST and call.resolved.engine.device_kind != call.device.kind
         if leaves_device or len(_trace.current().watches) > 1:
             return [formula(call, *inputs)]
+    elif isinstance(call.spec, specs.Composite) and not _suits_a_kernel(call, inputs):
+        return [_own_formula(call, *inputs)]  # type: ignore[arg-type]
     outputs = [Value(shape, call.dtype, call.device) for shape in call.shapes]
     for position in call.writes:
         outputs.append(Value(inputs[position].shape, call.dtype, call.device))  # type: ignore[union-attr]
     record(call, inputs, outputs)
     return [Array(y) for y in outputs]
+
+
+def _suits_a_kernel(call: KernelCall, inputs: Sequence[Array | None]) -> bool:
+    """Whether the device has a kernel for `call`, and for its backward pass if that is the last derivative needed."""
+    watches = _trace.current().watches
+    is_taped = any(x is not None and x._value in watch.values for watch in watches for x in inputs)
+    spec = (call.for_training if is_taped else call).spec
+    return len(watches) < 2 and dispatch.has_kernel(spec, call.engine, call.device)

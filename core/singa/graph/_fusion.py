@@ -5,20 +5,32 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from singa.engine import dispatch, registry, specs
-from singa.engine.device import HOST
+from singa.engine.device import HOST, Device
+from singa.engine.kinds import LONGEST_RUN
+from singa.engine.plugin import Engine
 from singa.graph._elementwise import as_kernel_call
 from singa.graph._kernels import KernelCall
-from singa.graph._value import OBJECT, Op, Value
+from singa.graph._value import OBJECT, Fusion, Op, Value
 
-_LONGEST_RUN = 6
 _MANY_SCORES = 2**18  # with fewer, holding scores beside their gradient costs nothing
+
+
+class _Offer(NamedTuple):
+    """An engine's kernel for a run."""
+
+    call: KernelCall
+    length: int
+    rank: int
+    """The engine's place in the members' fallback chains: 0 if they all ask for it."""
 
 
 def fuse_kernels(ops: Sequence[Op]) -> list[Op]:
     """`ops` with the longest run from each one on as one operation. That takes the place of the run's last member.
 
+    An engine's runs go before those of its fallbacks, even before longer or earlier ones that overlap them.
     The members are changed in place, since tapes hold them too: the others are left with no inputs and no outputs.
     """
     calls = {op: call for op in ops if (call := as_kernel_call(op))}
@@ -30,15 +42,25 @@ def fuse_kernels(ops: Sequence[Op]) -> list[Op]:
         for x in op.inputs:
             sole_reader[x] = None if x in sole_reader else op
             first_reader.setdefault(x, op)
-    for op in ops:
-        if op in calls:
-            chain = _chain(op, calls, sole_reader, first_reader)
+    waiting, rank = list(calls), 0
+    while waiting:
+        heads, waiting = waiting, []
+        for op in heads:
+            if op not in calls or len(chain := _chain(op, calls, sole_reader, first_reader)) < 2:
+                continue
             members = tuple([calls[member] for member in chain])
-            if len(chain) > 1 and (found := _longest(members, tuple([member.tapes > 0 for member in chain]))):
-                run = chain[: found[1]]
-                _merge(run, found[0])
+            offer, missed = _best_offer(members, tuple([member.tapes > 0 for member in chain]))
+            if missed:
+                for member in chain[: missed.identifier.count("+") + 1]:
+                    if member.site is not None and member.site.fusion is None:
+                        member.site.fusion = missed
+            if offer and offer.rank > rank:
+                waiting.append(op)
+            elif offer:
+                _merge(run := chain[: offer.length], offer.call)
                 for member in run:
                     del calls[member]
+        rank += 1
     return [op for op in ops if op.outputs or op.primitive.has_effect]
 
 
@@ -53,7 +75,7 @@ def _chain(
     A sum may have later readers than a layer norm, since such a run gives both results.
     """
     chain = [op]
-    while len(chain) < _LONGEST_RUN:
+    while len(chain) < LONGEST_RUN:
         y, *others = op.outputs
         if calls[op].name == "merge" and (norm := first_reader.get(y)) in calls and calls[norm].name == "layernorm":
             return [*chain, norm] if y not in norm.inputs[1:] and norm.tapes >= op.tapes else chain
@@ -73,7 +95,7 @@ def _merge(run: list[Op], call: KernelCall) -> None:
             inputs += [x for x in op.inputs if x is not earlier.outputs[0]]
         written += [y for y in op.outputs[1:] if y is not op.saved]
         if op.site is not None:
-            op.site.fused_as = call.resolved.identifier
+            op.site.fusion = Fusion(call.resolved.identifier)
     results, last.site = [op.outputs[0] for op in run[::-1][: len(call.shapes)]], run[0].site
     for op in run:
         op.inputs = op.outputs = ()
@@ -82,16 +104,49 @@ def _merge(run: list[Op], call: KernelCall) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _longest(calls: tuple[KernelCall, ...], taped: tuple[bool, ...]) -> tuple[KernelCall, int] | None:
-    """The kernel for the most of `calls`, from the first on, and how many it takes."""
+def _best_offer(calls: tuple[KernelCall, ...], taped: tuple[bool, ...]) -> tuple[_Offer | None, Fusion | None]:
+    """The kernel for some of `calls`, from the first on; and the longest run that a mix of engines splits."""
+    offers, missed = [], None
     for length in range(len(calls), 1, -1):
-        if fused := _fused(calls[:length], taped[length - 1]):
-            return fused, length
+        run = _as_run(calls[:length], taped[length - 1])
+        if run is None or not any(run.kind in engine.kernels for engine in registry.installed().engines.values()):
+            continue
+        chains = [dispatch.engines_asked(spec, call.engine) for spec, call in zip(run.members, calls, strict=False)]
+        if offer := _offer(run, calls[:length], chains):
+            offers.append(offer)
+            if offer.rank == 0:
+                break
+        elif not offers:
+            missed = missed or _missed(run, calls[0].device, [chain[-1] for chain in chains])
+    return min(offers, key=lambda offer: offer.rank, default=None), missed
+
+
+def _offer(run: specs.Fused, calls: Sequence[KernelCall], chains: Sequence[Sequence[Engine]]) -> _Offer | None:
+    """The kernel of the first engine that every member asks. So a run never takes a member from an earlier engine."""
+    first, last = calls[0], calls[-1]
+    for engine in chains[0]:
+        if all(engine in chain for chain in chains) and (resolved := dispatch.fuse(run, engine, first.device)):
+            more_shapes = (last.shape,) * run.gives_sum
+            call = KernelCall(
+                run, engine, first.device, last.shape, first.view, more_shapes, takes_scale=last.takes_scale
+            )
+            call.resolved = resolved
+            return _Offer(call, len(calls), max(chain.index(engine) for chain in chains))
     return None
 
 
-def _fused(calls: Sequence[KernelCall], training: bool) -> KernelCall | None:
-    """The run's kernel in the engine that its members ask for, or else in the one that would run each of them."""
+def _missed(run: specs.Fused, device: Device, running: Sequence[Engine]) -> Fusion | None:
+    """The kernel that one of the members' engines has for the whole run, and the member that runs elsewhere."""
+    for engine in running:
+        if engine.device_kind == device.kind and not dispatch.refusal(run, engine):
+            for member, other in zip(run.members, running, strict=True):
+                if other is not engine:
+                    return Fusion(f"{engine.name}_{run.kind}", f"{other.name}_{member.kind}")
+    return None
+
+
+def _as_run(calls: Sequence[KernelCall], training: bool) -> specs.Fused | None:
+    """The spec of one kernel for `calls`, if their devices, dtypes and shapes allow one."""
     first, last, members = calls[0], calls[-1], list[specs.Spec]()
     for call in calls:
         if call.device is not first.device or call.dtype != first.dtype or call.more_shapes:
@@ -109,21 +164,7 @@ def _fused(calls: Sequence[KernelCall], training: bool) -> KernelCall | None:
         elif members and call.view is not None:
             return None
         members.append(spec)
-    run = specs.Fused(tuple(members), dtype=first.spec.dtype, training=training)
-    asked = {call.engine for call in calls}
-    resolved = dispatch.fuse(run, first.engine, first.device) if len(asked) == 1 else None
-    if resolved is None and any(run.kind in engine.kernels for engine in registry.installed().engines.values()):
-        pairs = zip(members, calls, strict=True)
-        running = {dispatch.look_up(spec, call.engine, call.device).engine for spec, call in pairs}
-        resolved = dispatch.fuse(run, running.pop(), first.device) if len(running) == 1 else None
-    if resolved is None:
-        return None
-    more_shapes = (last.shape,) * run.gives_sum
-    fused = KernelCall(
-        run, resolved.engine, first.device, last.shape, first.view, more_shapes, takes_scale=last.takes_scale
-    )
-    fused.resolved = resolved
-    return fused
+    return specs.Fused(tuple(members), dtype=first.spec.dtype, training=training)
 
 
 def _makes_many_scores(members: Sequence[specs.Spec], loss: specs.Spec) -> bool:
@@ -134,4 +175,4 @@ def _makes_many_scores(members: Sequence[specs.Spec], loss: specs.Spec) -> bool:
     return dense.inputs < dense.outputs == loss.columns and dense.rows * dense.outputs >= _MANY_SCORES
 
 
-registry.forget_on_change.append(_longest.cache_clear)
+registry.forget_on_change.append(_best_offer.cache_clear)

@@ -13,7 +13,7 @@ import numpy as np
 from singa.engine import dispatch, precision
 from singa.engine.device import Device
 from singa.engine.dispatch import Resolved
-from singa.engine.kernel import RowSparse
+from singa.engine.kernel import RowSparse, gradients_of, output_and_saved
 from singa.engine.plugin import Engine
 from singa.engine.specs import Product, Shape, Spec
 from singa.errors import EngineError
@@ -83,9 +83,10 @@ class KernelCall(Primitive):
         if self.view is not None:
             arguments = _arrays.reshape(inputs[0], self.view, self.device), *inputs[1:]
         if self.writes:
-            (y, saved), written = self._forward_on_copies(list(arguments))
+            returned, written = self._forward_on_copies(list(arguments))
         else:
-            y, saved = self.resolved.kernel.forward(*arguments)
+            returned = self.resolved.kernel.forward(*arguments)
+        y, saved = output_and_saved(self.resolved.kernel, returned)
         if self.more_shapes:
             outputs = [self.checked("an output", *pair) for pair in zip(y, self.shapes, strict=False)]
             y = y[0]
@@ -149,7 +150,8 @@ class KernelGradient(Primitive):
             dy = (dy, *more, *[None] * (len(call.more_shapes) - len(more)))
         elif not call.takes_scale and dy.shape != kernel_shape:
             dy = _arrays.reshape(dy, kernel_shape, call.device)
-        found, gradients = call.resolved.kernel.backward(saved, dy, self.wanted), []
+        kernel = call.resolved.kernel
+        found, gradients = gradients_of(kernel, kernel.backward(saved, dy, self.wanted)), []
         for position, shape, sparse in self.targets:
             gradient = found[position] if position < len(found) else None
             if type(gradient) is RowSparse:

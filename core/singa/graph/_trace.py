@@ -136,8 +136,8 @@ class Trace:
         registers = [data_of(x) for x in outline.inputs]
         if planned is True:
             outline.remember(planned := self._plan(outline.stand_ins(), kept, go_on))
-        for site, identifier in planned.fusions:
-            site.fused_as = identifier
+        for site, fusion in planned.fusions:
+            site.fusion = fusion
         results = [x and without_data(x) for x in planned.gradients]
         writes = self._start_anew()
         _deliver([*kept, *filter(None, results)], planned.program.run(registers + planned.constants), writes)
@@ -152,7 +152,7 @@ class Trace:
         wanted = [swap.get(y, y) for y in (*kept, *filter(None, results))]
         program, inputs = _program.plan(self.ops, wanted, list(swap.values()))
         constants = [None if x is None else data_of(x) for x in inputs[len(swap) :]]
-        fusions = [(site, site.fused_as) for site in sites if site.fused_as]
+        fusions = [(site, site.fusion) for site in sites if site.fusion]
         return Planned(Repeated(program, len(swap)), constants, [x and without_data(x) for x in results], fusions)
 
     def _run_once(self) -> None:

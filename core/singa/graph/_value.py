@@ -1,7 +1,7 @@
 """What a graph is made of: values, and the operations between them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -78,6 +78,14 @@ class Primitive:
         return self.run
 
 
+class Fusion(NamedTuple):
+    """The fused kernel that took a layer in, or that would have."""
+
+    identifier: str
+    obstacle: str | None = None
+    """The identifier of another engine's kernel for one of the members, for whose sake the run was not fused."""
+
+
 class Site:
     """The layer that recorded an operation, and what `summary()` reports of its latest call."""
 
@@ -89,8 +97,7 @@ class Site:
         self.output_shapes: Sequence[Shape] = ()
         self.calls = 0
         """Counted only for a layer with its own backward pass."""
-        self.fused_as: str | None = None
-        """The identifier of the fused kernel that took the layer in."""
+        self.fusion: Fusion | None = None
 
 
 def backward_of(site: Site | None) -> Site:

@@ -19,6 +19,7 @@ from singa.errors import ArgumentError, ArgumentTypeError, EngineError, StateErr
 from singa.graph import Array, Parameter
 from singa.layer import _opaque, _parameter
 from singa.layer._parameter import SpecDict
+from singa.layer._plugins import KeepsArguments
 from singa.proto.model_pb2 import FillerConf, LayerConf, ParamSpec, kEval, kTrain
 from singa.tensor import Tensor, _convert
 from singa.tensor.internal import empty_tensor, move_storage, share_storage, storage_of, wrap
@@ -37,7 +38,7 @@ class LayerGroup:
     layers: list[Layer]
 
 
-class Layer:
+class Layer(KeepsArguments):
     """The base of all layers. A layer takes `layer.engine` when it is made, and lives on that engine's device.
 
     For a layer of your own, subclass `Module`. To write the backward pass too, subclass this: override `setup` (and set
@@ -206,7 +207,7 @@ class Layer:
         trace = graph.current()
         outer = trace.training, trace.site
         trace.training, trace.site = outer[0] if training is None else training, self._site
-        self._site.name, self._site.fused_as = self.name, None
+        self._site.name, self._site.fusion = self.name, None
         if outer[1] is not self._site:
             self._site.path = f"{outer[1].path}/{self.name}" if outer[1] else self.name
         for parameter in self._own:  # one that was moved away through a handle comes back

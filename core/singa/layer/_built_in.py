@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from singa import graph, ops
-from singa.attr import ExtraLayerAttribute, ParameterAttribute
+from singa.attr import ExtraLayerAttribute
 from singa.engine import dispatch, precision, selection, specs
 from singa.engine.specs import Shape, Spec
 from singa.errors import ArgumentTypeError, ShapeError
@@ -35,16 +35,14 @@ class BuiltIn(TracedLayer):
     _stepwise = False
     """It treats each step of a sequence alike. So it takes any number of steps, and passes their lengths on."""
 
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _is_built_in: ClassVar = True
     _kernel_calls: dict[Any, KernelCall]
     _in_shapes: Sequence[SampleShape] = ()
     _built_in_parameters = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """Keep the constructor's arguments, from which a checkpoint describes the layer."""
-        layer = super().__new__(cls)
-        arguments = tuple(map(_snapshot, args)), {key: _snapshot(value) for key, value in kwargs.items()}
-        vars(layer).update(_arguments=arguments, _kernel_calls={})
+        layer = super().__new__(cls, *args, **kwargs)
+        vars(layer)["_kernel_calls"] = {}
         return layer
 
     def __init__(self, name: str, layer_attr: ExtraLayerAttribute | None = None) -> None:
@@ -225,8 +223,3 @@ class BuiltIn(TracedLayer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_kernel_calls": {}}
-
-
-def _snapshot(argument: Any) -> Any:
-    mutable = isinstance(argument, dict | list | ParameterAttribute | ExtraLayerAttribute)
-    return copy.copy(argument) if mutable else argument

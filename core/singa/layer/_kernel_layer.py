@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 from singa import _checks, graph
 from singa.attr import ExtraLayerAttribute
+from singa.engine import dispatch, specs
 from singa.engine.specs import Shape, Spec
+from singa.errors import ShapeError
 from singa.graph import Array, KernelCall, Parameter
 from singa.layer import _shapes
 from singa.layer._built_in import BuiltIn
@@ -57,10 +59,26 @@ class KernelLayer(BuiltIn):
         if self._own and self._width(shape[1:] or shape) != self._width(self._in_shapes[0]):
             raise _shapes.mismatch(self.name, shape, self._in_shapes[0])
         spec = self.spec(self._kernel_shape(shape), training)
+        if isinstance(spec, specs.Composite):
+            self._require_parameters_of(spec)
         if self._channels_last:
             return self._keep(key, spec, self._kernel_shape(result))
         view = None if self._view(shape) == shape else self._view(shape)
         return self._keep(key, spec, result, view=view, is_pointwise=self._is_pointwise)
+
+    def _require_parameters_of(self, spec: specs.Composite) -> None:
+        made = tuple(array.shape for array in self._parameter_arrays())
+        if made != tuple(spec.parameter_shapes):
+            raise ShapeError(
+                f"{self.name}: its parameters have the shapes {made}, but the parameter_shapes of "
+                f"{type(spec).__name__} are {spec.parameter_shapes}."
+            )
+
+    def _placement(self) -> tuple[str, tuple[str, ...]]:
+        spec = self._typed(self._typical_spec(), training=True) if self.has_setup else None
+        if isinstance(spec, specs.Composite) and not dispatch.has_kernel(spec, self._engine, self._device):
+            return f"{self._engine.name}_{spec.kind}", (f"by its formula: no kernel takes it on {self._device}",)
+        return super()._placement()
 
     def _result_shape(self, shape: Shape) -> Shape:
         return *shape[:1], *self.output_sample_shape(shape[1:])

@@ -16,9 +16,11 @@ Row = tuple[str, str, str, str, str]
 def rows(layer: Layer, title: str, sample_shapes: Sequence[Any] | None) -> list[Row]:
     """A row for the layer, and for each of a Module's descendants. The shapes default to those of the latest call."""
     identifier, notes = layer._placement()
-    if fused := layer._site.fused_as:
-        engine, _, kind = fused.partition("_")
-        notes += (f"fused: {kind if identifier.startswith(f'{engine}_') else fused}",)
+    if (fusion := layer._site.fusion) and fusion.obstacle:
+        notes += (f"not fused: {fusion.obstacle} splits {fusion.identifier}",)
+    elif fusion:
+        engine, _, kind = fusion.identifier.partition("_")
+        notes += (f"fused: {kind if identifier.startswith(f'{engine}_') else fusion.identifier}",)
     runs_as = "" if layer._owns_children else f"{identifier} ({'; '.join(notes)})" if notes else identifier
     shapes = [shape[1:] for shape in layer._site.output_shapes] if sample_shapes is None else sample_shapes
     count = sum(parameter.tensor.size() for parameter in layer._parameters())

@@ -26,6 +26,7 @@ from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
 from singa.layer._parameter import initializer as initializer
 from singa.layer._parameter import named_spec as named_spec
+from singa.layer._plugins import listing as listing
 from singa.layer._shapes import SampleShape
 from singa.layer._traced import TracedLayer
 from singa.tensor import Tensor, _convert
@@ -91,8 +92,18 @@ def arguments_of(layer: Layer) -> dict[str, Any]:
     """Those of a built-in layer's constructor, by name, with any settings that were changed since."""
     assert isinstance(layer, BuiltIn)
     (args, kwargs), names = layer._arguments, list(inspect.signature(type(layer).__init__).parameters)[1:]
-    settings = {name: value for name, value in vars(layer).items() if name in names and isinstance(value, int | float)}
-    return dict(zip(names, args, strict=False)) | kwargs | settings
+    return dict(zip(names, args, strict=False)) | kwargs | settings_of(layer)
+
+
+def given_arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """Those of a plugin layer's constructor, as they were passed. None if it was made before the plugin came."""
+    return vars(layer).get("_arguments")
+
+
+def settings_of(layer: Layer) -> dict[str, Any]:
+    """The numbers that a layer keeps under the names of its constructor's parameters. They may be changed later."""
+    names = inspect.signature(type(layer).__init__).parameters
+    return {name: value for name, value in vars(layer).items() if name in names and isinstance(value, int | float)}
 
 
 def engine_of(layer: Layer) -> Engine:

@@ -40,6 +40,10 @@ class Placed:
         self.values = values
         self._snapshot = self._memory().tobytes() if self.device is HOST else values.tobytes()
 
+    def count_as_written(self) -> None:
+        """Drop what kernels have derived from it."""
+        self._storage.written()
+
     def changed(self) -> bool:
         return bool(self._memory().tobytes() != self._snapshot)
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from singa.engine import Array, Kernel, RowSparse, plugin, registry
+from singa.engine import Array, Kernel, RowSparse, dispatch, registry
 from singa.engine.device import HOST
-from singa.engine.specs import PRECISIONS, Fused, LayerNorm, Product, SoftmaxCrossEntropy, Spec
+from singa.engine.specs import PRECISIONS, Composite, Fused, LayerNorm, Product, SoftmaxCrossEntropy, Spec
+from singa.testing._formula import Formula
 from singa.testing._source import Source
-from singa.testing._table import TABLE, Arguments
+from singa.testing._table import Arguments, entry_of
 
 # Within this distance of a kink, rounding may send an engine down the other branch.
 _KINK_MARGIN = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
@@ -51,17 +52,23 @@ class Problem:
     dy: Any = None
 
 
-def draw_problem(spec: Spec, source: Source) -> Problem:
+def draw_arguments(spec: Spec, source: Source) -> Problem:
+    """A problem with no `dy`."""
     arguments: Arguments = {}
     parameters: list[str] = []
     for index, member in enumerate(members(spec)):
-        entry, draw_arguments = TABLE[member.kind]
-        drawn = list(draw_arguments(member, source.ordinary() if index else source).items())
+        entry, draw = entry_of(member)
+        drawn = list(draw(member, source.ordinary() if index else source).items())
         for name, value in drawn[1:] if index else drawn:
             label = f"{name} (member {index + 1})" if index else name
             arguments[label] = value
             parameters += [label] * (name in entry.parameters and value is not None)
-    problem = Problem(spec, arguments, tuple(parameters))
+    return Problem(spec, arguments, tuple(parameters))
+
+
+def draw_problem(spec: Spec, source: Source) -> Problem:
+    problem, entry = draw_arguments(spec, source), entry_of(members(spec)[-1])[0]
+    arguments = problem.arguments
     if not spec.training or entry.gradient is None:
         return problem
     traced = Solution(problem, trace_kinks=True).output
@@ -76,6 +83,12 @@ def draw_problem(spec: Spec, source: Source) -> Problem:
         finite_inputs = all(np.isfinite(value).all() for value in arguments.values() if is_floating(value))
         dy[np.isnan(traced) & (finite_inputs or ~np.isnan(Solution(problem).output))] = 0
     return dataclasses.replace(problem, dy=dy)
+
+
+def _reference(spec: Spec) -> Kernel[Any]:
+    if isinstance(spec, Composite):
+        return Formula(spec, HOST, registry.REFERENCE)
+    return dispatch.kernel_class(registry.installed().find(registry.REFERENCE), spec.kind)(spec, HOST)
 
 
 class Solution:
@@ -93,14 +106,13 @@ class Solution:
         self.arguments = [on_arrays(self._prepare, value) for value in problem.arguments.values()]
         self.output, start = self.arguments[0], 1
         for index, member in enumerate(members(problem.spec)):
-            kernel_class = plugin.load(registry.installed().find(registry.REFERENCE).kernels[member.kind])
-            dtype = member.dtype if TABLE[member.kind][0].rounds else "float64"
-            kernel = kernel_class(dataclasses.replace(member, dtype=dtype, training=problem.spec.training), HOST)
+            dtype = member.dtype if entry_of(member)[0].rounds else "float64"
+            kernel = _reference(dataclasses.replace(member, dtype=dtype, training=problem.spec.training))
             x = self._prepare(self.output) if index else self.output
             seen = x.reshape(member.shape) if isinstance(member, LayerNorm) else x
             output, saved = kernel.forward(*_cast((seen, *self.arguments[start : start + member.arity - 1]), dtype))
             self.output = _cast(output, "float64")
-            if trace_kinks and index and (near_kink := TABLE[member.kind][0].near_kink):
+            if trace_kinks and index and (near_kink := entry_of(member)[0].near_kink):
                 self.output[near_kink(member, x, self.output, _KINK_MARGIN[precision_of(problem.spec)])] = np.nan
             self._tape.append((kernel, saved))
             start += member.arity - 1

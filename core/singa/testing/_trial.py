@@ -12,7 +12,7 @@ from singa.engine.device import HOST
 from singa.testing._compare import DISTURBANCE, mismatch
 from singa.testing._memory import Placed
 from singa.testing._oracle import Problem, Solution, densified, members, on_arrays, precision_of
-from singa.testing._table import TABLE
+from singa.testing._table import entry_of
 
 Results: TypeAlias = dict[str, Any]
 """What one call returned or wrote, under the names that failure messages use."""
@@ -61,7 +61,7 @@ class Judge:
 
     def compare(self, results: Results, context: str = "") -> None:
         run = members(self.problem.spec)
-        accuracy = TABLE[run[0].kind][0].accuracy if len(run) == 1 else "sum"
+        accuracy = entry_of(run[0])[0].accuracy if len(run) == 1 else "sum"
         any_non_finite = any(isinstance(member, specs.Convolution | specs.BatchNorm) for member in run)
         for name, actual in results.items():
             if (expected := self.expected[name]) is not None and (
@@ -125,7 +125,7 @@ class Call:
 
     def _layout_of(self, index: int, name: str) -> str:
         spec = self.problem.spec
-        if name in TABLE[members(spec)[0].kind][0].row_major:
+        if name in entry_of(members(spec)[0])[0].row_major:
             return "offset" if self.layout == "offset" else "row-major"
         return "row-major" if index in spec.writes and self.layout in ("broadcast", "read-only") else self.layout
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from singa.engine.specs import PRECISIONS, BatchNorm, Dense, Embedding, Fused, Product, Shape, Spec
 from singa.testing._source import LAYOUTS
-from singa.testing._table import TABLE
+from singa.testing._table import entry_named
 
 _STRIDED = [layout for layout in LAYOUTS if layout not in ("row-major", "channels-last")]
 
@@ -22,17 +22,17 @@ class Variant(NamedTuple):
 def variants(kind: str) -> Iterator[Variant]:
     """The cases of a plain or fused kind. One that the table does not know has none."""
     first, *rest = kinds = kind.split("+")
-    if not all(name in TABLE for name in kinds):
+    entry = entry_named(first)
+    if entry is None or not all(map(entry_named, kinds)):
         return
-    entry = TABLE[first][0]
     modes = (True, False) if entry.gradient else (False,)
     values = [name for name in entry.values if name in ("nan", "shifted")] if rest else entry.values
     for tiny, heads in ((True, entry.tiny), (False, entry.large)):
-        runs = list(_runs(heads, rest, alternatives=3 if tiny else 1))
+        runs = list(runs_of(heads, rest, alternatives=3 if tiny else 1))
         # All small specs of a plain kind meet all values. Elsewhere values and layouts take turns.
         value_turns, layout_turns = itertools.cycle(values), itertools.cycle(_STRIDED)
         for number, run in enumerate(runs):
-            specs = [_assemble(run, training) for training in modes]
+            specs = [assemble(run, training) for training in modes]
             yield from (Variant(spec, tiny) for spec in specs)
             for name in values if tiny and not rest else itertools.islice(value_turns, 1 if rest else 2):
                 yield Variant(specs[0], tiny, name)
@@ -45,20 +45,20 @@ def variants(kind: str) -> Iterator[Variant]:
             if isinstance(run[0], Product):
                 for name in PRECISIONS[1:] if number % 4 == 0 else PRECISIONS[-1:]:
                     coarse = (dataclasses.replace(run[0], precision=name), *run[1:])
-                    yield Variant(_assemble(coarse, modes[number % 3 == 2 and len(modes) > 1]), tiny)
+                    yield Variant(assemble(coarse, modes[number % 3 == 2 and len(modes) > 1]), tiny)
         if tiny:
-            yield from (Variant(_assemble(run, modes[0], "float64"), True) for run in runs[::4])
+            yield from (Variant(assemble(run, modes[0], "float64"), True) for run in runs[::4])
 
 
-def _runs(heads: Sequence[Spec], followers: Sequence[str], alternatives: int) -> Iterator[tuple[Spec, ...]]:
+def runs_of(heads: Sequence[Spec], followers: Sequence[str], alternatives: int) -> Iterator[tuple[Spec, ...]]:
     """Each head with the commonest followers. The first few heads also get each other follower, one at a time."""
     for number, head in enumerate(heads):
         runs: list[tuple[tuple[Spec, ...], bool]] = [((head,), False)]
-        for kind in followers:
+        for entry in filter(None, map(entry_named, followers)):
             runs = [
                 ((*run, member), varied or choice > 0)
                 for run, varied in runs
-                for choice, member in enumerate(TABLE[kind][0].following(_output_shape(run[-1])))
+                for choice, member in enumerate(entry.following(_output_shape(run[-1])))
                 if choice == 0 or (number < alternatives and not varied)
             ]
         yield from (run for run, _ in runs)
@@ -72,7 +72,7 @@ def _output_shape(spec: Spec) -> Shape:
     return getattr(spec, "output_shape", getattr(spec, "shape", ()))
 
 
-def _assemble(run: Sequence[Spec], training: bool, dtype: str = "float32") -> Spec:
+def assemble(run: Sequence[Spec], training: bool, dtype: str = "float32") -> Spec:
     parts = [dataclasses.replace(member, training=training, dtype=dtype) for member in run]
     if len(parts) == 1:
         return parts[0]

@@ -10,21 +10,22 @@
 import dataclasses
 import zlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from singa import _checks
 from singa.engine import Device, dispatch, recorder, registry
 from singa.engine.device import HOST
-from singa.engine.specs import Instruction, Spec
+from singa.engine.specs import Composite, Spec
 from singa.errors import ArgumentError, ArgumentTypeError, SingaError
 from singa.tensor import _convert
 from singa.testing import _source
+from singa.testing._labels import label
 from singa.testing._memory import poisoned
 from singa.testing._oracle import draw_problem, members, precision_of
 from singa.testing._replay import examine_replay
-from singa.testing._table import TABLE
+from singa.testing._table import TABLE, entry_named
 from singa.testing._trial import Fault, Judge, examine, rounding_of
 from singa.testing._variants import variants
 
@@ -35,8 +36,6 @@ VALUES = _source.VALUES
 
 LAYOUTS = tuple(_source.LAYOUTS)
 """How a case's inputs can lie in host memory. On other devices they are always row-major."""
-
-_LONGEST_FIELD = 80  # characters in a case's name
 
 
 class ConformanceError(SingaError, AssertionError):
@@ -72,7 +71,8 @@ class Case:
         if not isinstance(self.spec, Spec):
             raise ArgumentTypeError(f"A case needs one of singa.engine.specs, got {self.spec!r}.")
         for member in members(self.spec):
-            _known_kind(member.kind)
+            if not isinstance(member, Composite):
+                _known_kind(member.kind)
         object.__setattr__(self, "values", _checks.choice("values", self.values, VALUES))
         object.__setattr__(self, "layout", _checks.choice("layout", self.layout, LAYOUTS))
         _checks.integer("seed", self.seed, 0, 2**64 - 1)
@@ -123,7 +123,7 @@ class Case:
             f"seed{self.seed}",
         ]
         usual = ("float32", "", "normal", "row-major", "seed0")
-        return "-".join(["+".join(map(_label, members(spec))), *(note for note in notes if note not in usual)])
+        return "-".join([label(spec), *(note for note in notes if note not in usual)])
 
 
 def cases(*, engine: str | None = None, kinds: Iterable[str] | None = None, tiny: bool = False) -> list[Case]:
@@ -150,28 +150,7 @@ def cases(*, engine: str | None = None, kinds: Iterable[str] | None = None, tiny
 
 
 def _known_kind(kind: str) -> str:
-    if kind not in TABLE:
+    if entry_named(kind) is None:
         hint = _checks.suggestion(kind, TABLE)
         raise ArgumentError(f"The kit has no cases of kind {kind!r}.{hint} It knows: {', '.join(sorted(TABLE))}.")
     return kind
-
-
-def _label(spec: Spec) -> str:
-    """Such as ``dense(3,5,7,bias=False)``."""
-
-    def short(value: Any) -> str:
-        if isinstance(value, Instruction):
-            return value.function
-        if isinstance(value, Spec):
-            return _label(value)
-        if not isinstance(value, tuple):
-            return str(value)
-        text = ("x" if all(isinstance(item, int) for item in value) else "/").join(map(short, value)) or "()"
-        return text if len(text) <= _LONGEST_FIELD else f"{text[:_LONGEST_FIELD]}..."
-
-    parts = [
-        short(value) if field.default is dataclasses.MISSING else f"{field.name}={short(value)}"
-        for field in dataclasses.fields(spec)
-        if not field.kw_only and (value := getattr(spec, field.name)) not in (field.default, spec.kind)
-    ]
-    return f"{spec.kind}({','.join(parts)})"

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from singa.engine import Array, Device, DeviceArray
 from singa.errors import DeviceMemoryError
-from singa_gpukit._program import Program
+from singa_gpukit._program import Program, plugin_program
 from singa_gpukit._recorder import Recorder, recorder_of
 from singa_gpukit._recording import Recordings
 from singa_gpukit._tuning import Tuning
@@ -59,6 +59,19 @@ class LaunchingDevice(Device):
     @abstractmethod
     def build(self, program: Program) -> Mapping[str, Launcher]:
         """Compile `program`, and return a launcher for each of its `Program.signatures`. The result is cached."""
+
+    def compile(self, source: str, /, **defines: int) -> Mapping[str, Launcher]:
+        """Build a plugin's own `source`, and return a launcher for each kernel function. The result is cached.
+
+        The source is in the dialect of this package's README, which serves both OpenCL and CUDA. `defines` are macros.
+        """
+        program = plugin_program(self.tuning, source, defines)
+        with self._build_lock:
+            return self._built(program)
+
+    def groups(self, count: int) -> int:
+        """How many work-groups to launch for a function that loops with FOR_EACH over `count` elements."""
+        return ceil_div(count, self.tuning.span)
 
     def address(self, array: DeviceArray) -> int:
         """Where `array` starts, in 64 bits. Only a device that `has_addresses` implements this."""

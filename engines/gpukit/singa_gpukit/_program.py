@@ -2,6 +2,7 @@
 
 import functools
 import re
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from singa.errors import ArgumentError
 from singa_gpukit._tuning import Tile, Tuning
 
 SOURCES = Path(__file__).with_name("_sources")
@@ -32,18 +34,23 @@ class Program:
     defines: tuple[tuple[str, int], ...]
 
     generated: str = ""
-    """Source that follows the file's. Each of its operations is rounded by itself, and never fused with the next."""
+    """Source that follows the file's: a run of element-wise functions, or a plugin's own."""
+
+    @property
+    def _rounds_each_step(self) -> bool:
+        """A run of element-wise functions must have the bits of its steps, so no two operations may be fused."""
+        return bool(self.generated) and self.name != "plugin"
 
     @property
     def cuda_options(self) -> tuple[str, ...]:
         """What NVRTC needs beside the source. OpenCL has a pragma for the same."""
         # Two programs give the same bits only if the compiler is not free to fuse operations in either.
-        return ("--fmad=false",) if self.generated or self.name in ("update", "updates") else ()
+        return ("--fmad=false",) if self._rounds_each_step or self.name in ("update", "updates") else ()
 
     def source(self, language: Literal["opencl", "cuda"]) -> str:
         """The whole text, in OpenCL C 1.2 or in CUDA C++. It needs no header."""
         macros = "".join(f"#define {name} {value:d}\n" for name, value in self.defines)
-        if self.generated and language == "opencl":
+        if self._rounds_each_step and language == "opencl":
             macros += "#pragma OPENCL FP_CONTRACT OFF\n"
         return macros + _read(f"{language}.h") + _read("common.h") + _read(f"{self.name}.cl") + self.generated
 
@@ -67,6 +74,15 @@ def tuned_program(name: str, tuning: Tuning, pack: int = 1, **defines: int) -> P
 
 def generated_program(name: str, tuning: Tuning, pack: int, source: str) -> Program:
     return Program(name, tuned_program(name, tuning, pack).defines, source)
+
+
+def plugin_program(tuning: Tuning, source: str, defines: Mapping[str, int]) -> Program:
+    if not isinstance(source, str) or not _signatures(source := textwrap.dedent(source)):
+        raise ArgumentError("compile: the source must be text with a line that starts with `KERNEL void name(`.")
+    for name, value in defines.items():
+        if name in ("GROUP", "SPAN") or not isinstance(value, int | np.integer):
+            raise ArgumentError(f"compile: a macro is an integer, and not GROUP or SPAN; got {name}={value!r}.")
+    return Program("plugin", tuple((dict(tuned_program("plugin", tuning).defines) | dict(defines)).items()), source)
 
 
 def product_program(tuning: Tuning, tile: Tile, a_along_depth: bool, b_along_depth: bool, windows: bool) -> Program:
@@ -111,5 +127,7 @@ def _signatures(source: str) -> dict[str, tuple[Parameter, ...]]:
 
 
 def _parameter(declaration: str) -> Parameter:
-    *qualifiers, name = re.findall(r"\w+", declaration)
+    *qualifiers, name = re.findall(r"\w+", declaration) or [""]
+    if "*" not in declaration and (not qualifiers or qualifiers[-1] not in _SCALARS or "unsigned" in qualifiers):
+        raise ArgumentError(f"A kernel's parameter is a pointer, int, uint or float; got {declaration.strip()!r}.")
     return Parameter(name, None if "*" in declaration else _SCALARS[qualifiers[-1]])

@@ -63,6 +63,12 @@ class OpenCLDevice(GpuDevice):
             f"{self._pool.total / 2**30:.1f} GiB, {self.tuning.name} tuning)"
         )
 
+    @property
+    def queue(self) -> cl.CommandQueue:
+        """The in-order queue of all work, for engines that call PyOpenCL. That takes an array's `buffer` as it is."""
+        _fork.check()
+        return self._queue
+
     def memory(self) -> tuple[int, int]:
         """Free and total bytes. OpenCL does not tell what other processes use."""
         return max(self._pool.total - self._pool.in_use, 0), self._pool.total

@@ -6,6 +6,7 @@ from singa.engine.specs._base import PRECISIONS, Fused, Product, Shape, Spec
 
 if TYPE_CHECKING:
     from singa.engine.specs._arrays import BatchedMatmul, Instruction, Map, ReduceAxes, StridedCopy
+    from singa.engine.specs._composite import Composite
     from singa.engine.specs._layers import (
         LRN,
         Activation,
@@ -35,6 +36,7 @@ __all__ = [
     "Attention",
     "BatchNorm",
     "BatchedMatmul",
+    "Composite",
     "Convolution",
     "Copy",
     "Dense",
@@ -76,9 +78,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """The classes wait for first use, since making them takes as long as all the rest of importing the layers."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from singa.engine.specs import _arrays, _layers, _losses, _primitives, _transformer, _update
+        from singa.engine.specs import _arrays, _composite, _layers, _losses, _primitives, _transformer, _update
 
-        for family in _arrays, _layers, _losses, _primitives, _transformer, _update:
+        for family in _arrays, _composite, _layers, _losses, _primitives, _transformer, _update:
             globals().update({key: value for key, value in vars(family).items() if key in __all__})
         return globals()[name]
 

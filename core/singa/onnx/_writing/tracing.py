@@ -69,7 +69,7 @@ class Writing:
             raise draft.refusal("it changes its statistics as it runs. Call it with training=False.")
         if writer := _writer_of(primitive):
             return writer(draft, op, *map(self._term, op.inputs))
-        if not isinstance(primitive, graph.KernelCall) or not (formula := graph.decomposition(primitive.name)):
+        if not isinstance(primitive, graph.KernelCall) or not (formula := graph.decomposition(primitive.spec)):
             raise draft.refusal(f"{primitive.name} has no ONNX form.")
         with graph.using(trace := Recorder()):
             y = formula(primitive, *[None if x is None else Array(x) for x in op.inputs])

@@ -1,6 +1,7 @@
 """The table of cases: one `entry` for each kind of operation."""
 
 from singa.testing._table import arrays, layers, losses, primitives, recurrent, transformer, update, windows
+from singa.testing._table.composite import entry_named, entry_of
 from singa.testing._table.entry import TABLE, Arguments, Entry
 
 __all__ = [
@@ -8,6 +9,8 @@ __all__ = [
     "Arguments",
     "Entry",
     "arrays",
+    "entry_named",
+    "entry_of",
     "layers",
     "losses",
     "primitives",

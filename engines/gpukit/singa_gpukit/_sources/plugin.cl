@@ -1,0 +1,1 @@
+// A plugin's own source follows. See GpuDevice.compile.
