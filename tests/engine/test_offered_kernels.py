@@ -70,15 +70,14 @@ def test_an_engines_only_kernel_runs_at_every_step(kind, named):
         calls.clear()
         made.predict(IMAGES)
         assert calls
-        (fresh := model()).predict(IMAGES)
-        assert f"acme_{kind}" in fresh.summary()
+        assert (f"acme_{kind}" in made.summary()) == (kind != "convolution+batchnorm")  # which declines to train
 
 
 def test_the_fallback_still_fuses_what_is_left():
     with engine(kernels={"relu+pooling": spy("relu+pooling", [])}), layer.using("acme"):
-        (made := model()).predict(IMAGES)
+        made = model()
         assert "fused: acme_relu+pooling" in row(made, "pool")
-        assert "fused: convolution+batchnorm+merge+relu" in row(made, "relu2")
+        assert "fused: batchnorm+merge+relu" in row(made, "relu2")
 
 
 def test_the_summary_shows_the_fusions_that_a_kernel_costs():
@@ -88,15 +87,14 @@ def test_the_summary_shows_the_fusions_that_a_kernel_costs():
             made.predict(IMAGES)
             assert "not fused: acme_relu splits singacpp_convolution+relu+pooling" in row(made, "conv1")
             assert "not fused: acme_relu splits singacpp_dense+relu" in row(made, "relu3")
-            assert "fused: convolution+batchnorm+merge)" in row(made, "norm")
+            assert "fused: batchnorm+merge)" in row(made, "norm")
             assert "fused" not in row(made, "fc2")
 
 
 @pytest.mark.parametrize("name", ["singa", "singacpp"])
 def test_one_engine_splits_nothing(name):
     with layer.using(name):
-        (made := model()).predict(IMAGES)
-    assert "not fused" not in made.summary()
+        assert "not fused" not in model().summary()
 
 
 @pytest.mark.parametrize(

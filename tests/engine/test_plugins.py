@@ -1,12 +1,12 @@
 """A new engine's package and the example plugins, installed with pip and used as a user would."""
 
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from support import manual
 from support.engines import EXAMPLES
 
 TRAIN = """
@@ -62,7 +62,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def python(folder):
     """Runs Python with the plugins installed, and returns what it printed."""
-    environment = os.environ | {"PYTHONPATH": str(folder / "site"), "SINGA_STRICT": "0"}
+    environment = manual.environment(folder) | {"SINGA_STRICT": "0"}
 
     def python(*arguments):
         command = [sys.executable, *arguments]

@@ -56,7 +56,6 @@ def test_macros_and_indented_source(device):
         y = device.empty((10_001,))
         device.compile(source, START=start)["ramp"](device.groups(y.size), y, y.size, 0.5)
         np.testing.assert_array_equal(device.to_host(y), start + np.arange(y.size) / 2)
-    assert device.compile(source, START=2) is device.compile(source, START=2)
 
 
 @pytest.mark.parametrize(

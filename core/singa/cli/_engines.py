@@ -6,7 +6,9 @@ from singa.cli._common import Commands, add_command
 
 
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
-    return add_command(commands, "engines", "list each engine with its device, or with the reason why it is unusable")
+    return add_command(
+        commands, "engines", "list each engine with its device, or with the reason why it is faulty or unusable"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

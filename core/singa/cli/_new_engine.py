@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     except BaseException:
         shutil.rmtree(folder)
         raise
-    print(f"Wrote the engine {name} into {folder}/. Next:\n\n    pip install ./{name}\n    singa check {name}")
+    print(f"Wrote the engine {name} into {folder}/. Next:\n\n    pip install -e ./{name}\n    singa check {name}")
 
 
 def _check_name(name: str) -> None:

@@ -61,13 +61,12 @@ class LaunchingDevice(Device):
         """Compile `program`, and return a launcher for each of its `Program.signatures`. The result is cached."""
 
     def compile(self, source: str, /, **defines: int) -> Mapping[str, Launcher]:
-        """Build a plugin's own `source`, and return a launcher for each kernel function. The result is cached.
+        """Build a plugin's own `source`, and return a launcher for each kernel function. Builds are cached.
 
         The source is in the dialect of this package's README, which serves both OpenCL and CUDA. `defines` are macros.
         """
         program = plugin_program(self.tuning, source, defines)
-        with self._build_lock:
-            return self._built(program)
+        return {name: self._function(program, name) for name in program.signatures}
 
     def groups(self, count: int) -> int:
         """How many work-groups to launch for a function that loops with FOR_EACH over `count` elements."""

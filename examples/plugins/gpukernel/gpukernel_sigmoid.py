@@ -18,6 +18,8 @@ KERNEL void backward(GLOBAL const float *y, GLOBAL const float *dy, GLOBAL float
 class Sigmoid(GpuKernel):
     """The base class declines float64, and arrays that are too large for an int."""
 
+    recordable = True  # both passes only allocate and launch, so they may be replayed
+
     def __init__(self, spec, device):
         super().__init__(spec, device)
         self.functions = device.compile(SOURCE)

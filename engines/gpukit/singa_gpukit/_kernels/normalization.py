@@ -32,6 +32,7 @@ class BatchNorm(GpuKernel[specs.BatchNorm]):
         return self.forward_into((mean, var), x, gamma, beta, mean, var, *others)
 
     def forward_into(self, targets: Sequence[Array], *arguments: Array) -> Result:
+        """`forward`, with the new running statistics written to `targets`."""
         (x, gamma, beta, mean, var, *others), op, device = arguments, self.op, self.device
         statistics, y = device.empty((x.shape[1], _STATISTICS)), device.empty(x.shape)
         measured = self._measure(x) if op.batch_statistics else (None, 0)
