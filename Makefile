@@ -10,7 +10,7 @@ C_SOURCES := engines/singacpp/probe.c $(shell find engines/singacpp/csrc -name '
 OTHER_C_SOURCES := $(wildcard engines/gpukit/singa_gpukit/_sources/*.cl engines/gpukit/singa_gpukit/_sources/*.h benchmarks/*.c examples/plugins/*/*.[ch])
 PACKAGES := singa singacpp singa_gpukit singacl singacuda singa_cudnn
 
-.PHONY: demo test lint benchmark gpu-check clean
+.PHONY: demo test lint benchmark schemas gpu-check clean
 
 demo: $(VENV)/.cpu
 	$(BIN)/singa demo $(ARGS)
@@ -27,6 +27,10 @@ lint: $(VENV)/.checks
 
 benchmark: $(VENV)/.cpu
 	$(BIN)/python benchmarks/step.py $(ARGS)
+
+# After a change to a .proto file. It needs protoc.
+schemas:
+	cd core/singa/formats/schemas && for file in *.proto; do protoc --descriptor_set_out=$${file%.proto}.binpb $$file || exit; done
 
 gpu-check:
 	.ci/gpu

@@ -1,6 +1,5 @@
 """Paddle's archive of parameters: a tar with two members for each, its values and a ParameterConfig message."""
 
-import functools
 import gzip
 import io
 import math
@@ -120,7 +119,5 @@ def _read(file: IO[bytes], size: int, name: str) -> bytearray:
     return content
 
 
-@functools.cache
 def _config_class() -> Any:
-    fields = "bytes name 1, uint64 size 2, repeated uint64 dims 9"
-    return _protobuf.message_classes("paddle", {"ParameterConfig": fields})["ParameterConfig"]
+    return _protobuf.message_classes("paddle")["ParameterConfig"]

@@ -1,6 +1,5 @@
 """SINGA's snapshot: ``<prefix>.bin``, a run of (name, TensorProto) records, and ``<prefix>.desc``, a list of them."""
 
-import functools
 import math
 import os
 import struct
@@ -26,12 +25,8 @@ _CODES = {"float32": core_pb2.kFloat32, "float64": core_pb2.kDouble, "int32": co
 _FLOAT_FIELDS = {core_pb2.kFloat32: ("float_data", "<f4"), core_pb2.kDouble: ("double_data", "<f8")}
 
 
-@functools.cache
 def _tensor_proto() -> Any:
-    # Packed floats are plain bytes on the wire. Declaring them so spares a Python object for each value.
-    fields = """repeated uint32 shape 1, int32 data_type 2, repeated int32 layout 3,
-        repeated bytes float_data 4, repeated bytes double_data 5, packed int32 int_data 6"""
-    return _protobuf.message_classes("singa", {"TensorProto": fields})["TensorProto"]
+    return _protobuf.message_classes("singa")["TensorProto"]
 
 
 def check_entry(name: str, array: NDArray[Any]) -> None:

@@ -8,12 +8,6 @@ from typing import Any
 
 from singa.formats import _protobuf
 
-_MESSAGES = {
-    "Event": "double wall_time 1, int64 step 2, string file_version 3, Summary summary 5, SessionLog session_log 7",
-    "Summary": "repeated Value value 1",
-    "Value": "string tag 1, float simple_value 2",
-    "SessionLog": "int32 status 1",
-}
 _SESSION_START = 1
 _CASTAGNOLI = 0x82F63B78
 _WORD = 0xFFFFFFFF
@@ -51,6 +45,5 @@ def _crc_table() -> list[int]:
     return table
 
 
-@functools.cache
 def _event_class() -> Any:
-    return _protobuf.message_classes("tensorboard", _MESSAGES)["Event"]
+    return _protobuf.message_classes("tensorboard")["Event"]

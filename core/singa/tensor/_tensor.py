@@ -241,12 +241,6 @@ class Tensor(Handle):
         result._shape = self._shape
         return result
 
-    def _private(self) -> "Tensor":
-        """The same values uncopied, in a tensor whose writes stay its own."""
-        handle = self.copy()
-        handle._storage = Storage(self._storage.array, self.device, borrowed=True)
-        return handle
-
     def _operand(self, what: str, value: Any, dtype: np.dtype[Any]) -> Array:
         """`value` as an array with this handle's shape and device."""
         other = as_tensor(f"{what}: the operand", value, dtype)
