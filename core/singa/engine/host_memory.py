@@ -9,6 +9,7 @@ Nothing here waits for a lock, because a finalizer or a signal handler may run i
 
 import bisect
 import contextlib
+import functools
 import math
 import mmap
 import threading
@@ -109,7 +110,10 @@ class _Arena:
 
 _arenas: list[_Arena] = []
 _lent: dict[int, tuple[weakref.ref[NDArray[Any]], _Arena, tuple[int, int]]] = {}
-_shrinking = False
+_dead: list[weakref.ref[NDArray[Any]]] = []
+"""The watchers of arrays that have died. No Python runs at a death, because it would swallow a Ctrl-C."""
+_shrinking: list[weakref.ref[NDArray[Any]] | None] = []
+"""From `shrink` to the next allocation it is not empty, and holds a second watcher for each array."""
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -122,8 +126,8 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def _pooled(shape: tuple[int, ...], dtype: DTypeLike, nbytes: int) -> NDArray[Any]:
-    global _shrinking
-    _shrinking = False
+    _shrinking.clear()
+    _take_back_the_dead()
     size = _round_up(nbytes, _PAGE) + _SKEW
     for arena in _arenas:
         if (start := arena.take(size)) is not None:
@@ -131,7 +135,7 @@ def _pooled(shape: tuple[int, ...], dtype: DTypeLike, nbytes: int) -> NDArray[An
     else:
         arena, start = _new_arena(size, shape), 0
     array: NDArray[Any] = np.ndarray(shape, dtype, arena.memory, start)
-    watcher = weakref.ref(array, _take_back)
+    watcher = weakref.ref(array, _dead.append)
     _lent[id(watcher)] = watcher, arena, (start, start + size)
     return array
 
@@ -141,18 +145,36 @@ def shrink() -> None:
 
     A parameter's death calls this. The rest of its net, such as gradients and saved activations, may die just after.
     """
-    global _shrinking
     if not _shrinking:
-        _shrinking = True
+        _shrinking.append(None)
+        _take_back_the_dead()
         for arena in _arenas:
             arena.release(old_holes=True)
+        for watcher, _, _ in list(_lent.values()):
+            if (array := watcher()) is not None:
+                _shrinking.append(weakref.ref(array, functools.partial(_release_at_once, watcher)))
 
 
-def _take_back(watcher: weakref.ref[NDArray[Any]]) -> None:
-    _, arena, place = _lent.pop(id(watcher))
-    arena.returned.append(place)
-    if _shrinking:
+def _release_at_once(watcher: weakref.ref[NDArray[Any]], _: object) -> None:
+    if arena := _take_back(watcher):
         arena.release(old_holes=False)
+
+
+def _take_back_the_dead() -> None:
+    try:
+        while _dead:
+            _take_back(_dead.pop())
+    except IndexError:  # another thread took the last one
+        pass
+
+
+def _take_back(watcher: weakref.ref[NDArray[Any]]) -> _Arena | None:
+    """Return a dead array's bytes to their arena, unless that has been done."""
+    if not (entry := _lent.pop(id(watcher), None)):
+        return None
+    _, arena, place = entry
+    arena.returned.append(place)
+    return arena
 
 
 def _new_arena(size: int, shape: tuple[int, ...]) -> _Arena:

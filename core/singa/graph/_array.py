@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from singa.errors import ArgumentError, ArgumentTypeError, StateError
 from singa.graph import _trace
 from singa.graph._operators import Operators
 from singa.graph._primitives import Densify
-from singa.graph._value import PENDING, Data, DType, Primitive, Value
+from singa.graph._value import PENDING, Data, DType, Hold, Primitive, Value
 from singa.tensor import Tensor, _arrays, _convert
 from singa.tensor.internal import borrowing, row_sparse
 
@@ -26,19 +27,15 @@ BOOL = np.dtype(bool)
 class Array(Operators):
     """An immutable array with NumPy's rules, on any device. `singa.ops` and calls of layers make them."""
 
-    __slots__ = ("_dtype", "_lengths", "_value")
+    __slots__ = ("_dtype", "_hold", "_lengths", "_value")
 
     def __init__(self, value: Value, dtype: DType | None = None, lengths: Array | None = None) -> None:
         if type(value) is not Value:
             raise ArgumentTypeError("Array cannot be called. To make an array, use ops.asarray.")
-        value.handles += 1
+        if (hold := value.hold()) is None:
+            value.hold = weakref.ref(hold := Hold())
+        self._hold = hold
         self._value, self._dtype, self._lengths = value, dtype, lengths
-
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 - this runs for every array, and a context manager would triple its cost
-            self._value.handles -= 1
-        except AttributeError:  # the constructor refused
-            pass
 
     @property
     def shape(self) -> Shape:

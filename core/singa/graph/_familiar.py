@@ -42,7 +42,7 @@ class Outline:
             y = op.outputs[0]
             add((op.primitive.key, self.refer(op.inputs), op.site, op.tapes, y.shape, y.dtype, y.device))
             for y in op.outputs:
-                add((numbers.setdefault(y, len(numbers)), y.handles > 0))
+                add((numbers.setdefault(y, len(numbers)), y.hold() is None))
 
     def refer(self, values: Iterable[Value | None]) -> list[int]:
         """The numbers by which the signature knows `values`."""

@@ -80,7 +80,7 @@ def _chain(
         if calls[op].name == "merge" and (norm := first_reader.get(y)) in calls and calls[norm].name == "layernorm":
             return [*chain, norm] if y not in norm.inputs[1:] and norm.tapes >= op.tapes else chain
         reader = sole_reader.get(y)
-        if y.handles or reader not in calls or calls[op].more_shapes or any(x in sole_reader for x in others):
+        if y.hold() or reader not in calls or calls[op].more_shapes or any(x in sole_reader for x in others):
             break
         if reader.inputs[0] is not y and calls[reader].name != "merge":  # a sum may take its terms in any order
             break

@@ -39,9 +39,6 @@ class ParameterArray(Array):
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self._dtype, self._lengths = tensor, None, None
 
-    def __del__(self) -> None:
-        """It holds no value."""
-
     @property
     def _value(self) -> Value:  # type: ignore[override]
         return _leaf(storage_of(self.tensor))

@@ -89,7 +89,7 @@ class Tape(_trace.Watch):
         """Let parameters be written in place again, though a later walk will then see their new values."""
         for op in self.ops:
             for x in op.inputs:
-                if x is not None and not x.handles:
+                if x is not None and not x.hold():
                     x.loan = None
 
     def gradients(

@@ -126,7 +126,7 @@ class Trace:
         If the outline has come before, `go_on` may be left out. It gets the stand-in of each input that has one, and
         keeps handles on its results.
         """
-        kept = [y for op in self.ops for y in op.outputs if y.handles] + list(self.writes.values())
+        kept = [y for op in self.ops for y in op.outputs if y.hold()] + list(self.writes.values())
         outline.signature.append(outline.refer(kept))
         planned = outline.recall()
         if planned is False:
@@ -160,7 +160,7 @@ class Trace:
             return
         self.settle(fuse=len(self.watches) < 2)  # fused kernels have no second derivative
         ops, writes = self.ops, self._start_anew()
-        kept = [y for op in ops for y in op.outputs if y.handles]
+        kept = [y for op in ops for y in op.outputs if y.hold()]
         kept += [x for op in ops if op.tapes for x in (*op.inputs, *op.outputs) if x is not None and x.data is PENDING]
         kept += writes.values()
         program, inputs = _program.plan(ops, kept)

@@ -1,5 +1,6 @@
 """What a graph is made of: values, and the operations between them."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,18 +21,30 @@ OBJECT = np.dtype(object)
 """The dtype of a value that is no array, such as a random draw or what a kernel saved for its backward pass."""
 
 
+class Hold:
+    """Shared by the arrays that stand for one value, which refers to it weakly.
+
+    Counting them in a finalizer would lose Ctrl-C, since Python ignores an exception that is raised in one.
+    """
+
+    __slots__ = ("__weakref__",)
+
+
+_not_held = weakref.ref(Hold())
+
+
 class Value:
     """One result, known by its shape, dtype and device before it is computed. It never changes afterwards.
 
     Integers always live on the host. Booleans are stored as floating-point 0 and 1, so that masks fuse with arithmetic.
     """
 
-    __slots__ = ("data", "device", "dtype", "handles", "loan", "shape", "sparse", "sparse_gradient")
+    __slots__ = ("data", "device", "dtype", "hold", "loan", "shape", "sparse", "sparse_gradient")
 
     def __init__(self, shape: Shape, dtype: DType, device: Device, data: Data = PENDING) -> None:
         self.shape, self.dtype, self.device, self.data = shape, dtype, device, data
-        self.handles = 0
-        """How many `Array` objects stand for it. With none, only the recorded operations can still read it."""
+        self.hold: Callable[[], Hold | None] = _not_held
+        """Gives None unless an `Array` stands for it. Then only the recorded operations can still read it."""
         self.loan: Loan | None = None
         """Set if `data` is a parameter's own memory, which the loan keeps from being written."""
         self.sparse = False
