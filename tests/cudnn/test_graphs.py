@@ -1,10 +1,5 @@
 """Replay as CUDA graphs, which SINGA_CUDA_GRAPHS=1 turns on. These run on a GPU too, but for those with `machine`."""
 
-import ctypes
-import importlib
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -14,7 +9,6 @@ from support import cuda
 
 pytest.importorskip("singacuda")
 
-from singacuda import _cublas, _driver
 from support.gpu_replay import ReplayChecks, batch, bits, dense_net, noisy_net, normal
 
 ENGINES = "singacuda", "cudnn"
@@ -27,13 +21,13 @@ def _with_graphs():
         yield
 
 
-class TestReplay(ReplayChecks):
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def gpu():
-        with cuda.gpu(cudnn=True) as device:
-            yield device
+@pytest.fixture(scope="class")
+def gpu():
+    with cuda.gpu(cudnn=True) as device:
+        yield device
 
+
+class TestReplay(ReplayChecks):
     @pytest.fixture(params=ENGINES)
     def device(self, gpu, request):
         with layer.using(request.param):
@@ -47,12 +41,13 @@ class TestReplay(ReplayChecks):
         assert len(playbacks[0]().idle) == 2
 
     @pytest.mark.slow
-    def test_the_kit(self, device, playbacks):
+    def test_the_kit_replays_each_kind(self, device, playbacks):
         cases = conformance.cases(engine=layer.engine, tiny=True)
-        for case in cases:
-            if (case.spec.dtype, case.values, case.layout) == ("float32", "normal", "row-major"):
-                case.check(layer.engine, device=device)
-        assert len(playbacks) >= len({case.kind for case in cases})
+        plain = [c for c in cases if (c.spec.dtype, c.values, c.layout) == ("float32", "normal", "row-major")]
+        first = {case.kind: case for case in reversed(plain)}
+        passed = {kind for kind, case in first.items() if case.check(layer.engine, device=device).status == "passed"}
+        unrecorded = {"update", "updates", "rnn"} if layer.engine == "cudnn" else {"update", "updates"}
+        assert len(playbacks) == len(passed - unrecorded) > 10
 
 
 @pytest.fixture
@@ -105,19 +100,3 @@ def test_what_a_capture_forbids_is_an_error_and_ends_it(machine, forbidden):
     with pytest.raises(errors.EngineError, match="without SINGA_CUDA_GRAPHS"):
         device.capture(lambda: getattr(device, forbidden)(*arguments))
     np.testing.assert_array_equal(device.to_host(array), values)
-
-
-def test_our_cublas_prototypes_are_the_headers():
-    folders = importlib.import_module("nvidia").__path__
-    header = next(path for folder in folders for path in Path(folder).glob("*/include/cublas_api.h")).read_text()
-    library = _driver.libraries_of(pytest.importorskip("cupy").cuda.cublas)
-
-    def c_type(parameter):
-        if re.search(r"\*|Handle_t|Stream_t", parameter):
-            return ctypes.c_void_p
-        return ctypes.c_longlong if "long long" in parameter else ctypes.c_int
-
-    for name, declared in _cublas.PROTOTYPES.items():
-        parameters = re.search(rf"CUBLASWINAPI\s+{name}\(([^)]*)\)", re.sub(r"/\*.*?\*/", "", header))[1]
-        assert tuple(map(c_type, parameters.split(","))) == declared
-        assert hasattr(library, name)

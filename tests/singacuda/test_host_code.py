@@ -1,9 +1,11 @@
 """What singacuda asks of CuPy, seen from the double; and the double against the real CuPy."""
 
+import ctypes
 import inspect
 import os
 import re
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -227,6 +229,7 @@ def test_the_double_has_the_real_names_constants_and_arities():
             inspect.signature(fake).bind(*required)
             compared += 1
     assert compared >= 14
+    assert all(map(hasattr, [cupy.cuda.Stream] * 2 + [cupy.cuda.Graph], ["begin_capture", "end_capture", "launch"]))
     assert hasattr(cupy.RawKernel, "kernel") and hasattr(cupy.cuda.Function, "ptr")
     assert hasattr(cupy.cuda.MemoryPointer, "ptr") and hasattr(cupy.cuda.PinnedMemoryPointer, "ptr")
 
@@ -246,3 +249,21 @@ def test_the_double_notices_faults(machine):
     assert "outside an allocation of 12 bytes" in machine.faults.pop()
     with pytest.raises(AssertionError, match="not within device memory"):
         machine.array(int(address[0]), (1,))
+
+
+def test_our_cublas_prototypes_are_the_headers():
+    from singacuda import _cublas, _driver
+
+    folders = pytest.importorskip("nvidia").__path__
+    header = next(path for folder in folders for path in Path(folder).glob("*/include/cublas_api.h")).read_text()
+    library = _driver.libraries_of(pytest.importorskip("cupy").cuda.cublas)
+
+    def c_type(parameter):
+        if re.search(r"\*|Handle_t|Stream_t", parameter):
+            return ctypes.c_void_p
+        return ctypes.c_longlong if "long long" in parameter else ctypes.c_int
+
+    for name, declared in _cublas.PROTOTYPES.items():
+        parameters = re.search(rf"CUBLASWINAPI\s+{name}\(([^)]*)\)", re.sub(r"/\*.*?\*/", "", header))[1]
+        assert tuple(map(c_type, parameters.split(","))) == declared
+        assert hasattr(library, name)
