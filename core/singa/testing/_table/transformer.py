@@ -84,7 +84,7 @@ def attention(spec: Attention, source: Source) -> Arguments:
 @Entry(
     tiny=[
         *(LayerNorm(shape, rms=rms) for shape in [(3, 7), (2, 33), (9, 16)] for rms in (False, True)),
-        *(LayerNorm(shape, 0.5, rms) for shape in [(1, 1), (5, 2)] for rms in (False, True)),
+        *(LayerNorm(shape, 0.5, rms) for shape in [(1, 1), (9, 1), (5, 2)] for rms in (False, True)),
     ],
     large=[
         LayerNorm(shape, rms=rms) for shape in [(130, 384), (67, 1001), (3001, 10), (2, 20011)] for rms in (False, True)
