@@ -86,7 +86,7 @@ def write_job(
     np.save(
         folder / "x.npy", random.integers(tokens, size=shape) if tokens else random.standard_normal(shape, np.float32)
     )
-    np.save(folder / "y.npy", random.integers(model.classes, size=shape if model.labels_each_step else shape[0]))
+    np.save(folder / "y.npy", random.integers(model.classes, size=(shape[0], *model.labels)))
     np.savez(folder / "weights.npz", **model.weights)
     job = {"workload": name, "nodes": model.nodes, "inference": model.inference, "cuda": cuda, "precision": precision}
     (folder / "job.json").write_text(json.dumps(job | {"engine": engine, "threads": threads}))
@@ -102,7 +102,8 @@ class Model(NamedTuple):
     inference: bool = False
     tokens: int = 0
     """If the input is ids, how many there are."""
-    labels_each_step: bool = False
+    labels: tuple[int, ...] = ()
+    """The shape of one sample's labels."""
 
 
 def _net(name: str, batch: int | None, onnx_path: Path | None) -> Model:
@@ -114,8 +115,9 @@ def _net(name: str, batch: int | None, onnx_path: Path | None) -> Model:
 
         export(net, onnx_path)
     weights = dict(zip(net.param_names(), map(np.asarray, net.param_values()), strict=True))
-    classes = net.layers[-1].get_output_sample_shape()[0]
-    return Model(workload.input_shape, classes, weights, flops(net, workload), describe(net), workload.inference)
+    classes, *pixels = net.layers[-1].get_output_sample_shape()
+    sizes = workload.input_shape, classes, weights, flops(net, workload)
+    return Model(*sizes, describe(net), workload.inference, labels=tuple(pixels))
 
 
 def _formula(name: str, batch: int | None) -> Model:
@@ -134,7 +136,7 @@ def _transformer(name: str, batch: int | None) -> Model:
         6 * shape[0] * shape[1] * (sizes.blocks * by_block + (0 if sizes.classes else sizes.width * sizes.tokens))
     )
     classes = sizes.classes or sizes.tokens
-    return Model(shape, classes, weights, operations, tokens=sizes.tokens, labels_each_step=not sizes.classes)
+    return Model(shape, classes, weights, operations, tokens=sizes.tokens, labels=() if sizes.classes else shape[1:])
 
 
 def run(

@@ -43,6 +43,38 @@ def _mobile() -> FeedForwardNet:
     return _chain(*layers, *_head(100))
 
 
+def _unet(
+    widths: tuple[int, ...], shape: tuple[int, int, int, int], classes: int, *, grouped: bool = False
+) -> Workload:
+    """With batch norms and transposed convolutions, or if `grouped` with group norms and bilinear upsampling."""
+
+    def build() -> FeedForwardNet:
+        net, skips = FeedForwardNet(loss.SoftmaxCrossEntropy(per_pixel=True)), []
+
+        def twice(name: str, width: int) -> layer.Layer:
+            for part in f"{name}a", f"{name}b":
+                net.add(
+                    layer.Conv2D(part, width, 3, use_bias=False, input_sample_shape=None if net.layers else shape[1:])
+                )
+                net.add(layer.GroupNorm(f"{part}.norm", 8) if grouped else layer.BatchNormalization(f"{part}.norm"))
+                net.add(layer.Activation(f"{part}.relu"))
+            return net.layers[-1]
+
+        for width in widths[:-1]:
+            skips.append(twice(f"down{width}", width))
+            net.add(layer.MaxPooling2D(f"pool{width}", 2, 2))
+        twice("bottom", widths[-1])
+        for width in widths[-2::-1]:
+            name = f"enlarge{width}"
+            context = net.add(layer.Upsample(name, 2, "bilinear") if grouped else layer.ConvTranspose2D(name, width))
+            net.add(layer.Concat(f"join{width}", 1), [skips.pop(), context])
+            twice(f"up{width}", width)
+        net.add(layer.Conv2D("scores", classes, 1))
+        return net
+
+    return Workload(build, shape)
+
+
 def _recurrent(cell: type[layer.RNN], hidden: int, shape: tuple[int, int, int], **options: Any) -> Workload:
     def build() -> FeedForwardNet:
         cells = cell("rnn", hidden, input_sample_shape=(None, shape[2]), return_sequences=False, **options)
@@ -76,6 +108,10 @@ GROUPS = {
         "lstm-1": _recurrent(layer.LSTM, 300, (1, 100, 77)),
         "deepgru": _recurrent(layer.GRU, 150, (7, 33, 50), num_stacks=3),
     },
+    "segmentation": {
+        "unet": _unet((16, 32, 64, 128), (8, 3, 64, 64), 4),
+        "unet-group": _unet((32, 64, 128), (2, 1, 96, 128), 2, grouped=True),
+    },
     "inference": {
         "resnet18-1": Workload(zoo.resnet18, (1, 3, 224, 224), inference=True),
         "resnet18-32": Workload(zoo.resnet18, (32, 3, 224, 224), inference=True),
@@ -95,8 +131,8 @@ def describe(net: FeedForwardNet) -> list[dict[str, Any]]:
         kind, conf = item.identifier.partition("_")[2], item.conf
         sources = [source.name for source in net.src_of_layer[item.name]] or ["x"]
         node: dict[str, Any] = {"name": item.name, "kind": kind, "sources": sources, "parameters": item.param_names()}
-        if kind in ("convolution", "pooling"):
-            window = conf.convolution_conf if kind == "convolution" else conf.pooling_conf
+        if kind in ("convolution", "convtranspose", "pooling"):
+            window = conf.pooling_conf if kind == "pooling" else conf.convolution_conf
             node |= {
                 key: (getattr(window, f"{key}_h"), getattr(window, f"{key}_w")) for key in ("kernel", "stride", "pad")
             }
@@ -110,6 +146,10 @@ def describe(net: FeedForwardNet) -> list[dict[str, Any]]:
                 "stacks": rnn.num_stacks,
                 "directions": directions,
             }
+        elif isinstance(item, layer.GroupNorm):
+            node["groups"] = item.spec((), False).groups
+        elif kind == "resize":
+            node["size"] = item.get_output_sample_shape()[1:]
         elif kind == "dropout":
             node["rate"] = conf.dropout_conf.dropout_ratio
         nodes.append(node)
@@ -120,12 +160,10 @@ def flops(net: FeedForwardNet, workload: Workload) -> float:
     """The operations of the matrix products in one step, counted as if every convolution were computed directly."""
     total = 0
     for item in net.layers:
-        if isinstance(item, layer.Conv2D | layer.Dense | layer.RNN):
-            uses = (
-                workload.input_shape[1]
-                if isinstance(item, layer.RNN)
-                else math.prod(item.get_output_sample_shape()[1:])
-            )
+        if isinstance(item, layer.Conv2D | layer.ConvTranspose2D | layer.Dense | layer.RNN):
+            spread = net.src_of_layer[item.name][0] if isinstance(item, layer.ConvTranspose2D) else item
+            pixels = spread.get_output_sample_shape()[1:]
+            uses = workload.input_shape[1] if isinstance(item, layer.RNN) else math.prod(pixels)
             needs_input_gradient = bool(net.src_of_layer[item.name]) or isinstance(item, layer.RNN)
             total += 2 * item.param_values()[0].size() * uses * (1 if workload.inference else 2 + needs_input_gradient)
     return total * workload.input_shape[0]

@@ -40,6 +40,8 @@ def applies(peer: str, name: str, precision: str) -> bool:
         return peer in ("torch-nchw", "torch-compile", "autotune", "graphs")
     if name in FORMULAS:
         return peer not in ("torch-nhwc", "onnxruntime")
+    if name in GROUPS["segmentation"]:
+        return PEERS[peer].module in ("pytorch", "ours")
     workload = WORKLOADS[name]
     if peer == "torch-nhwc":
         return len(workload.input_shape) == 4

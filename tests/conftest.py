@@ -7,6 +7,7 @@ import pytest
 
 import singa
 from singa import layer
+from support import opencl
 
 # Tests start programs of this environment, such as `singa` and `mpiexec`, whether or not it is activated.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
@@ -52,6 +53,16 @@ def _same_start_for_every_test():
 @pytest.fixture(params=["singa", "singacpp"])
 def host_engine(request, monkeypatch):
     """Runs the test on each host engine, with falling back to NumPy forbidden."""
+    monkeypatch.setenv("SINGA_STRICT", "1")
+    with layer.using(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["singa", "singacpp", "singacl"])
+def engine(request, monkeypatch):
+    """Runs the test on each engine, with falling back forbidden."""
+    if request.param == "singacl":
+        opencl.require_device()
     monkeypatch.setenv("SINGA_STRICT", "1")
     with layer.using(request.param):
         yield request.param

@@ -20,6 +20,11 @@ class Sum(nn.Module):
         return a.add_(b)
 
 
+class Join(nn.Module):
+    def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return torch.cat([a, b], 1)
+
+
 class LastState(nn.Module):
     def __init__(self, cells: nn.RNNBase) -> None:
         super().__init__()
@@ -48,6 +53,15 @@ def _module(job: Job, node: dict[str, Any]) -> nn.Module:
         weights[0] = weights[0].reshape(len(weights[0]), -1, *node["kernel"])
         sizes = weights[0].shape[1] * node["groups"], len(weights[0]), node["kernel"], node["stride"], node["pad"]
         module = nn.Conv2d(*sizes, groups=node["groups"], bias=len(weights) == 2)
+    elif kind == "convtranspose":
+        weights[0] = weights[0].reshape(len(weights[0]), -1, *node["kernel"])
+        module = nn.ConvTranspose2d(*weights[0].shape[:2], node["kernel"], node["stride"], node["pad"])
+    elif kind == "groupnorm":
+        module = nn.GroupNorm(node["groups"], len(weights[0]))
+    elif kind == "resize":
+        return nn.Upsample(tuple(node["size"]), mode="bilinear")
+    elif kind == "concat":
+        return Join()
     elif kind == "dense":
         module, weights[0] = nn.Linear(*weights[0].shape), weights[0].T
     elif kind == "batchnorm":

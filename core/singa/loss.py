@@ -29,7 +29,7 @@ from singa.proto.model_pb2 import kEval, kTrain
 from singa.tensor import Tensor
 from singa.tensor.internal import as_tensor, host_values, reshaped
 
-__all__ = ["Loss", "SigmoidCrossEntropy", "SoftmaxCrossEntropy", "SquaredError"]
+__all__ = ["Huber", "Loss", "MeanAbsoluteError", "SigmoidCrossEntropy", "SoftmaxCrossEntropy", "SquaredError"]
 
 
 class Loss:
@@ -177,7 +177,7 @@ class _KernelLoss(Loss):
         return vars(self) | {"_history": History()}
 
 
-_SETTINGS = frozenset(("ignore_index", "class_weights", "label_smoothing", "forward", "backward", "evaluate"))
+_SETTINGS = frozenset(("ignore_index", "class_weights", "label_smoothing", "delta", "forward", "backward", "evaluate"))
 
 
 def _taken(what: str, x: Any, *, copy: bool = False) -> Array:
@@ -292,6 +292,27 @@ class SquaredError(_KernelLoss):
 
     def _by_sample(self, rows: Array, scores: Scores) -> Array:
         return rows if len(scores.leading) == 1 else ops.sum(graph.reshape(rows, scores.leading), axis=1)
+
+
+class MeanAbsoluteError(_KernelLoss):
+    """The **mean** of ``|x - y|`` over each sample, or over each real step of a sequence."""
+
+    def _by_row(self, scores: Scores) -> Losses:
+        return losses.of_errors(scores, abs)
+
+
+class Huber(_KernelLoss):
+    """The **mean** of ``½·e²`` where ``e = |x - y|`` is at most `delta`, and of ``delta·(e - ½·delta)`` beyond.
+
+    The mean is over each sample, or over each real step of a sequence.
+    """
+
+    def __init__(self, delta: float = 1.0) -> None:
+        self.delta = _checks.real("Huber: delta", delta, above=0)
+
+    def _by_row(self, scores: Scores) -> Losses:
+        delta = _checks.real("Huber: delta", self.delta, above=0)
+        return losses.of_errors(scores, lambda e: ops.where(abs(e) <= delta, e * e / 2, delta * (abs(e) - delta / 2)))
 
 
 def losses_of(loss: Loss | Callable[..., Any], x: Array, y: Any, training: bool) -> Losses:

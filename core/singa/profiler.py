@@ -133,6 +133,8 @@ def _multiplications(spec: specs.Spec) -> int:
         return math.prod(getattr(spec, "batch", ())) * spec.m * spec.n * spec.k
     if isinstance(spec, specs.Convolution):
         return math.prod(spec.output_shape) * spec.weight_shape[1]
+    if isinstance(spec, specs.ConvTranspose):
+        return _multiplications(spec.adjoint)
     if isinstance(spec, specs.Recurrent):
         depth = spec.hidden + (0 if spec.skip else spec.inputs)
         return spec.batch * spec.steps * spec.directions * spec.gates * spec.hidden * depth

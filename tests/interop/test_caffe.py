@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from singa import checkpoint, converter, layer, loss, metric, net, optimizer, tensor, testing
+from singa import checkpoint, converter, layer, loss, metric, net, ops, optimizer, tensor, testing
 from singa.converter import _assembly
 from singa.errors import (
     ArgumentError,
@@ -109,7 +109,7 @@ def test_it_trains_and_comes_back_from_a_checkpoint(convert, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "arguments", "count"),
     [
-        (_caffe_only.Product, (), 3),
+        (_caffe_only.Absolute, (), 1),
         (_caffe_only.Maximum, (), 3),
         (_caffe_only.Power, (-0.75, 0.5, 4), 1),
         (_caffe_only.Power, (1, -2, 1), 1),
@@ -173,7 +173,7 @@ def test_auxiliary_losses_are_left_out_with_a_warning(convert):
     layers = [
         FC,
         "main SoftmaxWithLoss fc,data",
-        "side Deconvolution data",
+        "side MVN data",
         "aux SoftmaxWithLoss side,data loss_weight: 0.3",
     ]
     with pytest.warns(UserWarning, match="left out: aux"):
@@ -287,10 +287,14 @@ def test_the_solver_is_read_and_moves_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("text", "error", "cause"),
     [
-        (definition("up Deconvolution data"), UnsupportedError, "up: .*'Deconvolution'"),
+        (definition("norm MVN data"), UnsupportedError, "norm: .*'MVN'"),
         (definition("roi Python data python_param { module: 'm' }"), UnsupportedError, "roi: .*'Python'"),
         (definition(FC, "cost HingeLoss fc,data"), UnsupportedError, "cost: .*'HingeLoss'"),
-        (definition("cost SoftmaxWithLoss data,data"), UnsupportedError, r"cost: .*scores of shape \(4, 9, 8\)"),
+        (
+            definition("cost SoftmaxWithLoss data,data softmax_param { axis: 2 }"),
+            UnsupportedError,
+            r"cost: .*scores of shape \(4, 9, 8\)",
+        ),
         (definition(FC, "c Convolution fc convolution_param { hole: 2 }"), UnsupportedError, "c: .*param.hole"),
         (definition("s Scale data,data"), UnsupportedError, "s: .*2 bottoms"),
         (definition(FC, "s Scale data,fc scale_param { axis: 0 }"), ShapeError, "s: .*leading axes"),
@@ -368,3 +372,26 @@ def test_fuzz_caffemodels(convert, tmp_path, old):
     caffe = convert(TRAIN_VAL)
     model, variants = caffe.create_net(), fuzz.damaged(caffemodel(random_blobs(SHAPES), old), 400)
     assert all(fuzz.outcomes(lambda path: caffe.convert_params(model), tmp_path / "weights", variants))
+
+
+def test_a_fully_convolutional_net_takes_any_size_and_has_a_loss_at_each_pixel(tmp_path):
+    layers = [
+        "elu ELU data elu_param { alpha: 0.5 }",
+        "up Deconvolution elu convolution_param { num_output: 4 group: 4 kernel_size: 4 stride: 2 bias_term: false "
+        'weight_filler { type: "bilinear" } }',
+        "cut Crop up,data crop_param { offset: 2 }",
+        "label Input >label input_param { shape { dim: [2, 9, 8] } }",
+        "cost SoftmaxWithLoss cut,label loss_param { ignore_label: 255 }",
+        "hits Accuracy cut,label accuracy_param { ignore_label: 255 }",
+    ]
+    (path := tmp_path / "net.prototxt").write_text(definition(*layers))
+    model, rng = converter.CaffeConverter(path).create_net(), np.random.default_rng(0)
+    x, labels = rng.standard_normal((2, 4, 5, 7), "f4"), rng.choice([0, 1, 2, 3, 255], (2, 5, 7))
+    scores = np.asarray(ops.resize(np.where(x > 0, x, np.expm1(x) / 2), (10, 14), "bilinear"))[..., 1:6, 1:8]
+    np.testing.assert_allclose(model.forward(False, x), scores, atol=1e-5)
+    rows, kept = np.moveaxis(scores, 1, -1)[labels < 255], labels[labels < 255]
+    expected = float(ops.cross_entropy(rows, kept)), np.mean(rows.argmax(1) == kept)
+    assert model.evaluate(x, labels) == pytest.approx(expected, rel=1e-5)
+    path.write_text(definition(*layers).replace("offset: 2", "offset: 11"))
+    with pytest.raises(ShapeError, match=r"cut: cannot cut \(9, 8\) out of \(20, 18\) at offsets \[11\]"):
+        converter.CaffeConverter(path).create_net()

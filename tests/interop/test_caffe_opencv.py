@@ -132,6 +132,22 @@ NETS = {
         ["fc InnerProduct data inner_product_param { num_output: 3 }"],
         {"fc": [(3, 288), (3,)]},
     ),
+    "fully convolutional": (
+        [
+            conv("down", "data", 6, "kernel_size: 3 stride: 2 pad: 2"),
+            "elu ELU down>down",
+            "up Deconvolution down convolution_param { num_output: 4 kernel_size: 4 stride: 2 group: 2 }",
+            "size AbsVal up",
+            "wide Deconvolution size convolution_param { num_output: 5 kernel_h: 2 kernel_w: 3 pad_w: 1 pad_h: 0 "
+            "bias_term: false }",
+            "large Power wide power_param { scale: 8 }",
+            "six ReLU6 large",
+            "channels Crop six,data crop_param { axis: 1 offset: [1, 2, 3] }",
+            "plane Crop up,data crop_param { offset: 2 }",
+            "join Concat channels,plane",
+        ],
+        {"down": [(6, 4, 3, 3), (6,)], "up": [(6, 2, 4, 4), (4,)], "wide": [(4, 5, 2, 3)]},
+    ),
     "softmax by pixel": (["prob Softmax data"], {}),
     "softmax of a pooled image": (
         ["pool Pooling data pooling_param { pool: MAX global_pooling: true }", "prob Softmax pool"],
@@ -148,7 +164,9 @@ def test_net(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["eltwise", "lrn", "norms apart", "softmax by pixel", "squeeze and excitation"])
+@pytest.mark.parametrize(
+    "name", ["eltwise", "fully convolutional", "lrn", "norms apart", "softmax by pixel", "squeeze and excitation"]
+)
 def test_net_on_opencl(tmp_path, name):
     pytest.importorskip("singacl")
     with layer.using("singacl"):

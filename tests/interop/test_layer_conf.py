@@ -62,8 +62,8 @@ def test_refusals():
     class Mine(layer.Layer):
         pass
 
-    with pytest.raises(UnsupportedError, match=r"up: .*'Deconvolution'"):
-        layer.Layer("up", LayerConf(type="Deconvolution"))
+    with pytest.raises(UnsupportedError, match=r"up: .*'MVN'"):
+        layer.Layer("up", LayerConf(type="MVN"))
     with pytest.raises(ArgumentError, match="either kernel_size, or kernel_h and kernel_w"):
         layer.Layer("pool", LayerConf(type="Pooling", pooling_conf=PoolingConf(kernel_size=2, kernel_h=2)))
     with pytest.raises(UnsupportedError, match="not a Mine"):

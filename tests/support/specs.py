@@ -26,6 +26,12 @@ def batchnorms(shape):
 
 
 @st.composite
+def group_norms(draw):
+    shape = draw(images.filter(lambda shape: math.prod(shape[2:]) > 2))  # see `batchnorms`
+    return specs.GroupNorm(shape, draw(st.sampled_from([n for n in range(1, 65) if shape[1] % n == 0])))
+
+
+@st.composite
 def poolings(draw, shape=None, mode=None):
     shape = shape or draw(images)
     if draw(flags):  # windows that do not overlap have their own path
@@ -167,6 +173,10 @@ DIFFERENTIABLE = {
     "rnn": recurrents(),
     "attention": attentions(),
     "layernorm": st.builds(specs.LayerNorm, matrices, st.just(0.01), flags),
+    "groupnorm": group_norms(),
+    "resize": st.sampled_from([("nearest", False), ("bilinear", False), ("bilinear", True), ("area", False)]).flatmap(
+        lambda way: st.builds(specs.Resize, images, st.tuples(*[st.integers(1, 30)] * 2), *map(st.just, way))
+    ),
     "gelu": st.builds(specs.GELU, shapes, flags),
     "softmaxcrossentropy": st.builds(specs.SoftmaxCrossEntropy, widths, widths, flags, st.sampled_from([0.0, 0.1])),
     "sigmoidcrossentropy": st.builds(specs.SigmoidCrossEntropy, widths, widths),

@@ -41,3 +41,8 @@ def test_the_gan_finds_the_circle_and_resumes_to_the_same_bits(run, tmp_path):
 
 def test_the_physics_informed_net_finds_the_solution(run):
     assert run("physics_informed.py", "--steps", 1000)["largest error"] < 0.02
+
+
+def test_the_unet_tells_discs_from_squares_at_another_size(run):
+    figures = run("unet.py", "--steps", 300, "--width", 8)
+    assert figures["accuracy"] > 0.97 and figures["accuracy within shapes"] > 0.85  # brightness alone gives about 0.6

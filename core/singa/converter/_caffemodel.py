@@ -26,6 +26,7 @@ _PER_CHANNEL = (
     layer.Dummy,
     layer.Pooling2D,
     layer.PReLU,
+    _caffe_only.Absolute,
     _caffe_only.Power,
 )
 
@@ -56,7 +57,7 @@ def _origins(lyr: layer.Layer) -> list[Origin]:
     """A layer that was built by hand takes the blobs of the layer of its name."""
     if origins_of(lyr) or not lyr.param_specs:
         return origins_of(lyr)
-    if not isinstance(lyr, layer.Conv2D | layer.Dense | layer.PReLU):
+    if not isinstance(lyr, layer.Conv2D | layer.ConvTranspose2D | layer.Dense | layer.PReLU):
         raise ArgumentError(f"{lyr.name} did not come from create_net, so it is not known which blobs belong in it.")
     transposed = isinstance(lyr, layer.Dense) and not lyr.conf.dense_conf.transpose
     return [Origin(lyr.name, type(lyr).__name__, len(lyr.param_specs), transposed)]
@@ -76,7 +77,7 @@ def _arrays(what: str, lyr: layer.Layer, origin: Origin, blobs: Any) -> Iterator
         return
     for position, blob in enumerate(blobs, origin.type == "Bias"):
         shape = shapes[position]
-        if position == 0 and isinstance(lyr, layer.Conv2D):
+        if position == 0 and isinstance(lyr, layer.Conv2D | layer.ConvTranspose2D):
             shape = filter_shape(lyr)
         transposed = position == 0 and origin.transposed
         yield position, _values(what, blob, shape[::-1]).T if transposed else _values(what, blob, shape)
@@ -106,7 +107,7 @@ def _reading_colours(net: FeedForwardNet) -> set[str]:
             lyr = pending.pop()
             reached.add(lyr.name)
             if isinstance(lyr, _PER_CHANNEL) and net.dst_of_layer[lyr.name]:
-                pending += net.dst_of_layer[lyr.name]
+                pending += [reader for reader in net.dst_of_layer[lyr.name] if not _reads_only_size(net, reader, lyr)]
             else:
                 ends.append(lyr)
         others = [lyr.name for lyr in ends if not isinstance(lyr, layer.Conv2D) or lyr.conf.convolution_conf.group > 1]
@@ -119,6 +120,10 @@ def _reading_colours(net: FeedForwardNet) -> set[str]:
                 stacklevel=4,
             )
     return names
+
+
+def _reads_only_size(net: FeedForwardNet, reader: layer.Layer, source: layer.Layer) -> bool:
+    return isinstance(reader, _caffe_only.Crop) and net.src_of_layer[reader.name][0] is not source
 
 
 def _with_colours_reversed(lyr: layer.Layer, position: int, array: NDArray[Any]) -> NDArray[Any]:

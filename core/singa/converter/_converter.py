@@ -110,16 +110,22 @@ def _loss(step: Step, scores: layer.Layer) -> loss.Loss:
         if step.proto.loss_param.HasField("ignore_label"):
             raise _rules.unsupported(step, "with an ignore_label")
         return loss.SigmoidCrossEntropy()
-    return loss.SoftmaxCrossEntropy(ignore_index=_ignored_label(step, step.proto.loss_param, scores))
+    ignored = _ignored_label(step, step.proto.loss_param, step.proto.softmax_param.axis, scores)
+    return loss.SoftmaxCrossEntropy(ignore_index=ignored, per_pixel=_has_pixels(scores) or None)
 
 
 def _accuracy(step: Step, scores: layer.Layer) -> metric.Metric:
-    return metric.Accuracy(ignore_index=_ignored_label(step, step.proto.accuracy_param, scores))
+    own = step.proto.accuracy_param
+    return metric.Accuracy(ignore_index=_ignored_label(step, own, own.axis, scores))
 
 
-def _ignored_label(step: Step, own: Any, scores: layer.Layer) -> int | None:
-    """For a layer that takes one label for each sample, which is all that we support."""
+def _has_pixels(scores: layer.Layer) -> bool:
+    return len(sample_of(scores)) == 3 and math.prod(sample_of(scores)[1:]) > 1
+
+
+def _ignored_label(step: Step, own: Any, axis: int, scores: layer.Layer) -> int | None:
+    """For a layer that takes one label for each sample or for each pixel, which is all that we support."""
     sample = sample_of(scores)
-    if len(sample) == 2 or math.prod(sample[1:]) > 1:
+    if (len(sample) == 2 or math.prod(sample[1:]) > 1) and not (_has_pixels(scores) and axis in (1, -3)):
         raise _rules.unsupported(step, f"for scores of shape {sample}")
     return own.ignore_label if own.HasField("ignore_label") else None

@@ -9,20 +9,24 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from singa import attr, layer, tensor
 from singa.converter._assembly import Assembly, Origin, origins_of, sample_of
 from singa.converter._wiring import Step
 from singa.errors import FormatError, ShapeError, UnsupportedError
 from singa.layer import Layer, _caffe_only, _from_conf, _shapes
+from singa.layer.internal import filter_shape
 from singa.proto import model_pb2
 from singa.proto.internal import Record
 
 _STATIC = attr.ParamAttr(is_static=True)
 _NO_EPSILON = 1e-12  # lost when added to a variance of 1
-_BOTTOMS = {"Axpy": [3], "Scale": [1, 2]}
+_BOTTOMS = {"Axpy": [3], "Crop": [2], "Scale": [1, 2]}
 # Caffe's block and ours, for the types that a LayerConf describes.
 _CONFS = {
     "Convolution": ("convolution_param", "convolution_conf"),
+    "Deconvolution": ("convolution_param", "convolution_conf"),
     "Dropout": ("dropout_param", "dropout_conf"),
     "InnerProduct": ("inner_product_param", "dense_conf"),
     "LRN": ("lrn_param", "lrn_conf"),
@@ -81,14 +85,29 @@ def _add_filled(net: Assembly, made: Layer, x: Layer, own: Any, weights: int) ->
     return made
 
 
-def _convolution(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _convolution(net: Assembly, step: Step, name: str, x: Layer, conf: model_pb2.LayerConf | None = None) -> Layer:
     own, channels = step.proto.convolution_param, _image(step, x)[0]
     if _axis(step, own.axis, x) != 1:
         raise unsupported(step, f"with axis {own.axis}")
-    made = Layer(name, _conf(step, name))
+    made = Layer(name, conf or _conf(step, name))
     origins_of(made).append(Origin(step.name, step.type, 1 + own.bias_term))
-    conf = made.conf.convolution_conf
-    return _add_filled(net, made, x, own, own.num_output * (channels // own.group * conf.kernel_h * conf.kernel_w + 1))
+    cells = made.conf.convolution_conf.kernel_h * made.conf.convolution_conf.kernel_w
+    return _add_filled(net, made, x, own, own.num_output * (channels // own.group * cells + 1))
+
+
+def _deconvolution(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+    """Caffe's bilinear filler gives every filter the tent that interpolates."""
+    conf = _conf(step, name)
+    if step.proto.convolution_param.weight_filler.type != "bilinear":
+        return _convolution(net, step, name, x, conf)
+    conf.convolution_conf.weight_filler = model_pb2.FillerConf(type="constant")
+    made = _convolution(net, step, name, x, conf)
+    height, width = filter_shape(made)[2:]  # type: ignore[arg-type]
+    if height != width:
+        raise unsupported(step, "with a bilinear filler and a kernel that is not square")
+    tent, weight = 1 - abs(np.arange(width) - (width - 1) / 2) / math.ceil(width / 2), made.param_values()[0]
+    weight.copy_from_numpy(np.resize(np.outer(tent, tent), weight.shape))
+    return made
 
 
 def _inner_product(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
@@ -131,10 +150,10 @@ def _lrn(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     if own.norm_region == own.ACROSS_CHANNELS:
         return _plain(net, step, name, x)
     # Within a channel it is x · (1 + alpha · the window's mean of x²)^-beta; Caffe ignores k.
-    squares = net.add(_caffe_only.Product(net.name(f"{name}/square")), x, x)
+    squares = net.add(layer.Product(net.name(f"{name}/square")), x, x)
     mean = net.add(layer.AvgPooling2D(net.name(f"{name}/mean"), own.local_size, 1), squares)
     factor = net.add(_caffe_only.Power(net.name(f"{name}/factor"), -own.beta, own.alpha, 1), mean)
-    return net.add(_caffe_only.Product(name), x, factor)
+    return net.add(layer.Product(name), x, factor)
 
 
 def _softmax(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
@@ -210,6 +229,21 @@ def _power(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     return net.add(_caffe_only.Power(name, own.power, own.scale, own.shift), x)
 
 
+def _elu(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+    return net.add(layer.Activation(name, "elu", alpha=step.proto.elu_param.alpha), x)
+
+
+def _relu6(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+    if step.proto.relu_param.negative_slope:
+        raise unsupported(step, "with a negative_slope")
+    return net.add(layer.Activation(name, "relu6"), x)
+
+
+def _crop(net: Assembly, step: Step, name: str, x: Layer, like: Layer) -> Layer:
+    own = step.proto.crop_param
+    return net.add(_caffe_only.Crop(name, own.axis, list(own.offset)), x, like)
+
+
 def _eltwise(net: Assembly, step: Step, name: str, *xs: Layer) -> Layer:
     own = step.proto.eltwise_param
     if len(xs) < 2 or len(own.coeff) not in (0, len(xs)) or (own.coeff and own.operation != own.SUM):
@@ -218,7 +252,7 @@ def _eltwise(net: Assembly, step: Step, name: str, *xs: Layer) -> Layer:
         x if coeff == 1 else net.add(_caffe_only.Power(net.name(f"{name}/coeff"), 1, coeff, 0), x)
         for x, coeff in zip(xs, own.coeff or [1] * len(xs), strict=True)
     ]
-    kind = {own.SUM: layer.Merge, own.PROD: _caffe_only.Product, own.MAX: _caffe_only.Maximum}[own.operation]
+    kind = {own.SUM: layer.Merge, own.PROD: layer.Product, own.MAX: _caffe_only.Maximum}[own.operation]
     return net.add(kind(name), *terms)
 
 
@@ -267,13 +301,17 @@ def _reshape(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
 
 
 RULES: dict[str, Callable[..., Layer | list[Layer]]] = {
+    "AbsVal": lambda net, step, name, x: net.add(_caffe_only.Absolute(name), x),
     "Axpy": _axpy,
     "BatchNorm": _batch_norm,
     "Bias": _scale,
     "Concat": _concat,
     "Convolution": _convolution,
+    "Crop": _crop,
+    "Deconvolution": _deconvolution,
     "Dropout": _plain,
     "Eltwise": _eltwise,
+    "ELU": _elu,
     "Flatten": _flatten,
     "InnerProduct": _inner_product,
     "LRN": _lrn,
@@ -281,6 +319,7 @@ RULES: dict[str, Callable[..., Layer | list[Layer]]] = {
     "Power": _power,
     "PReLU": _prelu,
     "ReLU": _plain,
+    "ReLU6": _relu6,
     "Reshape": _reshape,
     "Scale": _scale,
     "Sigmoid": _plain,

@@ -16,17 +16,18 @@ from singa.engine.selection import using
 from singa.layer import _catalog, _from_conf  # noqa: F401 - it tells Layer how to build one from a conf
 from singa.layer._activation import Activation, Dropout, PReLU
 from singa.layer._base import Layer, is_training
-from singa.layer._branching import Concat, Dummy, Merge, Slice, Split
+from singa.layer._branching import Concat, Dummy, Merge, Product, Slice, Split
 from singa.layer._catalog import get_layer_list
-from singa.layer._convolution import Conv1D, Conv2D
+from singa.layer._convolution import Conv1D, Conv2D, ConvTranspose2D
 from singa.layer._dense import Dense
 from singa.layer._embedding import Embedding
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._module import Module
-from singa.layer._normalization import LRN, BatchNormalization, L2Norm, Softmax
+from singa.layer._normalization import LRN, BatchNormalization, GroupNorm, L2Norm, Softmax
 from singa.layer._pooling import AvgPooling1D, AvgPooling2D, MaxPooling1D, MaxPooling2D, Pooling2D
 from singa.layer._recurrent import GRU, LSTM, RNN
 from singa.layer._reshaping import Flatten, Reshape
+from singa.layer._resizing import AdaptiveAvgPooling2D, Upsample
 from singa.layer._transformer import LayerNorm, MultiHeadAttention, RMSNorm, SequencePooling
 from singa.ops.sequences import AttentionCache
 
@@ -36,6 +37,7 @@ __all__ = [
     "LSTM",
     "RNN",
     "Activation",
+    "AdaptiveAvgPooling2D",
     "AttentionCache",
     "AvgPooling1D",
     "AvgPooling2D",
@@ -43,11 +45,13 @@ __all__ = [
     "Concat",
     "Conv1D",
     "Conv2D",
+    "ConvTranspose2D",
     "Dense",
     "Dropout",
     "Dummy",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "KernelLayer",
     "L2Norm",
     "Layer",
@@ -59,12 +63,14 @@ __all__ = [
     "MultiHeadAttention",
     "PReLU",
     "Pooling2D",
+    "Product",
     "RMSNorm",
     "Reshape",
     "SequencePooling",
     "Slice",
     "Softmax",
     "Split",
+    "Upsample",
     "create",
     "engine",
     "get_layer_list",

@@ -120,6 +120,9 @@ class PReLU(KernelLayer):
     def _view(self, shape: Shape) -> Shape:
         return (math.prod(shape[:-1]), shape[-1]) if self._by_last_axis else shape
 
+    def _channel_axes(self) -> tuple[int, ...]:
+        return super()._channel_axes() if self._shared else (-1 if self._by_last_axis else 0,)
+
 
 class Dropout(KernelLayer):
     """In training, zero each element at probability `p` and scale the rest by ``1 / (1 - p)``. Otherwise do nothing."""

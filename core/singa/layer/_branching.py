@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from singa import _checks, graph
+from singa import _checks, graph, ops
 from singa.attr import ExtraLayerAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
@@ -74,12 +75,9 @@ class Split(_PassThrough):
         return [graph.identity(x) for _ in range(self.num_output)]
 
 
-class Merge(BuiltIn):
-    """The sum of a list of two or more tensors of one shape."""
+class _Combining(BuiltIn):
+    """It makes one tensor from two or more of one shape."""
 
-    _kind = "merge"
-    _keywords: ClassVar = {"in_shape": "in_shapes", "inputs": "x", "grad": "dy"}
-    _ignores_flag = True
     _many_inputs = True
     _stepwise = True
     _needs_setup = False
@@ -95,12 +93,20 @@ class Merge(BuiltIn):
 
     def _require_terms(self, shapes: Sequence[Shape]) -> None:
         if len(shapes) < 2:
-            raise ShapeError(f"{self.name}: a Merge layer needs a list of two or more inputs, got one.")
+            raise ShapeError(f"{self.name}: a {self._kind.title()} layer needs a list of two or more inputs, got one.")
         self._output_shape(*shapes)
 
     def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         self._require_terms(given)
         return super()._batched(given, has_lengths)
+
+
+class Merge(_Combining):
+    """The sum of a list of two or more tensors of one shape."""
+
+    _kind = "merge"
+    _keywords: ClassVar = {"in_shape": "in_shapes", "inputs": "x", "grad": "dy"}
+    _ignores_flag = True
 
     def _call(self, *inputs: Array) -> Array:
         self._require_terms([x.shape for x in inputs])
@@ -110,11 +116,25 @@ class Merge(BuiltIn):
         return specs.Merge((1, 1), 2)
 
 
+class Product(_Combining):
+    """The element-wise product of a list of two or more tensors of one shape."""
+
+    _kind = "product"
+
+    def _call(self, *inputs: Array) -> Array:
+        self._require_terms([x.shape for x in inputs])
+        with self._own_engine_and_stream():
+            return functools.reduce(ops.multiply, inputs)
+
+
 class _AlongAxis(BuiltIn):
     _axis: int
 
     def _takes_steps(self, sample: SampleShape) -> bool:
         return self._axis == -1 or (len(sample) > 1 and _shapes.axis_of(self.name, self._axis, sample) > 1)
+
+    def _channel_axes(self) -> tuple[int, ...]:
+        return {1: (0,), -3: (0,), 3: (-1,), -1: (-1,), 0: _shapes.EITHER_END}.get(self._axis, ())
 
 
 class Concat(_AlongAxis):

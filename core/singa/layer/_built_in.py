@@ -74,6 +74,10 @@ class BuiltIn(TracedLayer):
     def _takes_steps(self, sample: SampleShape) -> bool:
         return self._stepwise
 
+    def _channel_axes(self) -> tuple[int, ...]:
+        """If the layer takes images of any height and width: the axes of a sample that may be its channels."""
+        return _shapes.EITHER_END if self._stepwise else ()
+
     # Shapes
 
     def caffe_layer(self) -> None:
@@ -97,6 +101,10 @@ class BuiltIn(TracedLayer):
         self._require_setup()
         return copy.copy(self._out_shape)
 
+    def _is_resized(self, given: Shape, sample: SampleShape) -> bool:
+        """Whether `given` is an image that the layer takes in place of one like `sample`."""
+        return len(given) == len(sample) == 3 and any(given[axis] == sample[axis] for axis in self._channel_axes())
+
     def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         """The inputs' shapes with a batch axis, and whether they came without one. Raises if they do not fit."""
         if not self.has_setup:
@@ -112,7 +120,7 @@ class BuiltIn(TracedLayer):
                 accepted = (None, *sample)
             elif self._takes_steps(sample) and has_lengths and sample:
                 accepted = (None, *sample[1:]) if len(sample) > 1 or self._reads_ids else sample
-            if not _shapes.fits(shape[1:], accepted):
+            if not _shapes.fits(shape[1:], accepted) and not self._is_resized(shape[1:], sample):
                 raise _shapes.mismatch(self.name, original, sample)
         return shapes, single
 
@@ -133,7 +141,7 @@ class BuiltIn(TracedLayer):
         return arrays if self._many_inputs else arrays[0]
 
     def _compute_forward(self, x: Any) -> Any:
-        """Unlike a call, `forward` holds its inputs to the sample shapes, and takes one sample with no batch axis."""
+        """Unlike a call, `forward` checks against the sample shapes, and takes one sample with no batch axis."""
         arrays = x if self._many_inputs else [x]
         shapes, single = self._batched(
             [item.shape for item in arrays], any(item.lengths is not None for item in arrays)

@@ -1,9 +1,11 @@
 """Layers that only converted Caffe nets have."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from singa import _checks, graph, ops
+from singa.engine.specs import Shape
 from singa.errors import ShapeError
 from singa.graph import Array
 from singa.layer import _shapes
@@ -21,15 +23,8 @@ class _Combining(BuiltIn):
     def _output_shape(self, *samples: SampleShape) -> Any:
         return _shapes.the_one_shape(self.name, samples)
 
-
-class Product(_Combining):
-    """The element-wise product of two or more tensors of one shape."""
-
-    _kind = "product"
-
-    def _call(self, *inputs: Array) -> Array:
-        self._output_shape(*(x.shape for x in inputs))
-        return functools.reduce(ops.multiply, inputs)
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (0,)
 
 
 class Maximum(_Combining):
@@ -56,9 +51,52 @@ class Gate(_Combining):
         return x
 
     def _call(self, x: Array, gate: Array) -> Array:  # type: ignore[override]
+        self._output_shape(x.shape[1:], gate.shape[1:])
         if x.shape[0] != gate.shape[0]:
             raise ShapeError(f"{self.name}: its inputs must have one batch size, got {x.shape} and {gate.shape}.")
         return x * graph.reshape(gate, (*gate.shape, *[1] * x.ndim)[: x.ndim])
+
+
+class Crop(_Combining):
+    """The first input cut to the size of the second, from `axis` on. `offsets` has a start for each, or one for all."""
+
+    _kind = "crop"
+
+    def __init__(self, name: str, axis: int, offsets: Sequence[int]) -> None:
+        super().__init__(name)
+        self._axis = _checks.integer(f"{name}: axis", axis, -32, 32)
+        self._offsets = [_checks.integer(f"{name}: each offset", offset, 0) for offset in offsets] or [0]
+
+    def _output_shape(self, *samples: SampleShape) -> Any:
+        if len(samples) != 2:
+            raise ShapeError(f"{self.name}: it needs an input and one that gives the size, got {samples}.")
+        return tuple(map(len, self._ranges((1, *samples[0]), (1, *samples[1]))[1:]))
+
+    def _ranges(self, shape: Shape, like: Shape) -> list[range]:
+        axis = _shapes.axis_of(self.name, self._axis, shape[1:])
+        starts = self._offsets * (len(shape) - axis) if len(self._offsets) == 1 else self._offsets
+        cut = [range(start, start + size) for start, size in zip(starts, like[axis:], strict=False)]
+        fits = len(shape) == len(like) == axis + len(starts)
+        if not fits or any(part.stop > size for part, size in zip(cut, shape[axis:], strict=True)):
+            raise ShapeError(f"{self.name}: cannot cut {like[axis:]} out of {shape[axis:]} at offsets {self._offsets}.")
+        return [*map(range, shape[:axis]), *cut]
+
+    def _call(self, x: Array, like: Array) -> Array:  # type: ignore[override]
+        return graph.take_ranges(x, self._ranges(x.shape, like.shape))
+
+
+class Absolute(BuiltIn):
+    """``|x|``."""
+
+    _kind = "absolute"
+    _stepwise = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+
+    def _call(self, x: Array) -> Array:  # type: ignore[override]
+        with self._own_engine_and_stream():
+            return abs(x)
 
 
 class Power(BuiltIn):
@@ -75,6 +113,9 @@ class Power(BuiltIn):
     def _call(self, x: Array) -> Array:  # type: ignore[override]
         base = x * self.scale + self.shift
         return base if self.power == 1 else base**self.power
+
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (0,)
 
 
 class AxisSoftmax(Softmax):
@@ -94,6 +135,9 @@ class AxisSoftmax(Softmax):
         axes[self.along], axes[-1] = axes[-1], axes[self.along]
         return graph.permute(super()._call(graph.permute(x, tuple(axes))), tuple(axes))
 
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (0,)
+
 
 # Checkpoints store these names, and those of their arguments.
-LAYERS = AxisSoftmax, Gate, Maximum, Power, Product
+LAYERS = Absolute, AxisSoftmax, Crop, Gate, Maximum, Power

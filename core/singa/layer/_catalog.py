@@ -17,6 +17,7 @@ from singa.layer import (
     _pooling,
     _recurrent,
     _reshaping,
+    _resizing,
     _transformer,
 )
 from singa.layer._activation import MODES, Activation
@@ -40,6 +41,7 @@ def _own_layers() -> dict[str, Callable[..., Layer]]:
         _pooling,
         _recurrent,
         _reshaping,
+        _resizing,
         _transformer,
     )
     items = [item for module in modules for item in vars(module).values()]

@@ -17,7 +17,37 @@ from singa.layer._window import WindowLayer
 _PREFERENCES = ("fastest", "limited_workspace", "no_workspace", "autotune")
 
 
-class Conv2D(WindowLayer):
+class Filtering(WindowLayer):
+    """What a convolution and its transpose share: filters in groups, and a bias for each."""
+
+    def spec(self, shape: Shape, training: bool) -> specs.Convolution | specs.ConvTranspose:
+        raise NotImplementedError
+
+    def create_parameters(self, sample: SampleShape) -> None:
+        spec = self.spec((1, *self._image(sample)), False)
+        fan_in = _checks.integer(f"{self.name}: the size of one filter", spec.weight_shape[1])
+        self._allocate(0, spec.weight_shape, (fan_in, spec.weight_shape[0]))
+        if spec.bias:
+            self._allocate(1, (self._filters,))
+
+    def _take_filters(self, nb_kernels: int, groups: int) -> None:
+        name, conf = self.name, self.conf.convolution_conf
+        self._filters = conf.num_output = _checks.integer(f"{name}: nb_kernels", nb_kernels)
+        self._groups = conf.group = _checks.integer(f"{name}: groups", groups)
+        if self._filters % self._groups:
+            raise ArgumentError(f"{name}: {nb_kernels} kernels do not divide into {groups} groups.")
+
+    def _grouped_image(self, sample: SampleShape) -> Shape:
+        image = self._image(sample)
+        if image[0] % self._groups:
+            raise ShapeError(f"{self.name}: {image[0]} input channels do not divide into {self._groups} groups.")
+        return image
+
+    def _width(self, sample: SampleShape) -> Any:
+        return self._image(sample)[0]
+
+
+class Conv2D(Filtering):
     """Cross-correlation with zero padding, from ``(N, C, H, W)`` to ``(N, nb_kernels, H', W')``.
 
     `kernel`, `stride`, `pad` and `dilation` are an int or ``(height, width)``. `pad` wins over `border_mode`, which is
@@ -51,10 +81,7 @@ class Conv2D(WindowLayer):
     ) -> None:
         super().__init__(name, layer_attr=layer_attr)
         conf = self.conf.convolution_conf
-        self._filters = conf.num_output = _checks.integer(f"{name}: nb_kernels", nb_kernels)
-        self._groups = conf.group = _checks.integer(f"{name}: groups", groups)
-        if self._filters % self._groups:
-            raise ArgumentError(f"{name}: {nb_kernels} kernels do not divide into {groups} groups.")
+        self._take_filters(nb_kernels, groups)
         self._prefer = conf.prefer = _checks.choice(f"{name}: cudnn_prefer", cudnn_prefer, _PREFERENCES)
         conf.workspace_byte_limit = _checks.integer(f"{name}: workspace_byte_limit", workspace_byte_limit, 0)
         self._workspace_limit = conf.workspace_byte_limit << 20
@@ -71,21 +98,9 @@ class Conv2D(WindowLayer):
         return specs.Convolution(shape, self._filters, *window, self._groups, self._bias, *hints)
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
-        image = self._image(sample)
-        if image[0] % self._groups:
-            raise ShapeError(f"{self.name}: {image[0]} input channels do not divide into {self._groups} groups.")
+        image = self._grouped_image(sample)
         self._require_room(image, self._size, self._pad)
         return self._sample(self.spec((1, *image), False).output_shape[1:])
-
-    def create_parameters(self, sample: SampleShape) -> None:
-        spec = self.spec((1, *self._image(sample)), False)
-        fan_in = _checks.integer(f"{self.name}: the size of one filter", spec.weight_shape[1])
-        self._allocate(0, spec.weight_shape, (fan_in, self._filters))
-        if spec.bias:
-            self._allocate(1, (self._filters,))
-
-    def _width(self, sample: SampleShape) -> Any:
-        return self._image(sample)[0]
 
 
 class Conv1D(Conv2D):
@@ -122,3 +137,62 @@ class Conv1D(Conv2D):
         rest = data_format, use_bias, W_specs, b_specs, pad, input_sample_shape
         attributes: dict[str, Any] = {"param_attr": param_attr, "bias_attr": bias_attr, "layer_attr": layer_attr}
         super().__init__(*first, *rest, groups=groups, dilation=dilation, **attributes)
+
+
+class ConvTranspose2D(Filtering):
+    """The transpose of a `Conv2D` with this window, which spreads each pixel over a window of a larger image.
+
+    An axis of n cells becomes ``(n - 1)·stride - 2·pad + dilation·(kernel - 1) + 1 + output_padding``, so the defaults
+    double it. `output_padding` must be below `stride`. The weight is ``(C, nb_kernels / groups · kh · kw)``, which is
+    PyTorch's with its last axes joined.
+
+    >>> ConvTranspose2D("up", 16, input_sample_shape=(32, 5, 7)).get_output_sample_shape()
+    (16, 10, 14)
+    """
+
+    _kind = "convtranspose"
+
+    def __init__(
+        self,
+        name: str,
+        nb_kernels: int,
+        kernel: int | tuple[int, int] = 2,
+        stride: int | tuple[int, int] = 2,
+        *,
+        pad: int | tuple[int, int] = 0,
+        output_padding: int | tuple[int, int] = 0,
+        groups: int = 1,
+        dilation: int | tuple[int, int] = 1,
+        data_format: str = "NCHW",
+        use_bias: bool = True,
+        W_specs: SpecDict | None = None,
+        b_specs: SpecDict | None = None,
+        input_sample_shape: Any = None,
+        param_attr: ParameterAttribute | None = None,
+        bias_attr: ParameterAttribute | bool | None = None,
+        layer_attr: ExtraLayerAttribute | None = None,
+    ) -> None:
+        super().__init__(name, layer_attr=layer_attr)
+        conf = self.conf.convolution_conf
+        self._take_filters(nb_kernels, groups)
+        self._take_format(data_format)
+        self._take_window(kernel, stride, "valid", pad, dilation)
+        self._extension = self._per_axis("output_padding", output_padding, low=0)
+        if any(extra >= step for extra, step in zip(self._extension, self._stride, strict=True)):
+            raise ArgumentError(f"{name}: output_padding must be below the stride, got {output_padding} and {stride}.")
+        self._describe_window(conf)
+        conf.dilation = list(self._dilation)
+        self._bias = declare_weight_and_bias(self, conf, use_bias, W_specs, b_specs, param_attr, bias_attr)
+        self._start(input_sample_shape)
+
+    def spec(self, shape: Shape, training: bool) -> specs.ConvTranspose:
+        window = self._size, self._stride, self._pad, self._dilation
+        return specs.ConvTranspose(shape, self._filters, *window, self._groups, self._bias, self._extension)
+
+    def output_sample_shape(self, sample: SampleShape) -> SampleShape:
+        image = self._grouped_image(sample)
+        output = self.spec((1, *image), False).output_shape[1:]
+        if min(output) < 1:
+            raise ShapeError(f"{self.name}: pad {self.pad} leaves nothing of the output for images of {image[1:]}.")
+        _checks.pair(f"{self.name}: the output's size", output[1:])
+        return self._sample(output)

@@ -8,7 +8,7 @@ from singa.errors import ArgumentError, UnsupportedError
 from singa.layer._activation import Activation, Dropout
 from singa.layer._base import Layer
 from singa.layer._branching import Concat, Slice
-from singa.layer._convolution import Conv2D
+from singa.layer._convolution import Conv2D, ConvTranspose2D
 from singa.layer._dense import Dense
 from singa.layer._normalization import LRN, BatchNormalization, Softmax
 from singa.layer._pooling import Pooling2D
@@ -81,6 +81,12 @@ def _convolution(name: str, conf: LayerConf, **options: Any) -> Layer:
     return _with_weights(Conv2D, name, conf, own, **options)
 
 
+def _deconvolution(name: str, conf: LayerConf, **options: Any) -> Layer:
+    own = conf.convolution_conf
+    options |= window(name, own) | {"groups": own.group, "dilation": _window(name, own, "dilation", 1)}
+    return _with_weights(ConvTranspose2D, name, conf, own, **options)
+
+
 def _dense(name: str, conf: LayerConf, **options: Any) -> Layer:
     return _with_weights(Dense, name, conf, conf.dense_conf, W_transpose=conf.dense_conf.transpose, **options)
 
@@ -118,6 +124,7 @@ _BUILDERS: dict[str, Callable[..., Layer]] = {
     "batchnorm": _batch_norm,
     "concat": lambda name, conf, **options: Concat(name, conf.concat_conf.axis, **options),
     "convolution": _convolution,
+    "deconvolution": _deconvolution,
     "dense": _dense,
     "dropout": lambda name, conf, **options: Dropout(name, conf.dropout_conf.dropout_ratio, **options),
     "flatten": lambda name, conf, **options: Flatten(name, conf.flatten_conf.axis, **options),

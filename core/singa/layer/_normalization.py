@@ -16,7 +16,30 @@ from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
 
 
-class BatchNormalization(KernelLayer):
+class _ByChannel(KernelLayer):
+    """For samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``, with one of each parameter for each channel."""
+
+    def output_sample_shape(self, sample: SampleShape) -> SampleShape:
+        _shapes.require_rank(self.name, sample, (1, 2, 3), "(C,), (C, L) or (C, H, W)")
+        return sample
+
+    def create_parameters(self, sample: SampleShape) -> None:
+        for index in range(len(self._own)):
+            self._allocate(index, (self._width(sample),))
+
+    def _width(self, sample: SampleShape) -> Any:
+        return sample[-1 if self._channels_last else 0]
+
+    def _view(self, shape: Shape) -> Shape:
+        if self._channels_last:
+            return shape[0], *(1,) * (4 - len(shape)), *shape[1:]
+        return *shape[:2], *(1,) * (4 - len(shape)), *shape[2:]
+
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (-1 if self._channels_last else 0,)
+
+
+class BatchNormalization(_ByChannel):
     """``gamma · (x - mean) / √(var + epsilon) + beta`` by channel, for samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``.
 
     Training uses the batch's statistics, and keeps running ones for evaluation; `momentum` is the weight of their
@@ -59,14 +82,6 @@ class BatchNormalization(KernelLayer):
         epsilon = _checks.real(f"{self.name}: epsilon", self.epsilon, above=0)
         return specs.BatchNorm(shape, training and not frozen, momentum, epsilon)
 
-    def output_sample_shape(self, sample: SampleShape) -> SampleShape:
-        _shapes.require_rank(self.name, sample, (1, 2, 3), "(C,), (C, L) or (C, H, W)")
-        return sample
-
-    def create_parameters(self, sample: SampleShape) -> None:
-        for index in range(4):
-            self._allocate(index, (self._width(sample),))
-
     def freeze(self) -> None:
         self.use_running_stats = True
         super().freeze()
@@ -75,13 +90,47 @@ class BatchNormalization(KernelLayer):
         self.use_running_stats = False
         super().unfreeze()
 
-    def _width(self, sample: SampleShape) -> Any:
-        return sample[-1 if self._channels_last else 0]
-
     def _view(self, shape: Shape) -> Shape:
-        if self._channels_last:
-            return shape[0], *(1,) * (4 - len(shape)), *shape[1:]
-        return (*shape[:2], 1, shape[2]) if len(shape) == 3 else shape
+        return shape if len(shape) == 2 and not self._channels_last else super()._view(shape)
+
+
+class GroupNorm(_ByChannel):
+    """``gamma · (x - mean) / √(variance + epsilon) + beta``, for samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``.
+
+    The channels form `groups` runs, and each run of each sample has its own mean and variance. So the batch size does
+    not matter, and training and evaluation agree. One group for each channel gives instance normalization. `param_attr`
+    is for gamma and `bias_attr` for beta, which are both ``(C,)``.
+    """
+
+    _kind = "groupnorm"
+
+    def __init__(
+        self,
+        name: str,
+        groups: int,
+        *,
+        epsilon: float = 1e-5,
+        data_format: str = "NCHW",
+        input_sample_shape: Any = None,
+        param_attr: ParameterAttribute | None = None,
+        bias_attr: ParameterAttribute | Literal[True] | None = None,
+        layer_attr: ExtraLayerAttribute | None = None,
+    ) -> None:
+        super().__init__(name, layer_attr=layer_attr)
+        self._groups = _checks.integer(f"{name}: groups", groups)
+        self.epsilon = _checks.real(f"{name}: epsilon", epsilon, above=0)
+        self._take_format(data_format)
+        self._declare("gamma", _parameter.ONES, None, param_attr)
+        self._declare("beta", _parameter.ZEROS, None, None if bias_attr is True else bias_attr)
+        self._start(input_sample_shape)
+
+    def spec(self, shape: Shape, training: bool) -> specs.GroupNorm:
+        return specs.GroupNorm(shape, self._groups, _checks.real(f"{self.name}: epsilon", self.epsilon, above=0))
+
+    def output_sample_shape(self, sample: SampleShape) -> SampleShape:
+        if (channels := self._width(super().output_sample_shape(sample))) % self._groups:
+            raise ShapeError(f"{self.name}: {channels} channels do not divide into {self._groups} groups.")
+        return sample
 
 
 class LRN(KernelLayer):
@@ -122,6 +171,9 @@ class LRN(KernelLayer):
         _shapes.require_rank(self.name, sample, (3,), "(H, W, C)" if self._channels_last else "(C, H, W)")
         return sample
 
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (-1 if self._channels_last else 0,)
+
 
 class L2Norm(KernelLayer):
     """``x / √(Σ x² + epsilon)``, summed over each whole sample."""
@@ -146,6 +198,9 @@ class L2Norm(KernelLayer):
 
     def _view(self, shape: Shape) -> Shape:
         return shape[0], math.prod(shape[1:])
+
+    def _channel_axes(self) -> tuple[int, ...]:
+        return _shapes.EITHER_END
 
 
 class Softmax(KernelLayer):

@@ -12,6 +12,9 @@ from singa.ops.scores import common_lengths
 
 SampleShape: TypeAlias = tuple[Any, ...]
 
+EITHER_END = 0, -1
+"""Where an image's channels may be, for a layer that has no `data_format`."""
+
 
 def parse(owner: str, given: Any) -> list[SampleShape]:
     """One sample shape or a sequence of them, as a list."""

@@ -11,10 +11,48 @@ from singa.layer._kernel_layer import KernelLayer
 from singa.layer._shapes import SampleShape
 
 
-class WindowLayer(KernelLayer):
+class ImageLayer(KernelLayer):
+    """It takes images in either `data_format`."""
+
     _one_dimensional = False
     _keywords: ClassVar = {"in_shape": "in_shapes"}
 
+    def _image(self, sample: SampleShape) -> Shape:
+        """The sample as ``(C, H, W)``."""
+        if self._one_dimensional:
+            _shapes.require_rank(
+                self.name, sample, (1, 2), "(L,) or " + ("(L, C)" if self._channels_last else "(C, L)")
+            )
+        else:
+            form = "(H, W, C)" if self._channels_last else "(C, H, W)"
+            hint = ", with C = 1 for grey images" if len(sample) == 2 else ""
+            _shapes.require_rank(self.name, sample, (3,), form + hint)
+        view = self._view((1, *sample))
+        return (view[3], *view[1:3]) if self._channels_last else view[1:]
+
+    def _sample(self, image: Shape) -> SampleShape:
+        """The reverse of `_image`."""
+        channels, *sizes = image
+        sizes = sizes[1:] if self._one_dimensional else sizes
+        return (*sizes, channels) if self._channels_last else (channels, *sizes)
+
+    def _view(self, shape: Shape) -> Shape:
+        if not self._one_dimensional:
+            return shape
+        if self._channels_last:
+            return shape[0], 1, shape[1], shape[2] if len(shape) == 3 else 1
+        return shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]
+
+    def _channel_axes(self) -> tuple[int, ...]:
+        return (-1 if self._channels_last else 0,)
+
+    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
+        if self._one_dimensional and len(self._in_shapes[0]) == 1 and given[0][1:-1] in ((1,), (1, 1)):
+            given = [(given[0][0], given[0][-1])]  # SINGA programs pass signals as (N, 1, 1, L)
+        return super()._batched(given, has_lengths)
+
+
+class WindowLayer(ImageLayer):
     def _take_window(self, kernel: Any, stride: Any, border_mode: str, pad: Any, dilation: Any = 1) -> None:
         self.kernel, self.stride, self.border_mode, self.pad = kernel, stride, border_mode, pad
         self._size, self._stride = self._per_axis("kernel", kernel), self._per_axis("stride", stride)
@@ -47,25 +85,6 @@ class WindowLayer(KernelLayer):
         conf.stride_h, conf.stride_w = self._stride
         conf.pad_h, conf.pad_w = self._pad
 
-    def _image(self, sample: SampleShape) -> Shape:
-        """The sample as ``(C, H, W)``."""
-        if self._one_dimensional:
-            _shapes.require_rank(
-                self.name, sample, (1, 2), "(L,) or " + ("(L, C)" if self._channels_last else "(C, L)")
-            )
-        else:
-            form = "(H, W, C)" if self._channels_last else "(C, H, W)"
-            hint = ", with C = 1 for grey images" if len(sample) == 2 else ""
-            _shapes.require_rank(self.name, sample, (3,), form + hint)
-        view = self._view((1, *sample))
-        return (view[3], *view[1:3]) if self._channels_last else view[1:]
-
-    def _sample(self, image: Shape) -> SampleShape:
-        """The reverse of `_image`."""
-        channels, *sizes = image
-        sizes = sizes[1:] if self._one_dimensional else sizes
-        return (*sizes, channels) if self._channels_last else (channels, *sizes)
-
     def _require_room(self, image: Shape, size: tuple[int, int], pad: tuple[int, int]) -> None:
         for length, k, p, d in zip(image[1:], size, pad, self._dilation, strict=True):
             padded = _checks.integer(f"{self.name}: the padded size", length + 2 * p)
@@ -74,15 +93,3 @@ class WindowLayer(KernelLayer):
                     f"{self.name}: its window spans {d * (k - 1) + 1} cells, but the input has only {length}, "
                     f"and {p} of padding on each side."
                 )
-
-    def _view(self, shape: Shape) -> Shape:
-        if not self._one_dimensional:
-            return shape
-        if self._channels_last:
-            return shape[0], 1, shape[1], shape[2] if len(shape) == 3 else 1
-        return shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]
-
-    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
-        if self._one_dimensional and len(self._in_shapes[0]) == 1 and given[0][1:-1] in ((1,), (1, 1)):
-            given = [(given[0][0], given[0][-1])]  # SINGA programs pass signals as (N, 1, 1, L)
-        return super()._batched(given, has_lengths)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +23,7 @@ from singa.layer._base import Layer, is_training
 from singa.layer._base import LayerGroup as LayerGroup
 from singa.layer._built_in import BuiltIn
 from singa.layer._by_hand import History as History
-from singa.layer._convolution import Conv2D
+from singa.layer._convolution import Conv2D, Filtering
 from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
 from singa.layer._parameter import initializer as initializer
@@ -115,9 +117,20 @@ def takes_channels_first(layer: Layer) -> bool:
     return isinstance(layer, Conv2D) and not layer._channels_last
 
 
-def filter_shape(layer: Conv2D) -> Shape:
-    """A convolution's weight as other frameworks shape it: ``(nb_kernels, C / groups, kh, kw)``, or with no kh."""
-    return layer._filters, layer._image(layer._in_shapes[0])[0] // layer._groups, *layer._size[layer._one_dimensional :]
+def filter_shape(layer: Filtering) -> Shape:
+    """A convolution's weight as other frameworks shape it: ``(nb_kernels, C / groups, kh, kw)``, or with no kh.
+
+    A transposed one's is ``(C, nb_kernels / groups, kh, kw)``.
+    """
+    (rows, columns), window = layer._own[0].tensor.shape, layer._size[layer._one_dimensional :]
+    return rows, columns // math.prod(window), *window
+
+
+def is_one_sample(layer: Layer, shape: Shape) -> bool:
+    """Whether an input of that shape suits a built-in layer as a sample with no batch axis."""
+    if not isinstance(layer, BuiltIn) or not layer._in_shapes:
+        return False
+    return _shapes.fits(shape, layer._in_shapes[0]) or layer._is_resized(shape, layer._in_shapes[0])
 
 
 def takes_steps(layer: Layer, sample: SampleShape) -> bool:
@@ -172,6 +185,9 @@ def set_up(layer: Layer, shapes: list[SampleShape]) -> None:
     steps = next((sample[0] for sample in layer._in_shapes if sample and sample[0]), 1)
     batches = [(1, *(size or steps for size in shape)) for shape in shapes]
     layer._batched([(1, *batch) if layer._kind == "rnn" and len(batch) == 2 else batch for batch in batches], False)
+    for batch, sample in zip(batches, itertools.cycle(layer._in_shapes)):  # the net's shapes are the stated ones
+        if layer._is_resized(batch[1:], sample) and not _shapes.fits(batch[1:], sample):
+            raise _shapes.mismatch(layer.name, batch, sample)
 
 
 def share(layer: Layer, pairs: Sequence[tuple[Parameter, Parameter]]) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from singa import _checks, graph
 from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, StateError
-from singa.layer import Layer, _shapes, internal, is_training
+from singa.layer import Layer, internal, is_training
 from singa.layer.internal import History, LayerGroup
 from singa.loss import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy
 from singa.metric import Metric
@@ -337,9 +337,8 @@ class FeedForwardNet(LayerGroup):
         self._wiring.output()
         named = x if isinstance(x, Mapping) else {self._wiring.nodes[0].layer.name: x}
         for name, value in named.items():
-            samples = internal.sample_shapes(self._wiring.node(name, "x").layer)
-            shape = getattr(value, "shape", None)
-            if not samples or not shape or not _shapes.fits(shape, samples[0]):
+            first, shape = self._wiring.node(name, "x").layer, getattr(value, "shape", None)
+            if not shape or not internal.is_one_sample(first, shape):
                 return x
         batch = {
             name: reshaped(v, (1, *v.shape)) if isinstance(v, Tensor) else np.asarray(v)[None]

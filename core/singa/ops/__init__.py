@@ -121,6 +121,7 @@ from singa.ops._elementwise import (
     where,
 )
 from singa.ops._gradients import compile, custom_gradient, grad, stop_gradient, value_and_grad
+from singa.ops._images import resize
 from singa.ops._indexing import repeat, take, take_along_axis
 from singa.ops._info import __array_namespace_info__
 from singa.ops._manipulation import (
@@ -278,6 +279,7 @@ __all__ = [
     "remainder",
     "repeat",
     "reshape",
+    "resize",
     "result_type",
     "rms_norm",
     "roll",

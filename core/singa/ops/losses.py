@@ -197,6 +197,14 @@ _FORMULAS: dict[str, Any] = {
 }
 
 
+def of_errors(scores: Scores, penalty: Callable[[Array], Array]) -> Losses:
+    """Each row's mean of ``penalty(x - target)``, which must be 0 at 0."""
+    errors = graph.reshape(scores.x, (scores.rows, scores.columns)) - scores.matrix_target()
+    if scores.keep is not None:  # first, since padding may hold NaN
+        errors = where(scores.keep[:, None] != 0, errors, 0.0)
+    return Losses(penalty(errors).mean(axis=1), scores.count(), False, scores.keep)
+
+
 def of_function(function: Callable[..., Any], x: Array, y: Any) -> Losses:
     """From a user's ``function(scores, targets)``, which gives the mean, or values for each sample or step."""
     y = graph.as_array("y", y)

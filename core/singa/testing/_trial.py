@@ -62,7 +62,9 @@ class Judge:
     def compare(self, results: Results, context: str = "") -> None:
         run = members(self.problem.spec)
         accuracy = entry_of(run[0])[0].accuracy if len(run) == 1 else "sum"
-        any_non_finite = any(isinstance(member, specs.Convolution | specs.BatchNorm) for member in run)
+        any_non_finite = any(
+            isinstance(member, specs.Convolution | specs.ConvTranspose | specs.BatchNorm) for member in run
+        )
         for name, actual in results.items():
             if (expected := self.expected[name]) is not None and (
                 difference := mismatch(
@@ -88,7 +90,10 @@ class Judge:
     def _excused(self, name: str, expected: Array) -> Array:
         """Where a convolution may have spread a non-finite input."""
         run, x = members(self.problem.spec), next(iter(self.problem.arguments.values()))
-        if not any(isinstance(member, specs.Convolution) for member in run) or np.isfinite(x).all():
+        if (
+            not any(isinstance(member, specs.Convolution | specs.ConvTranspose) for member in run)
+            or np.isfinite(x).all()
+        ):
             return False
         if len(run) == 1 and name in ("the gradient of x", "the gradient of bias"):
             return False

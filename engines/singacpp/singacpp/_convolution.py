@@ -1,4 +1,5 @@
-"""Convolution, alone or fused with what follows it: ``convolution[+batchnorm][+merge][+relu][+pooling]``."""
+"""Convolution, alone or fused with what follows it: ``convolution[+batchnorm][+merge][+relu][+pooling]``; and its
+transpose."""
 
 from typing import Any
 
@@ -8,7 +9,7 @@ from singa.engine import Device, derived, specs
 from singacpp import _algorithms
 from singacpp._dense import EpilogueKernel, members, vector
 from singacpp._groups import MergedGroups
-from singacpp._kernel import Gradients, Wanted
+from singacpp._kernel import Gradients, NativeKernel, Wanted
 from singacpp._layout import Floats, empty, empty_pixels, logical, pixels
 from singacpp._native import check, ffi, floats, lib
 from singacpp._pooling import Pooling
@@ -125,3 +126,34 @@ class FoldedConvolution(Convolution):
             scale = gamma / np.sqrt(variance + epsilon)
             shift = beta + scale * (-mean if bias is None else bias - mean)
             return self._pack(weight * scale.astype(np.float32)[:, None]), shift.astype(np.float32)
+
+
+class ConvTranspose(NativeKernel[specs.ConvTranspose]):
+    """The passes of the adjoint convolution, with the forward one and the input's gradient swapped."""
+
+    def __init__(self, spec: specs.ConvTranspose, device: Device) -> None:
+        super().__init__(spec, device)
+        self._groups = MergedGroups(spec.adjoint, lib.vector_lanes())
+        algorithm = _algorithms.choose(self._groups.wide, lib.vector_lanes(), training=True)
+        self._plan, self._output_shape = (_native_shape(self._groups.wide), getattr(lib, algorithm)), spec.output_shape
+
+    def forward(self, x: Floats, weight: Floats, bias: Floats | None) -> tuple[Floats, Any]:
+        x, weight, y = pixels(x), self._groups.widen(weight), empty_pixels(self._output_shape)
+        check(lib.conv_input_gradient(*self._plan, floats(x), floats(weight), floats(y)))
+        if bias is not None:
+            matrix = y.size // bias.size, bias.size
+            check(lib.elementwise(lib.OP_ADD, *matrix, floats(y), vector(bias), 0, 1, 0, 0, floats(y)))
+        return logical(y), (x, weight)
+
+    def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
+        (x, weight), dx, dweight = saved, None, None
+        dy, dbias = _bias_relu_backward(pixels(dy), None, self.spec.bias and wanted[2])
+        if wanted[1]:
+            dweight = empty(weight.shape)
+            check(lib.conv_weight_gradient(*self._plan, floats(dy), floats(x), floats(dweight)))
+            dweight = self._groups.narrow(dweight)
+        if wanted[0]:
+            dx, no_epilogue = empty(x.shape), (ffi.NULL, ffi.NULL, False)
+            check(lib.conv_forward(*self._plan, floats(dy), floats(weight), False, *no_epilogue, floats(dx)))
+            dx = logical(dx)
+        return dx, dweight, dbias

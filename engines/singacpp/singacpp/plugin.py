@@ -14,7 +14,9 @@ _KERNELS: dict[str, dict[str, str]] = {
     "_convolution": {
         **{f"convolution{rest}": "Convolution" for rest in _EPILOGUES},
         **{f"convolution+batchnorm{rest}": "FoldedConvolution" for rest in _EPILOGUES},
+        "convtranspose": "ConvTranspose",
     },
+    "_images": {**dict.fromkeys(("groupnorm", "groupnorm+relu"), "GroupNorm"), "resize": "Resize"},
     "_dense": {**dict.fromkeys(("dense", "dense+relu", "dense+gelu"), "Dense"), "matmul": "Matmul"},
     "_activation": {
         **dict.fromkeys(("relu", "sigmoid", "tanh"), "Activation"),

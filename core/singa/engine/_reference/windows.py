@@ -43,8 +43,7 @@ def _taps(windows: Array) -> Iterator[Array]:
 
 class Convolution(Reference[specs.Convolution]):
     def forward(self, x: Array, weight: Array, bias: Array) -> Result:
-        spec = self.spec
-        filters = np.ascontiguousarray(weight).reshape(spec.groups, -1, weight.shape[1])
+        spec, filters = self.spec, self.by_group(weight)
         y = self.device.empty(spec.output_shape, spec.dtype)
         for part in self._parts():
             np.matmul(filters, self._unfold(x[part]), out=self._grouped(y[part]))
@@ -65,6 +64,9 @@ class Convolution(Reference[specs.Convolution]):
                     dweight += sample_gradient @ columns.mT
         dbias = self.rounded(total(dy, (0, 2, 3))) if spec.bias else None
         return dx, self.rounded(dweight).reshape(spec.weight_shape) if wanted[1] else None, dbias
+
+    def by_group(self, weight: Array) -> Array:
+        return np.ascontiguousarray(weight).reshape(self.spec.groups, -1, weight.shape[1])
 
     def _parts(self) -> Iterator[slice]:
         spec = self.spec

@@ -7,6 +7,7 @@ from singa.engine.specs._base import PRECISIONS, Fused, Product, Shape, Spec
 if TYPE_CHECKING:
     from singa.engine.specs._arrays import BatchedMatmul, Instruction, Map, ReduceAxes, StridedCopy
     from singa.engine.specs._composite import Composite
+    from singa.engine.specs._images import ConvTranspose, GroupNorm, Resize
     from singa.engine.specs._layers import (
         LRN,
         Activation,
@@ -37,6 +38,7 @@ __all__ = [
     "BatchNorm",
     "BatchedMatmul",
     "Composite",
+    "ConvTranspose",
     "Convolution",
     "Copy",
     "Dense",
@@ -44,6 +46,7 @@ __all__ = [
     "Elementwise",
     "Embedding",
     "Fused",
+    "GroupNorm",
     "Instruction",
     "L2Norm",
     "LayerNorm",
@@ -57,6 +60,7 @@ __all__ = [
     "Recurrent",
     "Reduce",
     "ReduceAxes",
+    "Resize",
     "Scatter",
     "Shape",
     "SigmoidCrossEntropy",
@@ -78,9 +82,18 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """The classes wait for first use, since making them takes as long as all the rest of importing the layers."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from singa.engine.specs import _arrays, _composite, _layers, _losses, _primitives, _transformer, _update
+        from singa.engine.specs import (
+            _arrays,
+            _composite,
+            _images,
+            _layers,
+            _losses,
+            _primitives,
+            _transformer,
+            _update,
+        )
 
-        for family in _arrays, _composite, _layers, _losses, _primitives, _transformer, _update:
+        for family in _arrays, _composite, _images, _layers, _losses, _primitives, _transformer, _update:
             globals().update({key: value for key, value in vars(family).items() if key in __all__})
         return globals()[name]
 

@@ -1,4 +1,5 @@
-"""Resize, one axis after the other: a choice of cells, or a product with a matrix of weights."""
+"""Resize: by the kernel of `ops.resize` if that has the same formula. Otherwise one axis after the other, as a choice
+of cells or a product with a matrix of weights."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -6,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import ops
+from singa import graph, ops
 from singa.errors import ShapeError
 from singa.graph import Array
 from singa.onnx._operators.signature import Known
+from singa.ops.internal import call_like
 
 Floats = NDArray[np.float64]
 Coordinates = Literal[
@@ -27,6 +29,12 @@ _ROUNDING: dict[str, Callable[[Floats], Floats]] = {
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
     "ceil": np.ceil,
+}
+_KERNEL_WAYS: dict[tuple[str, str, str | None], tuple[str, bool]] = {
+    ("nearest", "asymmetric", "floor"): ("nearest", False),
+    ("linear", "half_pixel", None): ("bilinear", False),
+    ("linear", "pytorch_half_pixel", None): ("bilinear", False),
+    ("linear", "align_corners", None): ("bilinear", True),
 }
 
 
@@ -58,6 +66,10 @@ def _resize(
         factors, counts = scales.astype(float), np.floor(scales * np.float32(lengths * np.diff(regions)[:, 0]))
     else:
         raise ShapeError("it needs scales or sizes.")
+    is_multiple = (sizes is None or not sizes.size) and not (factors % 1).any()
+    way = _KERNEL_WAYS.get((mode, coordinate_transformation_mode, nearest_mode if mode == "nearest" else None))
+    if way and not antialias and (y := _by_kernel(x, axes, counts, factors, (*way, is_multiple))) is not None:
+        return y
     for axis, size, count, scale, region in zip(axes, lengths, counts.astype(int), factors, regions, strict=True):
         places = _places(coordinate_transformation_mode, size, count, scale, *region.tolist())
         if np.array_equal(places, np.arange(size)):
@@ -73,6 +85,19 @@ def _resize(
             is_outside = ((places < 0) | (places > size - 1)).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
             x = ops.astype(ops.where(is_outside, extrapolation_value, x), x.dtype)
     return x
+
+
+def _by_kernel(x: Array, axes: Sequence[int], counts: Any, factors: Any, way: tuple[Any, ...]) -> Array | None:
+    """It takes images whose height and width alone change, by exactly the ratio of the sizes. The formulas
+    for an output of one cell differ."""
+    given, shape, at = np.array(x.shape), np.array(x.shape), list(axes)
+    shape[at] = counts
+    is_image = x.ndim == 4 and x.dtype.kind == "f" and x.size and (shape[:2] == given[:2]).all()
+    if not is_image or shape[2:].min() < 2 or (factors != counts / given[at]).any():
+        return None
+    size = tuple(shape[2:].tolist())
+    call = call_like(x, "Resize", (x.shape, size, *way), (*x.shape[:2], *size))
+    return graph.kernel(call, x)[0]
 
 
 def _places(coordinates: Coordinates, size: int, count: int, scale: float, start: float, end: float) -> Any:

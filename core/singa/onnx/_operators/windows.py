@@ -32,6 +32,11 @@ class Axis(NamedTuple):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
+    @property
+    def spread(self) -> int:
+        """The length that a window for each cell covers, as in a transposed convolution."""
+        return (self.size - 1) * self.stride + self.span
+
     def count(self, ceil: int = 0) -> int:
         """The number of windows. Rounding up never adds one that starts past the input."""
         count = (self.before + self.size + self.after - self.span + (self.stride - 1) * ceil) // self.stride + 1
@@ -135,23 +140,54 @@ def _conv_transpose(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Array:
-    """The input is spread out with zeros between its cells, and convolved with the flipped filters."""
-    kernel, places, crops, sizes = weight.shape[2:], [], [], []
-    for at, axis in enumerate(_axes(x, kernel, strides, dilations, pads)):
-        length = (axis.size - 1) * axis.stride + axis.span + (output_padding[at] if output_padding else 0)
-        if output_shape or auto_pad.startswith("SAME"):
-            wanted = output_shape[at - len(kernel)] if output_shape else axis.size * axis.stride
-            length = max(length, wanted)
-            axis = axis.padded_by(length - wanted, auto_pad)
-        sizes.append(length + axis.span - 1)
-        places.append(range(axis.span - 1, axis.span + (axis.size - 1) * axis.stride, axis.stride))
-        crops.append(slice(axis.before, sizes[-1] - axis.after))
     if min([*pads, *output_padding], default=0) < 0:
         raise ShapeError(f"its pads {list(pads)} and output_padding {list(output_padding)} must not be negative.")
-    spread = graph.place(x, [*map(range, x.shape[:2]), *places], (*x.shape[:2], *sizes))[..., *crops]
-    flipped = ops.flip(weight, axis=tuple(range(2, weight.ndim))).reshape(group, -1, weight.shape[1], math.prod(kernel))
-    filters = flipped.transpose(0, 2, 1, 3).reshape(group * weight.shape[1], -1)
-    return _convolved(spread, filters, bias, _sliding(_axes(spread, kernel, (), dilations, ()), "NOTSET"), group)
+    kernel, axes, lengths = weight.shape[2:], [], []
+    for at, axis in enumerate(_axes(x, kernel, strides, dilations, pads)):
+        length = axis.spread + (output_padding[at] if output_padding else 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[at - len(kernel)] if output_shape else axis.size * axis.stride
+            axis = axis.padded_by(max(length - wanted, 0), auto_pad)
+            length = max(length, wanted)
+        axes.append(axis)
+        lengths.append(length - axis.before - axis.after)
+    fits = group > 0 and len(weight) == x.shape[1] and len(weight) % group == 0 and weight.size > 0
+    if not fits or (bias is not None and bias.shape != (group * weight.shape[1],)):
+        raise ShapeError(f"weights {weight.shape} in {group} groups do not fit an input {x.shape}.")
+    if min(lengths) < 1:
+        raise ShapeError(f"its pads leave nothing of the output for an input {x.shape}.")
+    return _transposed(x, weight, bias, axes, lengths, group)
+
+
+def _transposed(x: Array, weight: Array, bias: Array | None, axes: list[Axis], lengths: Sizes, groups: int) -> Array:
+    """`lengths` are the output's. Where the kernel cannot give them, it gives everything, and that is cut to size."""
+    extras = [length - axis.spread + 2 * axis.before for axis, length in zip(axes, lengths, strict=True)]
+    filters = groups * weight.shape[1]
+    if len(axes) <= 2 and all(0 <= extra < axis.stride for axis, extra in zip(axes, extras, strict=True)):
+        shape, plane = _planes(x, axes)
+        _, kernel, stride, dilation, pad, _ = zip(*plane, strict=True)
+        fields = shape, filters, kernel, stride, pad, dilation, groups, bias is not None, (0, *extras)[-2:]
+        view = None if shape == x.shape else shape
+        call = call_like(x, "ConvTranspose", fields, (len(x), filters, *lengths), view=view)
+        return graph.kernel(call, x, weight.reshape(len(weight), -1), bias)[0]
+    y = _spread(x, weight, [axis._replace(before=0, after=0) for axis in axes], groups)
+    ends = [axis.before + length for axis, length in zip(axes, lengths, strict=True)]
+    y = ops.pad(y, [(0, 0), (0, 0), *[(0, max(end - size, 0)) for end, size in zip(ends, y.shape[2:], strict=True)]])
+    y = y[..., *[slice(axis.before, end) for axis, end in zip(axes, ends, strict=True)]]
+    return y if bias is None else y + bias.reshape(-1, *[1] * len(axes))
+
+
+def _spread(x: Array, weight: Array, axes: list[Axis], groups: int) -> Array:
+    """With no padding and no bias. Beyond two axes it is a sum over the later ones, as in `_convolved_by_slices`."""
+    if len(axes) <= 2:
+        return _transposed(x, weight, None, axes, [axis.spread for axis in axes], groups)
+    (first, *others), terms = axes, []
+    slices = ops.moveaxis(x, 2, 1).reshape(-1, x.shape[1], *x.shape[3:])
+    for offset in range(first.kernel):
+        y = _spread(slices, weight[:, :, offset], others, groups)
+        ranges = range(len(x)), range(first.spread)[first.cell(offset, first.size)], *map(range, y.shape[1:])
+        terms.append(graph.place(y.reshape(len(x), -1, *y.shape[1:]), ranges, (len(x), first.spread, *y.shape[1:])))
+    return ops.moveaxis(graph.total(terms), 1, 2)
 
 
 def _pooling(mode: str) -> Callable[..., Array]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from singa.engine import specs
 from singa.engine.specs import Shape
+from singa.onnx._writing import images
 from singa.onnx._writing.draft import FLOAT, INT64, Draft, Operand, Term
 from singa.onnx._writing.integers import real_steps
 
@@ -200,10 +201,12 @@ _BY_KIND: dict[str, Any] = {
     "attention": _attention,
     "batchnorm": _batch_norm,
     "convolution": _convolution,
+    "convtranspose": images.conv_transpose,
     "dense": _dense,
     "dropout": _dropout,
     "embedding": _embedding,
     "gelu": _gelu,
+    "groupnorm": images.group_norm,
     "layernorm": _layer_norm,
     "lrn": _lrn,
     "merge": lambda draft, spec, *terms: _floats(draft.op("Sum", *terms), spec.shape),
@@ -211,6 +214,7 @@ _BY_KIND: dict[str, Any] = {
     "prelu": _prelu,
     "random": _random,
     "reduceaxes": _reduce,
+    "resize": images.resize,
     "scatter": _scatter,
     "softmax": _softmax,
 }

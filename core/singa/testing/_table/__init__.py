@@ -1,6 +1,6 @@
 """The table of cases: one `entry` for each kind of operation."""
 
-from singa.testing._table import arrays, layers, losses, primitives, recurrent, transformer, update, windows
+from singa.testing._table import arrays, images, layers, losses, primitives, recurrent, transformer, update, windows
 from singa.testing._table.composite import entry_named, entry_of
 from singa.testing._table.entry import TABLE, Arguments, Entry
 
@@ -11,6 +11,7 @@ __all__ = [
     "arrays",
     "entry_named",
     "entry_of",
+    "images",
     "layers",
     "losses",
     "primitives",

@@ -3,6 +3,7 @@
    The passes share a table, [BN_ROWS][channels], which puts both directions in the form of a line:
         y = scale · (x - centre) + shift
        dx = scale · (g + slope · (x - centre) + offset),  where g is the gradient at y.
+   In a group, a channel of scale 0 has a gradient too. So there the scale multiplies only g.
    The centre is the mean rounded to a float. Taking it off first keeps a large mean from costing precision. */
 #pragma once
 #include "api/runtime.h"
@@ -14,6 +15,7 @@ typedef struct {
     double momentum, epsilon;
     bool batch_statistics, rectified;
     float negative_slope;
+    int64_t group; /* if not 0, so many neighbouring channels share their statistics, and no running ones are kept */
 } batchnorm_plan;
 
 /* Fills the table but for its slope and offset. With batch statistics, reads x and moves the running values. */

@@ -10,7 +10,7 @@ typedef struct {
     const float *table;
     const float *x, *addend, *y, *dy;
     float *output;
-    bool rectified, leaky, batch_statistics;
+    bool rectified, leaky, batch_statistics, grouped;
     float negative_slope;
     double *slots;
 } pass;
@@ -24,6 +24,7 @@ static pass new_pass(const batchnorm_plan *plan, int64_t size, const float *tabl
                   .rectified = plan->rectified,
                   .leaky = plan->negative_slope != 0,
                   .batch_statistics = plan->batch_statistics,
+                  .grouped = plan->group != 0,
                   .negative_slope = plan->negative_slope};
 }
 
@@ -99,6 +100,21 @@ typedef struct {
     float *table, *dgamma, *dbeta;
 } gradients;
 
+/* Makes each channel's slope and offset those of its whole group, with the scales multiplied in. */
+static void pool_gradients(const batchnorm_plan *plan, float *table) {
+    const float *scales = table + BN_SCALE * plan->channels;
+    for (int row = BN_SLOPE; row <= BN_OFFSET; row++) {
+        float *values = table + row * plan->channels;
+        for (int64_t first = 0; first < plan->channels; first += plan->group) {
+            double sum = 0;
+            for (int64_t c = first; c < first + plan->group; c++)
+                sum += (double)scales[c] * values[c];
+            for (int64_t c = first; c < first + plan->group; c++)
+                values[c] = (float)(sum / (double)plan->group);
+        }
+    }
+}
+
 static void store_gradients(const void *context, UNUSED int64_t task, UNUSED void *scratch) {
     const gradients *out = context;
     const pass *p = out->sums;
@@ -116,6 +132,8 @@ static void store_gradients(const void *context, UNUSED int64_t task, UNUSED voi
         out->dgamma[c] = (float)dgamma;
         out->dbeta[c] = (float)dbeta;
     }
+    if (p->grouped)
+        pool_gradients(p->plan, out->table);
 }
 
 status batchnorm_sum_gradients(const batchnorm_plan *plan, int64_t size, float *table, const float *x, const float *y,
@@ -134,9 +152,13 @@ INLINE void input_gradient_vector(const void *context, int64_t at, int64_t colum
     vec x = centred(p, at, column, count), g = stream_load(p->dy + at, count);
     if (p->rectified)
         g = rectify(p, normalised(p, x, column), g);
-    if (p->batch_statistics)
-        g += vec_fma(x, look_up(p, BN_SLOPE, column), look_up(p, BN_OFFSET, column));
-    stream_store(p->output + at, g * look_up(p, BN_SCALE, column), count);
+    vec scale = look_up(p, BN_SCALE, column);
+    if (p->batch_statistics) {
+        vec line = vec_fma(x, look_up(p, BN_SLOPE, column), look_up(p, BN_OFFSET, column));
+        stream_store(p->output + at, p->grouped ? vec_fma(g, scale, line) : (g + line) * scale, count);
+    } else {
+        stream_store(p->output + at, g * scale, count);
+    }
 }
 
 static void input_gradient_part(const void *context, int64_t part, void *scratch) {

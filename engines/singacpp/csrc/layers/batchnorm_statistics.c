@@ -64,14 +64,31 @@ static void find_moments(const void *context, UNUSED int64_t task, UNUSED void *
     }
 }
 
+/* Gives each channel the mean and the variance of its whole group. */
+static void pool_groups(const statistics *s) {
+    int64_t group = s->plan->group;
+    for (int64_t first = 0; first < s->plan->channels; first += group) {
+        double *means = s->slots + first, *variances = means + s->grid.stride, mean = 0, variance = 0;
+        for (int64_t c = 0; c < group; c++)
+            mean += means[c];
+        mean /= (double)group;
+        for (int64_t c = 0; c < group; c++)
+            variance += variances[c] + (means[c] - mean) * (means[c] - mean);
+        for (int64_t c = 0; c < group; c++)
+            means[c] = mean, variances[c] = variance / (double)group;
+    }
+}
+
 static void fill_table(const void *context, UNUSED int64_t task, UNUSED void *scratch) {
     const statistics *s = context;
     const batchnorm_plan plan = *s->plan;
     double unbias = (double)plan.pixels / (double)max64(plan.pixels - 1, 1);
+    if (plan.group)
+        pool_groups(s);
     for (int64_t c = 0; c < plan.channels; c++) {
-        double mean = s->running_mean[c], variance = s->running_var[c];
-        if (plan.batch_statistics) {
-            mean = s->slots[c], variance = s->slots[s->grid.stride + c];
+        double mean = plan.batch_statistics ? s->slots[c] : s->running_mean[c];
+        double variance = plan.batch_statistics ? s->slots[s->grid.stride + c] : s->running_var[c];
+        if (plan.batch_statistics && !plan.group) {
             s->running_mean[c] = (float)(plan.momentum * s->running_mean[c] + (1 - plan.momentum) * mean);
             s->running_var[c] = (float)(plan.momentum * s->running_var[c] + (1 - plan.momentum) * variance * unbias);
         }

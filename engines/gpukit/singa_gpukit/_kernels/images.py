@@ -1,0 +1,108 @@
+"""Transposed convolution, group normalization and resizing."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from singa.engine import Array, specs
+from singa_gpukit._device import GpuDevice
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, stream
+from singa_gpukit._kernels.convolution import Convolution
+from singa_gpukit._kernels.sweep import by_channel, by_row
+from singa_gpukit._launching import IDENTITY, divisors, upload_plan
+from singa_gpukit._program import pack_for
+
+_STATISTICS = 3  # floats in that struct of moments.h
+
+
+class ConvTranspose(GpuKernel[specs.ConvTranspose]):
+    """The passes of the adjoint convolution, with the forward one and the input's gradient swapped."""
+
+    def __init__(self, spec: specs.ConvTranspose, device: GpuDevice) -> None:
+        super().__init__(spec, device)
+        self._passes = Convolution(spec.adjoint, device).passes
+
+    @classmethod
+    def sizes(cls, op: specs.ConvTranspose) -> Iterable[int]:
+        return Convolution.sizes(op.adjoint)
+
+    def forward(self, x: Array, weight: Array, bias: Array | None) -> Result:
+        y = self._passes.input_gradient(weight, x)
+        if bias is not None:
+            plane = math.prod(y.shape[2:])
+            stream(self.device, "images.add_bias", y.size, y, bias, y.size, plane, bias.size, run=plane)
+        return y, (x, weight)
+
+    def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
+        (x, weight), dx = saved, None
+        if wanted[0]:
+            dx = self.device.empty(x.shape)
+            self._passes.forward(dy, weight, None, IDENTITY, dx)
+        return (
+            dx,
+            self._passes.weight_gradient(dy, x) if wanted[1] else None,
+            by_channel(self.device, dy.shape).sum(dy) if self.op.bias and wanted[2] else None,
+        )
+
+
+class GroupNorm(GpuKernel[specs.GroupNorm]):
+    def __init__(self, spec: specs.GroupNorm, device: GpuDevice) -> None:
+        super().__init__(spec, device)
+        (batch, channels), plane = spec.shape[:2], math.prod(spec.shape[2:])
+        self._group, self._layout = channels // spec.groups, (plane, channels)
+        packed = pack_for(device.tuning, plane) > 1
+        self._groups = by_row(device, batch * spec.groups, self._group * plane, packed=packed)
+        self._planes = by_row(device, batch * channels, plane, packed=packed)
+
+    @classmethod
+    def sizes(cls, op: specs.GroupNorm) -> Iterable[int]:
+        return math.prod(op.shape), _STATISTICS * op.shape[0] * op.groups
+
+    def forward(self, x: Array, gamma: Array, beta: Array) -> Result:
+        y, statistics = self.device.empty(x.shape), self.device.empty((self._groups.channels, _STATISTICS))
+        self._groups("images.groupnorm_forward", x, gamma, beta, *self._layout, self.op.epsilon, statistics, y)
+        return y, (x, statistics, gamma)
+
+    def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
+        (x, statistics, gamma), device, dx = saved, self.device, None
+        inputs, shares = (x, statistics, self._group, dy), [device.empty(x.shape[:2]) for _ in range(2)]
+        self._planes("images.groupnorm_shares", *inputs, *shares)
+        if wanted[0]:
+            dx = device.empty(x.shape)
+            self._groups("images.groupnorm_backward", *inputs, *shares, gamma, *self._layout, dx)
+        return dx, *map(by_channel(device, x.shape[:2]).sum, shares)
+
+
+class Resize(GpuKernel[specs.Resize]):
+    @classmethod
+    def sizes(cls, op: specs.Resize) -> Iterable[int]:
+        return math.prod(op.shape), math.prod(op.output_shape), 4 * sum((*op.shape[2:], *op.size))
+
+    def forward(self, x: Array) -> Result:
+        return self._resized(self._forward, x, self.op.output_shape), None
+
+    def backward(self, saved: None, dy: Array, wanted: Wanted) -> Arrays:
+        return (self._resized(self._backward, dy, self.op.shape),)
+
+    @cached_property
+    def _forward(self) -> Arrays:
+        return self._plans(transposed=False)
+
+    @cached_property
+    def _backward(self) -> Arrays:
+        return self._plans(transposed=True)
+
+    def _plans(self, *, transposed: bool) -> Arrays:
+        rows, columns = (self.op.taps(axis, transposed=transposed) for axis in (0, 1))
+        starts = np.concatenate([rows.starts[:-1], columns.starts + rows.starts[-1]])
+        bits = np.concatenate([rows.weights, columns.weights]).astype(np.float32).view(np.uint32)
+        taps = np.stack([np.concatenate([rows.cells, columns.cells]), bits], axis=1)
+        plans = divisors(len(rows.starts) - 1, len(columns.starts) - 1), starts.tolist(), taps.ravel().tolist()
+        return tuple(upload_plan(self.device, *fields) for fields in plans)
+
+    def _resized(self, plans: Arrays, x: Array, shape: specs.Shape) -> Array:
+        y = self.device.empty(shape)
+        self.each("images.resize", y.size, *plans, x, *x.shape[2:], y, y.size)
+        return y
