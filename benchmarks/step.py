@@ -29,6 +29,8 @@ PEERS = {
     "onnxruntime": Contestant("runtime"),
     "autotune": Contestant("ours", "autotune"),  # cudnn with SINGA_AUTOTUNE=1, on request
     "graphs": Contestant("ours", "graphs"),  # a CUDA engine with SINGA_CUDA_GRAPHS=1, on request
+    "module": Contestant("ours", "module"),  # the net as a Module with no `compile`, on request
+    "apply": Contestant("ours", "apply"),  # apply_with_lr for each parameter, on request
 }
 PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 
@@ -39,7 +41,7 @@ def applies(peer: str, name: str, precision: str) -> bool:
     if name in TRANSFORMERS:
         return peer in ("torch-nchw", "torch-compile", "autotune", "graphs")
     if name in FORMULAS:
-        return peer not in ("torch-nhwc", "onnxruntime")
+        return peer not in ("torch-nhwc", "onnxruntime", "module", "apply")
     if name in GROUPS["segmentation"]:
         return PEERS[peer].module in ("pytorch", "ours")
     workload = WORKLOADS[name]

@@ -1,4 +1,4 @@
-"""This framework, through its public API. The variants are `autotune`, `graphs` and those of benchmarks/scaling.py."""
+"""This framework, through its public API. benchmarks/step.py and benchmarks/scaling.py describe the variants."""
 
 import os
 import subprocess
@@ -12,6 +12,7 @@ from transformer_sizes import TRANSFORMERS
 import singa
 from peers import LEARNING_RATE, MOMENTUM, Job, Runner, ours_transformer
 from singa import layer, ops, optimizer, tensor
+from singa.net import FeedForwardNet
 
 
 def _compiled(job: Job, formula: Formula) -> Runner:
@@ -31,6 +32,38 @@ def _compiled(job: Job, formula: Formula) -> Runner:
     return Runner(np.asarray(formula.scores(ops, weights, ops.asarray(job.x[:2]))), train)
 
 
+class NetAsModule(layer.Module):
+    """A net's layers as a user's Module would call them, with ``+`` and `ops.relu` for the layers that do no more."""
+
+    def __init__(self, net: FeedForwardNet) -> None:
+        super().__init__("model")
+        self.layers = list(net.layers)
+        self.sources = {name: [source.name for source in sources] for name, sources in net.src_of_layer.items()}
+
+    def call(self, x: ops.Array) -> ops.Array:
+        outputs = {}
+        for item in self.layers:
+            inputs = [outputs[name] for name in self.sources[item.name]] or [x]
+            if isinstance(item, layer.Merge):
+                outputs[item.name] = sum(inputs[1:], inputs[0])
+            else:
+                outputs[item.name] = ops.relu(*inputs) if item.identifier.endswith("_relu") else item(*inputs)
+        return outputs[item.name]
+
+
+def _as_module(job: Job, net: FeedForwardNet) -> Runner:
+    model, sgd = NetAsModule(net), optimizer.SGD(lr=LEARNING_RATE, momentum=MOMENTUM)
+    scores, values = np.asarray(model(job.x[:2])), model.named_parameters()
+    x, step = ops.asarray(job.x), ops.value_and_grad(lambda x, y: ops.cross_entropy(model(x), y), values)
+
+    def train() -> object:
+        cost, gradients = step(x, job.y)
+        sgd.update(values, gradients)
+        return float(cost)
+
+    return Runner(scores, train)
+
+
 def prepare(job: Job, variant: str) -> Runner:
     os.environ["SINGA_AUTOTUNE"] = str(int(variant == "autotune"))
     if variant == "graphs":
@@ -43,6 +76,8 @@ def prepare(job: Job, variant: str) -> Runner:
     if job.formula:
         return _compiled(job, job.formula)
     net = WORKLOADS[job.workload].build()
+    if variant == "module":
+        return _as_module(job, net)
     net.metric = None  # the peers compute none
     values = dict(zip(net.param_names(), net.param_values(), strict=True))
     sgd = optimizer.SGD(lr=LEARNING_RATE, momentum=MOMENTUM)
@@ -62,7 +97,12 @@ def prepare(job: Job, variant: str) -> Runner:
 
     def train() -> object:
         gradients, (cost, _) = net.train(x, y)
-        sgd.update(values, dict(zip(values, gradients, strict=True)))
+        if variant == "apply":
+            step = sgd.iterations
+            for (name, value), gradient in zip(values.items(), gradients, strict=True):
+                sgd.apply_with_lr(0, LEARNING_RATE, gradient, value, name, step)
+        else:
+            sgd.update(values, dict(zip(values, gradients, strict=True)))
         device.synchronize()
         return cost
 
