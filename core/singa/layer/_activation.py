@@ -80,10 +80,10 @@ class Activation(KernelLayer):
 
 
 class PReLU(KernelLayer):
-    """A leaky relu that learns its slope: one for each channel, or just one with `channel_shared`. It starts at 0.25.
+    """``max(x, 0) + slope · min(x, 0)``. It learns a slope for each channel, or with `channel_shared` just one.
 
     The channels of an image ``(C, H, W)`` or a signal ``(C, L)`` come first. With ``data_format='NHWC'`` they come
-    last, which also suits sequences.
+    last, which also suits sequences. Slopes start at 0.25.
     """
 
     _kind = "prelu"

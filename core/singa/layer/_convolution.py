@@ -53,6 +53,10 @@ class Conv2D(Filtering):
     `kernel`, `stride`, `pad` and `dilation` are an int or ``(height, width)``. `pad` wins over `border_mode`, which is
     'same' (``kernel // 2``) or 'valid' (0). The weight is ``(nb_kernels, C / groups · kh · kw)`` in either
     `data_format`. `cudnn_prefer` and `workspace_byte_limit`, in MB, guide cuDNN's choice of algorithm.
+
+    >>> import numpy as np
+    >>> Conv2D("conv", 8, kernel=3, stride=2)(np.zeros((4, 3, 32, 32))).shape
+    (4, 8, 16, 16)
     """
 
     _kind = "convolution"

@@ -22,6 +22,11 @@ class Dense(KernelLayer):
 
     A call takes any number of leading axes. The weight is ``(inputs, num_output)``, or its transpose with
     `W_transpose`.
+
+    >>> import numpy as np
+    >>> dense = Dense("fc", 5)
+    >>> dense(np.zeros((4, 3))).shape, dense.named_parameters()["fc/weight"].shape
+    ((4, 5), (3, 5))
     """
 
     _kind = "dense"

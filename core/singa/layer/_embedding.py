@@ -27,6 +27,10 @@ class Embedding(KernelLayer):
 
     `input_sample_shape` is ``()`` for one id, ``(T,)`` for T of them, or ``(None,)`` for any number. Past a sequence's
     length the ids are not read and the output is 0. The table starts as N(0, 1).
+
+    >>> import numpy as np
+    >>> Embedding("words", 1000, 16)(np.array([[4, 2, 7]])).shape
+    (1, 3, 16)
     """
 
     _kind = "embedding"

@@ -46,6 +46,10 @@ class BatchNormalization(_ByChannel):
     history. With `use_running_stats` it uses the running ones in training too, and leaves them alone. The parameters
     are gamma, beta, mean and var, of which the last two get empty gradients. `param_attr` is for gamma, and `bias_attr`
     for beta.
+
+    >>> import numpy as np
+    >>> np.asarray(BatchNormalization("bn")(np.array([[10.0], [30.0]]), training=True)).round(3).tolist()
+    [[-1.0], [1.0]]
     """
 
     _kind = "batchnorm"
@@ -204,7 +208,10 @@ class L2Norm(KernelLayer):
 
 
 class Softmax(KernelLayer):
-    """The softmax of each row, when the input is seen as a matrix cut before `axis`. For sequences, use ``axis=-1``."""
+    """``exp(x) / Σ exp(x)`` over each row, when the input is seen as a matrix cut before `axis`.
+
+    For sequences, use ``axis=-1``.
+    """
 
     _kind = "softmax"
     _nests = True

@@ -21,6 +21,10 @@ class Pooling2D(WindowLayer):
 
     The window's arguments are those of `Conv2D`. `global_pooling` replaces them by one window over the whole image, and
     `ceil_mode` rounds the output size up. An average counts the padding, unless `count_include_pad` is False.
+
+    >>> import numpy as np
+    >>> np.asarray(Pooling2D("pool", "max", 2, 2, border_mode="valid")(np.arange(8).reshape(1, 1, 2, 4))).tolist()
+    [[[[5.0, 7.0]]]]
     """
 
     _kind = "pooling"

@@ -214,12 +214,22 @@ class _OneCell(RNN):
 
 
 class LSTM(_OneCell):
-    """An `RNN` of long short-term memory cells."""
+    """An `RNN` of long short-term memory cells. Each gate has its own W, R and two biases, which are left out here.
+
+    ``i, f, o = σ(W·x + R·h)`` and ``g = tanh(W·x + R·h)``. The next cell is ``c = f·c + i·g``, and ``h = o·tanh(c)``.
+
+    >>> import numpy as np
+    >>> LSTM("lstm", 16, bidirectional=True)(np.zeros((4, 9, 3))).shape
+    (4, 9, 32)
+    """
 
     _cell = "lstm"
 
 
 class GRU(_OneCell):
-    """An `RNN` of gated recurrent units."""
+    """An `RNN` of gated recurrent units. Each gate has its own W, R and two biases, which are left out here.
+
+    ``r, z = σ(W·x + R·h)``, ``n = tanh(W·x + r · (R·h))``, and the next state is ``(1 - z)·n + z·h``.
+    """
 
     _cell = "gru"

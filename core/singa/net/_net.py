@@ -52,6 +52,14 @@ class FeedForwardNet(LayerGroup):
     list of them, or a dict by name: their values then come as a dict.
 
     Wherever it takes `x`, that is a tensor for the input layer, or a dict from input layers' names to theirs.
+
+    >>> import numpy as np
+    >>> from singa import layer, loss
+    >>> net = FeedForwardNet(loss.SoftmaxCrossEntropy())
+    >>> dense = net.add(layer.Dense("fc", 3, input_sample_shape=(8,)))
+    >>> gradients, (cost, _) = net.train(np.zeros((2, 8)), np.array([0, 2]))
+    >>> [gradient.shape for gradient in gradients], round(cost, 4)
+    ([(8, 3), (3,)], 1.0986)
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

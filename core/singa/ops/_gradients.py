@@ -138,6 +138,11 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
     Parameters, random numbers and layers' settings are read afresh at each call. All else that `f` sees is fixed at the
     first, so it cannot read an array's values. An argument that is no array is part of the set of shapes: pass a number
     that keeps changing as an array, such as ``np.float32(beta)``. The latest 64 sets are kept.
+
+    >>> from singa import ops
+    >>> slope = ops.compile(ops.grad(lambda x: ops.sum(x * x)))
+    >>> float(slope(ops.asarray(3.0))), float(slope(ops.asarray(5.0)))
+    (6.0, 10.0)
     """
     _require_function("compile", f)
     replays = graph.Replays(on_refusal=_warn_of_no_replay)

@@ -17,6 +17,13 @@ class SGD(Optimizer):
     """``v = momentum·v + lr·g``, then ``w -= v``, or with `nesterov`, ``w -= momentum·v + lr·g``.
 
     `decay` is not weight decay: it divides the rate by ``1 + decay · iterations``.
+
+    >>> import numpy as np
+    >>> from singa import tensor
+    >>> weights = {"w": tensor.from_numpy(np.ones(2))}
+    >>> SGD(lr=0.25).update(weights, {"w": np.array([1.0, 2.0])})
+    >>> tensor.to_numpy(weights["w"]).tolist()
+    [0.75, 0.5]
     """
 
     def __init__(
@@ -40,7 +47,7 @@ class SGD(Optimizer):
 
 
 class Nesterov(SGD):
-    """`SGD` with Nesterov's momentum."""
+    """`SGD` with Nesterov's momentum: ``v = momentum·v + lr·g``, then ``w -= momentum·v + lr·g``."""
 
     def __init__(
         self,
