@@ -12,6 +12,7 @@ from singa.engine import plugin, registry, specs
 from support.gpukit import gpukit, programs
 
 base = pytest.importorskip("singa_gpukit._kernels.base")
+launching = pytest.importorskip("singa_gpukit._launching")
 product = pytest.importorskip("singa_gpukit._product")
 
 LARGE_GPU = dataclasses.replace(gpukit.GPU, units=132)
@@ -28,7 +29,7 @@ def test_every_kind_of_the_reference_engine_has_a_kernel():
 
 @given(size=indices | st.integers(1, 100), n=indices)
 def test_divisor_is_exact_in_32_bits(size, n):
-    _, magic, shift = base.divisors(size)
+    _, magic, shift = launching.divisors(size)
     for number in n, n - n % size, max(n - n % size - 1, 0), 2**31 - 1:
         total = (number * magic >> 32) + number
         assert max(magic, total) < 2**32
