@@ -219,6 +219,8 @@ def windows(draw, kinds):
     if "Conv" in kind:
         attributes |= {"dilations": each(1, 2), "group": group}
         weights = {"w": floats(4, 4 // group, *kernel), "b": floats(4)}
+        if kind == "ConvTranspose":
+            attributes["output_padding"] = [draw(st.integers(0, stride - 1)) for stride in attributes["strides"]]
     else:
         attributes |= {"ceil_mode": draw(st.integers(0, 1))}
         attributes |= {"dilations": each(1, 2)} if kind == "MaxPool" else {"count_include_pad": draw(st.integers(0, 1))}

@@ -544,7 +544,7 @@ def test_no_function_is_left_out():
     elsewhere = str.split("""
     __array_namespace_info__ arange asarray astype can_cast compile cross_entropy custom_gradient empty empty_like
     eye finfo from_dlpack full grad iinfo isdtype linspace ones result_type stop_gradient value_and_grad zeros
-    attention layer_norm linear pool_steps rms_norm rotary
+    attention layer_norm linear pool_steps resize rms_norm rotary
 """)
     functions = {name for name in ops.__all__ if inspect.isfunction(getattr(ops, name))}
     assert functions - set(CASES) - set(elsewhere) == set()

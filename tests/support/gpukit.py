@@ -34,6 +34,8 @@ def in_packs():
         [specs.PReLU(rows, 132)],
         [specs.Reduce((300, 36), "abs_sum", 0)],
         [specs.LayerNorm(rows)],
+        [specs.GroupNorm((3, 6, 6, 14), 2)],
+        [specs.ConvTranspose((2, 4, 3, 2), 6, (2, 2), (2, 2), groups=2)],
         [specs.Merge(image, 3), relu],
         [specs.Activation(image, "tanh")],
         [specs.GELU(image)],

@@ -172,7 +172,11 @@ def every_layer():
     add(layer.LRN("lrn", 3))
     split = add(layer.Split("split", 2))
     pools = [add(layer.MaxPooling2D("max", 2, 2), split), add(layer.AvgPooling2D("avg", 2, 2), split)]
-    add(layer.Merge("merge"), pools)
+    add(layer.Merge("merge"), [*pools, add(layer.Product("product"), pools)])
+    add(layer.ConvTranspose2D("spread", 4, 3, pad=1, output_padding=(1, 0), groups=2))
+    add(layer.GroupNorm("groups", 2, epsilon=0.1))
+    add(layer.Upsample("larger", (1, 2), "bilinear", align_corners=True))
+    add(layer.AdaptiveAvgPooling2D("smaller", (4, 4)))
     add(layer.Pooling2D("pool", 0, 2, 2, "valid"))
     add(layer.Reshape("line", (2, 8)))
     add(layer.Conv1D("conv1", 2))
