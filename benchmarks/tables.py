@@ -2,10 +2,11 @@
 
 python benchmarks/tables.py quality            on its wine, breast cancer and diabetes tables, with the same split
 python benchmarks/tables.py epoch              an epoch of 100,000 rows, with the same net and batch
-python benchmarks/tables.py read               the time to read a CSV file, for 100,000 and 1,000,000 rows
+python benchmarks/tables.py read               the time and the memory to read a CSV file of 100,000 and 1,000,000 rows
 """
 
 import argparse
+import multiprocessing
 import statistics
 import tempfile
 import time
@@ -56,11 +57,12 @@ def made_up(rows: int) -> Any:
 
 
 def epoch(rounds: int) -> None:
-    """Our time includes the run's log and checkpoints. scikit-learn gets float32, in which it is fastest."""
+    """Our time includes the log and the checkpoints. scikit-learn runs in float64, as on a DataFrame, and float32."""
     frame = made_up(ROWS)
-    x = preprocessing.scale(frame.drop(columns="target")).astype(np.float32)
+    x = preprocessing.scale(frame.drop(columns="target"))
+    peers = {"scikit-learn": x, "in float32": x.astype(np.float32)}
     for hidden, batch in ([256], 64), ([100], 200):  # our defaults, and theirs
-        seconds: dict[str, list[float]] = {"singa": [], "scikit-learn": []}
+        seconds: dict[str, list[float]] = {label: [] for label in ("singa", *peers)}
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as folder:
                 model = {"name": "mlp", "arguments": {"hidden": hidden}}
@@ -68,9 +70,10 @@ def epoch(rounds: int) -> None:
                 start = time.perf_counter()
                 ours.train()
                 seconds["singa"].append((time.perf_counter() - start) / EPOCHS)
-            start = time.perf_counter()
-            neural_network.MLPClassifier(hidden, batch_size=batch, max_iter=EPOCHS).fit(x, frame.target)
-            seconds["scikit-learn"].append((time.perf_counter() - start) / EPOCHS)
+            for label, inputs in peers.items():
+                start = time.perf_counter()
+                neural_network.MLPClassifier(hidden, batch_size=batch, max_iter=EPOCHS).fit(inputs, frame.target)
+                seconds[label].append((time.perf_counter() - start) / EPOCHS)
         print(f"hidden {hidden}, batch {batch}")
         for label, taken in seconds.items():
             figures = [
@@ -80,16 +83,24 @@ def epoch(rounds: int) -> None:
             print(f"  {label:14}", *figures, sep="  ")
 
 
+def cost_of_reading(file: Path) -> tuple[float, int]:
+    """The CPU time, and how far the process's peak memory rises, in kB."""
+
+    def peak() -> int:
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+    start, before = time.process_time(), peak()
+    singa.datasets.csv(file, "target")
+    return time.process_time() - start, peak() - before
+
+
 def read(rounds: int) -> None:
-    for rows in ROWS, 10 * ROWS:
-        with tempfile.TemporaryDirectory() as folder:
+    fresh_processes = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
+    with fresh_processes, tempfile.TemporaryDirectory() as folder:
+        for rows in ROWS, 10 * ROWS:
             made_up(rows).round(4).to_csv(file := Path(folder, "t.csv"), index=False)
-            seconds = []
-            for _ in range(rounds):
-                start = time.process_time()
-                singa.datasets.csv(file, "target")
-                seconds.append(time.process_time() - start)
-            print(f"{rows:9,} rows, {file.stat().st_size / 1e6:4.0f} MB: {min(seconds):5.1f} s of CPU time")
+            seconds, memory = min(fresh_processes.apply(cost_of_reading, [file]) for _ in range(rounds))
+            print(f"{rows:9,} rows in {file.stat().st_size / 1e6:3.0f} MB: {seconds:5.1f} s, {memory / 1e3:5.0f} MB")
 
 
 if __name__ == "__main__":

@@ -267,3 +267,12 @@ def test_any_text_gives_a_table_or_an_error_of_ours(tmp_path_factory, text):
         assert "any.csv" in str(error)
     else:
         assert np.isfinite(inputs).all() and len(inputs) >= 2
+
+
+@pytest.mark.parametrize("twin", ["HIGH", "high.", "\uff48\uff49\uff47\uff48"])
+@pytest.mark.parametrize(("target", "noun"), [("level", "classes"), ("size", "categories")])
+def test_two_spellings_of_one_name_get_a_warning(twin, target, noun):
+    frame = pd.DataFrame({"level": ["high", "low", twin, "A+", "A-"], "size": [1.5, 2, 4, 3, 1]})
+    with pytest.warns(UserWarning, match=f"'level' has both .* count as two {noun}"):
+        datasets.Table(frame, target)
+    datasets.Table(frame.drop(index=2), target)

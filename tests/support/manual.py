@@ -69,6 +69,13 @@ def furnish(folder, page, text):
         (folder / name).write_text("".join(code(page, "yaml")) or _RUN_FILE, "utf-8")
     (folder / "train.py").write_text("\n".join(code(ROOT / "README.md", "python")), "utf-8")
     shutil.copytree(ROOT / "examples", folder / "examples")
+    if "houses.csv" in text:
+        pytest.importorskip("pandas")
+        rows = (
+            f"{50 + n * 7 % 40},{1000 * n + 0.5},a {('dark', 'bright')[n % 2]} one,{('flat', 'house')[n % 2]}\n"
+            for n in range(40)
+        )
+        (folder / "houses.csv").write_text("area,price,review,kind\n" + "".join(rows), "utf-8")
     if re.search(r"\.png|\.jpg", text):
         _add_images(folder, rng)
     if _HUB_NAME in text or "fine_tune" in text:

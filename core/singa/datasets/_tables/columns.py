@@ -1,6 +1,7 @@
 """A table's columns as the inputs of a net. Their types come from all rows, their statistics from the training part."""
 
 import dataclasses
+import unicodedata
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -162,6 +163,16 @@ def places_among(names: Sequence[str], found: Categories, start: int = 0) -> NDA
     places = {spell(name): place for spell in (str.casefold, str) for place, name in enumerate(names, start)}
     own = [places.get(name, places.get(name.casefold(), -1)) for name in found.names]
     return np.array(own, np.int32)[found.codes]
+
+
+def warn_of_twins(what: str, names: Sequence[str], noun: str) -> None:
+    """Names that differ only in case, in width or by a final full stop were probably meant to be one."""
+    first_spelling: dict[str, str] = {}
+    for name in filter(None, names):
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (other := first_spelling.setdefault(plain, name)) != name:
+            warnings.warn(f"{what} has both {other!r} and {name!r}, which count as two {noun}.", stacklevel=3)
+            return
 
 
 def _fitted_categories(name: str, values: Categories, rows: Indices) -> Categorical | str:

@@ -216,6 +216,8 @@ def _read(sheet: Sheet, place: int, kind: str | None) -> Values:
     name = sheet.names[place].strip()
     sheet.find(name)  # later it is found by its name alone
     values = encoding.read(sheet, place, kind, f"If these are categories, set types to {{{name!r}: categorical}}.")
+    if not isinstance(values, np.ndarray):
+        encoding.warn_of_twins(f"{sheet.origin}: the column {name!r}", values.names, "categories")
     if not kind and isinstance(values, np.ndarray) and len(values) > FEW_CLASSES and (np.diff(values) == 1).all():
         message = (
             f"{sheet.origin}: the column {name!r} only counts the rows. Drop it, or if it is meant, give its type."

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from singa.datasets._labels import CLASSIFICATION, FEW_CLASSES, REGRESSION
 from singa.datasets._tables import columns
 from singa.datasets._tables.cells import Categories
-from singa.datasets._tables.sheet import Sheet, loosely
+from singa.datasets._tables.sheet import Sheet
 from singa.errors import ArgumentError, FormatError
 
 _TYPE_FOR = {CLASSIFICATION: columns.CATEGORICAL, REGRESSION: columns.NUMERIC, None: None}
@@ -98,10 +98,7 @@ def _checked(sheet: Sheet, column: int, classes: list[str]) -> list[str]:
     what = f"{sheet.origin}: the target {sheet.names[column]!r}"
     if len(classes) == 1:
         raise ArgumentError(f"{what} is {classes[0]!r} in every row, so there is nothing to learn.")
-    first_spelling: dict[str, str] = {}
-    for name in classes:
-        if (other := first_spelling.setdefault(loosely(name), name)) != name:
-            warnings.warn(f"{what} has both {other!r} and {name!r}, which count as two classes.", stacklevel=2)
+    columns.warn_of_twins(what, classes, "classes")
     return classes
 
 
