@@ -11,7 +11,7 @@ import pytest
 import singa
 from singa import errors, layer, loss, metric, net, ops, optimizer, tensor, zoo
 from singa.engine import Engine, specs
-from singa.graph._stretches import Repeated
+from singa.graph._stretches import RepeatedProgram
 from singa.testing import conformance, registered
 from singacpp import _activation, _playback
 from support.fuzz import SCALE
@@ -229,8 +229,10 @@ def test_the_kit_finds_work_that_a_replay_would_skip():
 
 
 def test_a_step_that_cannot_be_recorded_stays_right(playbacks, monkeypatch):
-    refusals, record = [], Repeated._record
-    monkeypatch.setattr(Repeated, "_record", lambda self, data: (record(self, data), refusals.append(self.refusal))[0])
+    refusals, record = [], RepeatedProgram._record
+    monkeypatch.setattr(
+        RepeatedProgram, "_record", lambda self, data: (record(self, data), refusals.append(self.refusal))[0]
+    )
     model = zoo.mlp(input_shape=(6,), classes=3)
     for seed in range(5):
         x = normal(4, 6, seed=seed)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singa import layer
-from singa.converter._wiring import Blob, Step
+from singa.converter._wiring import Blob, CaffeLayer
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, UnsupportedError
 from singa.net import FeedForwardNet
@@ -16,7 +16,7 @@ from singa.net import FeedForwardNet
 MOST_WEIGHTS = 1 << 29
 
 
-class Origin(NamedTuple):
+class BlobOwner(NamedTuple):
     """One of Caffe's layers, whose blobs belong in one of ours."""
 
     name: str
@@ -25,14 +25,14 @@ class Origin(NamedTuple):
     transposed: bool = False
 
 
-def origins_of(lyr: layer.Layer) -> list[Origin]:
+def origins_of(lyr: layer.Layer) -> list[BlobOwner]:
     """The list lives on the layer, so that it survives copies of the net."""
-    origins: list[Origin] = vars(lyr).setdefault("_caffe_origins", [])
+    origins: list[BlobOwner] = vars(lyr).setdefault("_caffe_origins", [])
     return origins
 
 
 class Assembly:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[CaffeLayer]) -> None:
         self.net = FeedForwardNet()
         self.made: dict[Blob, layer.Layer] = {}
         self.batch: int | None = None

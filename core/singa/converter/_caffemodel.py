@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from singa import layer
 from singa._weights import assign, listed, squeezed
 from singa.converter import _schema
-from singa.converter._assembly import Origin, origins_of
+from singa.converter._assembly import BlobOwner, origins_of
 from singa.errors import ArgumentError, FormatError, ShapeError
-from singa.layer import _caffe_only
+from singa.layer import internal
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.net.internal import wiring_of
@@ -26,8 +26,8 @@ _PER_CHANNEL = (
     layer.Dummy,
     layer.Pooling2D,
     layer.PReLU,
-    _caffe_only.Absolute,
-    _caffe_only.Power,
+    internal.Absolute,
+    internal.Power,
 )
 
 
@@ -53,17 +53,17 @@ def fill(net: FeedForwardNet, path: str, model: Any, *, rgb: bool, strict: bool)
     return missing
 
 
-def _origins(lyr: layer.Layer) -> list[Origin]:
+def _origins(lyr: layer.Layer) -> list[BlobOwner]:
     """A layer that was built by hand takes the blobs of the layer of its name."""
     if origins_of(lyr) or not lyr.param_specs:
         return origins_of(lyr)
     if not isinstance(lyr, layer.Conv2D | layer.ConvTranspose2D | layer.Dense | layer.PReLU):
         raise ArgumentError(f"{lyr.name} did not come from create_net, so it is not known which blobs belong in it.")
     transposed = isinstance(lyr, layer.Dense) and not lyr.conf.dense_conf.transpose
-    return [Origin(lyr.name, type(lyr).__name__, len(lyr.param_specs), transposed)]
+    return [BlobOwner(lyr.name, type(lyr).__name__, len(lyr.param_specs), transposed)]
 
 
-def _arrays(what: str, lyr: layer.Layer, origin: Origin, blobs: Any) -> Iterator[tuple[int, NDArray[Any]]]:
+def _arrays(what: str, lyr: layer.Layer, origin: BlobOwner, blobs: Any) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each array with its place among the layer's parameters."""
     if len(blobs) != origin.blob_count:
         raise ShapeError(f"{what} has {len(blobs)} blobs, but its definition needs {origin.blob_count}.")
@@ -123,7 +123,7 @@ def _reading_colours(net: FeedForwardNet) -> set[str]:
 
 
 def _reads_only_size(net: FeedForwardNet, reader: layer.Layer, source: layer.Layer) -> bool:
-    return isinstance(reader, _caffe_only.Crop) and net.src_of_layer[reader.name][0] is not source
+    return isinstance(reader, internal.Crop) and net.src_of_layer[reader.name][0] is not source
 
 
 def _with_colours_reversed(lyr: layer.Layer, position: int, array: NDArray[Any]) -> NDArray[Any]:

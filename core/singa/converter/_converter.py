@@ -8,10 +8,9 @@ from singa import _checks, layer, loss, metric
 from singa.converter import _caffemodel, _rules, _schema, _wiring
 from singa.converter._assembly import Assembly, sample_of
 from singa.converter._text import read_text
-from singa.converter._wiring import Blob, Step
+from singa.converter._wiring import Blob, CaffeLayer
 from singa.errors import ArgumentTypeError, StateError, UnsupportedError
-from singa.formats import _protobuf
-from singa.formats.internal import PathLike, path_text, read_bytes
+from singa.formats.internal import PathLike, parse_message, path_text, read_bytes
 from singa.net import FeedForwardNet
 
 _PHASES = "train", "test"
@@ -47,7 +46,7 @@ class CaffeConverter:
     def read_caffemodel(self) -> Any:
         """The weights as a NetParameter message."""
         path = _required("param_path", self._param_path)
-        return _protobuf.parse(_schema.classes()["NetParameter"], read_bytes(path), path)
+        return parse_message(_schema.classes()["NetParameter"], read_bytes(path), path)
 
     def create_net(self, *, phase: str | None = None, stages: Sequence[str] = ()) -> FeedForwardNet:
         """The net on the current `layer.engine`, with the weights that its fillers give.
@@ -99,7 +98,7 @@ def _required(argument: str, path: str | None) -> str:
     return path
 
 
-def _loss(step: Step, scores: layer.Layer) -> loss.Loss:
+def _loss(step: CaffeLayer, scores: layer.Layer) -> loss.Loss:
     if step.type not in ("EuclideanLoss", "SigmoidCrossEntropyLoss", "SoftmaxWithLoss"):
         raise UnsupportedError(f"{step.name}: Caffe's layer type {step.type!r} is not supported.")
     if step.unknown_field:
@@ -114,7 +113,7 @@ def _loss(step: Step, scores: layer.Layer) -> loss.Loss:
     return loss.SoftmaxCrossEntropy(ignore_index=ignored, per_pixel=_has_pixels(scores) or None)
 
 
-def _accuracy(step: Step, scores: layer.Layer) -> metric.Metric:
+def _accuracy(step: CaffeLayer, scores: layer.Layer) -> metric.Metric:
     own = step.proto.accuracy_param
     return metric.Accuracy(ignore_index=_ignored_label(step, own, own.axis, scores))
 
@@ -123,7 +122,7 @@ def _has_pixels(scores: layer.Layer) -> bool:
     return len(sample_of(scores)) == 3 and math.prod(sample_of(scores)[1:]) > 1
 
 
-def _ignored_label(step: Step, own: Any, axis: int, scores: layer.Layer) -> int | None:
+def _ignored_label(step: CaffeLayer, own: Any, axis: int, scores: layer.Layer) -> int | None:
     """For a layer that takes one label for each sample or for each pixel, which is all that we support."""
     sample = sample_of(scores)
     if (len(sample) == 2 or math.prod(sample[1:]) > 1) and not (_has_pixels(scores) and axis in (1, -3)):

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from singa import attr, layer, tensor
-from singa.converter._assembly import Assembly, Origin, origins_of, sample_of
-from singa.converter._wiring import Step
+from singa.converter._assembly import Assembly, BlobOwner, origins_of, sample_of
+from singa.converter._wiring import CaffeLayer
 from singa.errors import FormatError, ShapeError, UnsupportedError
-from singa.layer import Layer, _caffe_only, _from_conf, _shapes
+from singa.layer import Layer, internal
 from singa.layer.internal import filter_shape
 from singa.proto import model_pb2
 from singa.proto.internal import Record
@@ -45,7 +45,7 @@ def _record(kind: Any, message: Any) -> Any:
     return record
 
 
-def _conf(step: Step, name: str) -> model_pb2.LayerConf:
+def _conf(step: CaffeLayer, name: str) -> model_pb2.LayerConf:
     params = [_record(model_pb2.ParamSpec, param) for param in step.proto.param]
     conf = model_pb2.LayerConf(name=name, type=step.type, param=params)
     if step.type in _CONFS:
@@ -54,20 +54,20 @@ def _conf(step: Step, name: str) -> model_pb2.LayerConf:
     return conf
 
 
-def unsupported(step: Step, what: str) -> UnsupportedError:
+def unsupported(step: CaffeLayer, what: str) -> UnsupportedError:
     return UnsupportedError(f"{step.name}: Caffe's {step.type} layer is not supported {what}.")
 
 
-def _axis(step: Step, axis: int, x: Layer) -> int:
-    return _shapes.axis_of(step.name, axis, sample_of(x))
+def _axis(step: CaffeLayer, axis: int, x: Layer) -> int:
+    return internal.axis_of(step.name, axis, sample_of(x))
 
 
-def _image(step: Step, x: Layer) -> tuple[int, ...]:
-    _shapes.require_rank(step.name, sample_of(x), (3,), "(C, H, W)")
+def _image(step: CaffeLayer, x: Layer) -> tuple[int, ...]:
+    internal.require_rank(step.name, sample_of(x), (3,), "(C, H, W)")
     return sample_of(x)
 
 
-def _plain(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _plain(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     return net.add(Layer(name, _conf(step, name)), x)
 
 
@@ -85,17 +85,19 @@ def _add_filled(net: Assembly, made: Layer, x: Layer, own: Any, weights: int) ->
     return made
 
 
-def _convolution(net: Assembly, step: Step, name: str, x: Layer, conf: model_pb2.LayerConf | None = None) -> Layer:
+def _convolution(
+    net: Assembly, step: CaffeLayer, name: str, x: Layer, conf: model_pb2.LayerConf | None = None
+) -> Layer:
     own, channels = step.proto.convolution_param, _image(step, x)[0]
     if _axis(step, own.axis, x) != 1:
         raise unsupported(step, f"with axis {own.axis}")
     made = Layer(name, conf or _conf(step, name))
-    origins_of(made).append(Origin(step.name, step.type, 1 + own.bias_term))
+    origins_of(made).append(BlobOwner(step.name, step.type, 1 + own.bias_term))
     cells = made.conf.convolution_conf.kernel_h * made.conf.convolution_conf.kernel_w
     return _add_filled(net, made, x, own, own.num_output * (channels // own.group * cells + 1))
 
 
-def _deconvolution(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _deconvolution(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     """Caffe's bilinear filler gives every filter the tent that interpolates."""
     conf = _conf(step, name)
     if step.proto.convolution_param.weight_filler.type != "bilinear":
@@ -110,7 +112,7 @@ def _deconvolution(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     return made
 
 
-def _inner_product(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _inner_product(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own, sample = step.proto.inner_product_param, sample_of(x)
     axis = _axis(step, own.axis, x)
     if axis == 1:
@@ -123,16 +125,16 @@ def _inner_product(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     conf = _conf(step, name)
     conf.dense_conf.transpose = False  # Caffe's flag says how its file has the matrix
     made = Layer(name, conf)
-    origins_of(made).append(Origin(step.name, step.type, 1 + own.bias_term, transposed=not own.transpose))
+    origins_of(made).append(BlobOwner(step.name, step.type, 1 + own.bias_term, transposed=not own.transpose))
     return _add_filled(net, made, x, own, own.num_output * (sample_of(x)[-1] + 1))
 
 
-def _pooling(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _pooling(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own, conf, image = step.proto.pooling_param, _conf(step, name), _image(step, x)
     ceil = conf.pooling_conf.ceil = own.ceil_mode and own.round_mode == own.CEIL
     if ceil and not own.global_pooling:
         # Rounding up gives one window even where the kernel is a little larger than the padded image.
-        window = _from_conf.window(name, conf.pooling_conf)
+        window = internal.window(name, conf.pooling_conf)
         axes = zip(image[1:], window["kernel"], window["stride"], window["pad"], strict=True)
         height, width = (n + 2 * p if 0 < k - n - 2 * p < s else k for n, k, s, p in axes)
         # Caffe drops a last window that starts past the image only if there is padding.
@@ -145,30 +147,28 @@ def _pooling(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     return net.add(Layer(name, conf), x)
 
 
-def _lrn(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _lrn(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own = step.proto.lrn_param
     if own.norm_region == own.ACROSS_CHANNELS:
         return _plain(net, step, name, x)
     # Within a channel it is x · (1 + alpha · the window's mean of x²)^-beta; Caffe ignores k.
     squares = net.add(layer.Product(net.name(f"{name}/square")), x, x)
     mean = net.add(layer.AvgPooling2D(net.name(f"{name}/mean"), own.local_size, 1), squares)
-    factor = net.add(_caffe_only.Power(net.name(f"{name}/factor"), -own.beta, own.alpha, 1), mean)
+    factor = net.add(internal.Power(net.name(f"{name}/factor"), -own.beta, own.alpha, 1), mean)
     return net.add(layer.Product(name), x, factor)
 
 
-def _softmax(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _softmax(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     axis = _axis(step, step.proto.softmax_param.axis, x)
     ends_there = math.prod(sample_of(x)[axis:]) == 1
-    return net.add(layer.Softmax(name, axis) if ends_there else _caffe_only.AxisSoftmax(name, axis), x)
+    return net.add(layer.Softmax(name, axis) if ends_there else internal.AxisSoftmax(name, axis), x)
 
 
-def _specs(step: Step, name: str, position: int, own: Any, filler: str) -> dict[str, Any]:
-    return _from_conf.spec_dict(
-        name, step.proto.param, position, getattr(own, filler) if own.HasField(filler) else None
-    )
+def _specs(step: CaffeLayer, name: str, position: int, own: Any, filler: str) -> dict[str, Any]:
+    return internal.spec_dict(name, step.proto.param, position, getattr(own, filler) if own.HasField(filler) else None)
 
 
-def _per_channel(net: Assembly, name: str, x: Layer, affine: Step | None, **options: Any) -> Layer:
+def _per_channel(net: Assembly, name: str, x: Layer, affine: CaffeLayer | None, **options: Any) -> Layer:
     """A batch norm whose gamma and beta are those of a Scale or a Bias. Any that this lacks stay at 1 and 0."""
     gamma = beta = None
     if affine:
@@ -183,85 +183,85 @@ def _per_channel(net: Assembly, name: str, x: Layer, affine: Step | None, **opti
     options |= {"param_attr": None if gamma else _STATIC, "bias_attr": None if beta else _STATIC}
     made = layer.BatchNormalization(name, gamma_specs=gamma, beta_specs=beta, **options)
     if affine:
-        origins_of(made).append(Origin(affine.name, affine.type, bool(gamma) + bool(beta)))
+        origins_of(made).append(BlobOwner(affine.name, affine.type, bool(gamma) + bool(beta)))
     return net.add(made, x, weights=4 * math.prod(sample_of(x)[:1]))
 
 
-def _folded_scale(step: Step) -> Step | None:
+def _folded_scale(step: CaffeLayer) -> CaffeLayer | None:
     """The Scale that is the only reader of a BatchNorm. Together they are one layer of ours."""
     readers = [(reader.type, len(reader.bottoms)) for reader in step.readers]
     return step.readers[0] if step.type == "BatchNorm" and readers == [("Scale", 1)] else None
 
 
-def _batch_norm(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _batch_norm(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own = step.proto.batch_norm_param
     options = {"momentum": own.moving_average_fraction, "use_running_stats": own.use_global_stats}
     made = _per_channel(net, name, x, _folded_scale(step), epsilon=own.eps or _NO_EPSILON, **options)
-    origins_of(made).append(Origin(step.name, step.type, 3))
+    origins_of(made).append(BlobOwner(step.name, step.type, 3))
     return made
 
 
-def _scale(net: Assembly, step: Step, name: str, x: Layer, gate: Layer | None = None) -> Layer:
+def _scale(net: Assembly, step: CaffeLayer, name: str, x: Layer, gate: Layer | None = None) -> Layer:
     if gate is not None:
         own = step.proto.scale_param
         if _axis(step, own.axis, x) or own.bias_term:
             raise unsupported(step, "with 2 bottoms, unless it has axis 0 and no bias")
-        return net.add(_caffe_only.Gate(name), x, gate)
+        return net.add(internal.Gate(name), x, gate)
     if _folded_scale(step.bottoms[0].step) is step:
         return x
     return _per_channel(net, name, x, step, use_running_stats=True, epsilon=_NO_EPSILON)
 
 
-def _axpy(net: Assembly, step: Step, name: str, gate: Layer, x: Layer, y: Layer) -> Layer:
-    return net.add(layer.Merge(name), net.add(_caffe_only.Gate(net.name(f"{name}/gate")), x, gate), y)
+def _axpy(net: Assembly, step: CaffeLayer, name: str, gate: Layer, x: Layer, y: Layer) -> Layer:
+    return net.add(layer.Merge(name), net.add(internal.Gate(net.name(f"{name}/gate")), x, gate), y)
 
 
-def _prelu(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _prelu(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own = step.proto.prelu_param
     specs = _specs(step, f"{name}/slope", 0, own, "filler")
     made = layer.PReLU(name, channel_shared=own.channel_shared, slope_specs=specs)
-    origins_of(made).append(Origin(step.name, step.type, 1))
+    origins_of(made).append(BlobOwner(step.name, step.type, 1))
     return net.add(made, x, weights=math.prod(sample_of(x)[:1]))
 
 
-def _power(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _power(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own = step.proto.power_param
-    return net.add(_caffe_only.Power(name, own.power, own.scale, own.shift), x)
+    return net.add(internal.Power(name, own.power, own.scale, own.shift), x)
 
 
-def _elu(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _elu(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     return net.add(layer.Activation(name, "elu", alpha=step.proto.elu_param.alpha), x)
 
 
-def _relu6(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _relu6(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     if step.proto.relu_param.negative_slope:
         raise unsupported(step, "with a negative_slope")
     return net.add(layer.Activation(name, "relu6"), x)
 
 
-def _crop(net: Assembly, step: Step, name: str, x: Layer, like: Layer) -> Layer:
+def _crop(net: Assembly, step: CaffeLayer, name: str, x: Layer, like: Layer) -> Layer:
     own = step.proto.crop_param
-    return net.add(_caffe_only.Crop(name, own.axis, list(own.offset)), x, like)
+    return net.add(internal.Crop(name, own.axis, list(own.offset)), x, like)
 
 
-def _eltwise(net: Assembly, step: Step, name: str, *xs: Layer) -> Layer:
+def _eltwise(net: Assembly, step: CaffeLayer, name: str, *xs: Layer) -> Layer:
     own = step.proto.eltwise_param
     if len(xs) < 2 or len(own.coeff) not in (0, len(xs)) or (own.coeff and own.operation != own.SUM):
         raise FormatError(f"{step.name}: an Eltwise needs two or more bottoms, and only a SUM takes a coeff for each.")
     terms = [
-        x if coeff == 1 else net.add(_caffe_only.Power(net.name(f"{name}/coeff"), 1, coeff, 0), x)
+        x if coeff == 1 else net.add(internal.Power(net.name(f"{name}/coeff"), 1, coeff, 0), x)
         for x, coeff in zip(xs, own.coeff or [1] * len(xs), strict=True)
     ]
-    kind = {own.SUM: layer.Merge, own.PROD: layer.Product, own.MAX: _caffe_only.Maximum}[own.operation]
+    kind = {own.SUM: layer.Merge, own.PROD: layer.Product, own.MAX: internal.Maximum}[own.operation]
     return net.add(kind(name), *terms)
 
 
-def _concat(net: Assembly, step: Step, name: str, *xs: Layer) -> Layer:
+def _concat(net: Assembly, step: CaffeLayer, name: str, *xs: Layer) -> Layer:
     own = step.proto.concat_param
     return net.add(layer.Concat(name, own.concat_dim if own.HasField("concat_dim") else own.axis), *xs)
 
 
-def _slice(net: Assembly, step: Step, name: str, x: Layer) -> list[Layer]:
+def _slice(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> list[Layer]:
     own, tops = step.proto.slice_param, step.proto.top
     axis = _axis(step, own.slice_dim if own.HasField("slice_dim") else own.axis, x)
     points = list(own.slice_point)
@@ -278,7 +278,7 @@ def _slice(net: Assembly, step: Step, name: str, x: Layer) -> list[Layer]:
     return [net.add(layer.Dummy(net.name(top or name)), whole) for top in tops]
 
 
-def _flatten(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _flatten(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own, sample = step.proto.flatten_param, sample_of(x)
     first, last = _axis(step, own.axis, x), _axis(step, own.end_axis, x)
     if not 1 <= first <= last:
@@ -286,7 +286,7 @@ def _flatten(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
     return net.add(layer.Reshape(name, (*sample[: first - 1], -1, *sample[last:])), x)
 
 
-def _reshape(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
+def _reshape(net: Assembly, step: CaffeLayer, name: str, x: Layer) -> Layer:
     own = step.proto.reshape_param
     old: Sequence[int] = (0, *sample_of(x))  # 0 stands for the batch size
     start = own.axis if own.axis >= 0 else len(old) + 1 + own.axis
@@ -301,7 +301,7 @@ def _reshape(net: Assembly, step: Step, name: str, x: Layer) -> Layer:
 
 
 RULES: dict[str, Callable[..., Layer | list[Layer]]] = {
-    "AbsVal": lambda net, step, name, x: net.add(_caffe_only.Absolute(name), x),
+    "AbsVal": lambda net, step, name, x: net.add(internal.Absolute(name), x),
     "Axpy": _axpy,
     "BatchNorm": _batch_norm,
     "Bias": _scale,
@@ -329,7 +329,7 @@ RULES: dict[str, Callable[..., Layer | list[Layer]]] = {
 }
 
 
-def require_supported(step: Step) -> None:
+def require_supported(step: CaffeLayer) -> None:
     """Raise unless there is a rule for the step as it is wired."""
     if not step.is_input and step.type not in RULES:
         raise UnsupportedError(f"{step.name}: Caffe's layer type {step.type!r} is not supported.")

@@ -4,7 +4,7 @@ import copy
 from itertools import zip_longest
 from typing import Any
 
-from singa.formats import _protobuf
+from singa.formats.internal import message_classes
 
 # What two forks, in which many MobileNets are written, call a convolution with one group for each channel.
 _DEPTHWISE = "ConvolutionDepthwise", "DepthwiseConvolution"
@@ -23,7 +23,7 @@ OLD_TYPES = dict(
 
 
 def classes() -> dict[str, Any]:
-    return _protobuf.message_classes("caffe")
+    return message_classes("caffe")
 
 
 def layers_of(net: Any) -> list[Any]:

@@ -16,18 +16,18 @@ _WEIGHTED = "Bias", "Convolution", "InnerProduct", "PReLU", "Scale"
 class Blob(NamedTuple):
     """One top of a step. A layer that works in place makes a new blob of the old name."""
 
-    step: "Step"
+    step: "CaffeLayer"
     position: int
 
 
 @dataclass(eq=False, repr=False)
-class Step:
+class CaffeLayer:
     """One of Caffe's layers."""
 
     proto: Any
     unknown_field: str | None = None
     bottoms: list[Blob] = field(default_factory=list)
-    readers: list["Step"] = field(default_factory=list)
+    readers: list["CaffeLayer"] = field(default_factory=list)
     """The steps of the net that take any of its tops."""
     learns: bool = False
     """Whether its tops depend on any weights."""
@@ -50,22 +50,22 @@ class Step:
         return self.type.endswith("Loss")
 
 
-class Wiring(NamedTuple):
-    steps: list[Step]
+class CaffeNet(NamedTuple):
+    steps: list[CaffeLayer]
     """Those that lead to the outputs, each after its sources."""
     needed: set[Blob]
-    loss: Step | None
-    accuracy: Step | None
+    loss: CaffeLayer | None
+    accuracy: CaffeLayer | None
     scores: Blob | None
     """What those two measure."""
 
 
-def wire(path: str, net: Any, unknown: Unknown, phase: int | None, stages: Collection[str]) -> Wiring:
+def wire(path: str, net: Any, unknown: Unknown, phase: int | None, stages: Collection[str]) -> CaffeNet:
     """With no `phase` it is the test phase, unless only the train phase has any input."""
     if net.layer and net.layers:
         raise FormatError(f"{path} mixes `layer` with old-style `layers`.")
     block = "layer" if net.layer else "layers"
-    steps = [Step(proto, unknown.get((block, index))) for index, proto in enumerate(_schema.layers_of(net))]
+    steps = [CaffeLayer(proto, unknown.get((block, index))) for index, proto in enumerate(_schema.layers_of(net))]
     if not steps:
         raise FormatError(f"{path} defines no layers. Is it a solver?")
     steps = [*_declared_inputs(path, net), *steps]
@@ -96,7 +96,7 @@ class _State(NamedTuple):
         )
 
 
-def _declared_inputs(path: str, net: Any) -> Iterator[Step]:
+def _declared_inputs(path: str, net: Any) -> Iterator[CaffeLayer]:
     """The top level's `input`, as an Input layer."""
     if net.input_dim and len(net.input_dim) != 4 * len(net.input):
         raise FormatError(f"{path} needs four input_dim for each input, got {len(net.input_dim)} for {len(net.input)}.")
@@ -105,10 +105,10 @@ def _declared_inputs(path: str, net: Any) -> Iterator[Step]:
         proto.input_param.shape.extend(net.input_shape)
         for start in range(0, len(net.input_dim), 4):
             proto.input_param.shape.add(dim=net.input_dim[start : start + 4])
-        yield Step(proto)
+        yield CaffeLayer(proto)
 
 
-def _connect(path: str, steps: Sequence[Step]) -> None:
+def _connect(path: str, steps: Sequence[CaffeLayer]) -> None:
     latest: dict[str, Blob] = {}
     for step in steps:
         if step.unknown_field == "layer":
@@ -126,7 +126,7 @@ def _connect(path: str, steps: Sequence[Step]) -> None:
             latest[name] = step.bottoms[0] if step.type == "Split" else Blob(step, position)
 
 
-def _prune(path: str, steps: Sequence[Step]) -> Wiring:
+def _prune(path: str, steps: Sequence[CaffeLayer]) -> CaffeNet:
     """A net has one loss, on its last layer. So with a loss or an accuracy, only what leads to that is kept."""
     losses = [step for step in steps if step.is_loss]
     loss = max(reversed(losses), key=lambda step: next(iter(step.proto.loss_weight), 1), default=None)
@@ -147,22 +147,22 @@ def _prune(path: str, steps: Sequence[Step]) -> Wiring:
     if not kept:
         raise FormatError(f"{path} has no layer with an output in this phase and these stages.")
     best = (step for step in accuracies if step.proto.accuracy_param.top_k == 1 and _ranks_like(step, scores))
-    return Wiring(kept[::-1], needed, loss, next(best, None), scores)
+    return CaffeNet(kept[::-1], needed, loss, next(best, None), scores)
 
 
-def _scores(measure: Step) -> Blob:
+def _scores(measure: CaffeLayer) -> Blob:
     """A EuclideanLoss is symmetric, so its target may stand first."""
     candidates = measure.bottoms if measure.type == "EuclideanLoss" else []
     return next((blob for blob in candidates if blob.step.learns), measure.bottoms[0])
 
 
-def _outputs(steps: Sequence[Step]) -> set[Blob]:
+def _outputs(steps: Sequence[CaffeLayer]) -> set[Blob]:
     """The tops that nothing reads. An unread input, such as a label, is none."""
     read = {blob for step in steps if step.type != "Split" for blob in step.bottoms}
     computing = [step for step in steps if not step.is_input and step.type not in (*_SINKS, "Split")]
     return {Blob(step, position) for step in computing for position in range(len(step.proto.top))} - read
 
 
-def _ranks_like(accuracy: Step, scores: Blob | None) -> bool:
+def _ranks_like(accuracy: CaffeLayer, scores: Blob | None) -> bool:
     source = accuracy.bottoms[0]
     return source == scores or (source.step.type == "Softmax" and source.step.bottoms == [scores])

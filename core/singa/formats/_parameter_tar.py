@@ -101,7 +101,7 @@ def _members(file: IO[bytes]) -> dict[str, bytearray]:
 
 
 def _described(member: str, content: bytearray) -> tuple[str, tuple[int, ...]]:
-    config = _protobuf.parse(_config_class(), bytes(content), f"The archive's member {member!r}")
+    config = _protobuf.parse_message(_config_class(), bytes(content), f"The archive's member {member!r}")
     shape = tuple(config.dims) or (1, config.size)
     if not config.name or not config.size or len(shape) > _MOST_AXES or math.prod(shape) != config.size:
         raise FormatError(f"The archive's member {member!r} needs a name, and dims that make up its size.")

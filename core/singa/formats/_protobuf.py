@@ -21,7 +21,7 @@ def message_classes(schema: str) -> dict[str, Any]:
     return {name: message_factory.GetMessageClass(message) for name, message in messages.items()}
 
 
-def parse(message_class: Any, content: bytes | memoryview, what: str) -> Any:
+def parse_message(message_class: Any, content: bytes | memoryview, what: str) -> Any:
     """The message that `content` encodes. `what` names the file, or the part of one, for the error."""
     from google.protobuf.message import DecodeError
 

@@ -106,7 +106,7 @@ def _encode(array: NDArray[Any]) -> bytes:
 
 
 def _decode(what: str, content: memoryview) -> NDArray[Any]:
-    message = _protobuf.parse(_tensor_proto(), content, what)
+    message = _protobuf.parse_message(_tensor_proto(), content, what)
     if message.data_type == core_pb2.kInt:
         flat = np.fromiter(message.int_data, np.int32)
     elif message.data_type in _FLOAT_FIELDS:

@@ -15,6 +15,8 @@ from singa.formats._parameter_tar import tensor_bytes as tensor_bytes
 from singa.formats._parameter_tar import write_archive as write_archive
 from singa.formats._pickle import read_pickle as read_pickle
 from singa.formats._pickle import write_pickle as write_pickle
+from singa.formats._protobuf import message_classes as message_classes
+from singa.formats._protobuf import parse_message as parse_message
 from singa.formats._pytorch import ENDINGS as ENDINGS
 from singa.formats._pytorch import is_pytorch_file as is_pytorch_file
 from singa.formats._pytorch import not_converted as not_converted

@@ -18,7 +18,7 @@ from singa.graph import _trace
 from singa.graph._operators import Operators
 from singa.graph._primitives import Densify
 from singa.graph._value import PENDING, Data, DType, Hold, Primitive, Value
-from singa.tensor import Tensor, _arrays, _convert
+from singa.tensor import Tensor, compute, convert
 from singa.tensor.internal import borrowing, row_sparse
 
 BOOL = np.dtype(bool)
@@ -138,7 +138,7 @@ class Array(Operators):
         if self.device is HOST or self.dtype == BOOL:
             return np.array(self)
         _refuse_if_watched(self)
-        return self.device.export(_arrays.clone(read(self), self.device))
+        return self.device.export(compute.clone(read(self), self.device))
 
 
 def _rebuild(values: NDArray[Any], device: Device, dtype: DType | None, lengths: Array | None) -> Array:
@@ -171,7 +171,7 @@ def _computed(value: Value) -> Data:
 def _own_data(value: Value) -> Data:
     """The data, for a reader that may keep it after the value is gone."""
     data = _computed(value)
-    return data if value.loan is None else _arrays.clone(data, value.device)
+    return data if value.loan is None else compute.clone(data, value.device)
 
 
 def _on_host(array: Array) -> NDArray[Any]:
@@ -189,7 +189,7 @@ def as_tensor(data: Data, value: Value, lengths: NDArray[np.int32] | None) -> Te
     if type(data) is RowSparse:
         return row_sparse(*data, value.shape, value.device)
     if value.dtype.kind != "f":
-        data = _convert.cast("An integer array that becomes a Tensor", data, _convert.INT32)
+        data = convert.cast("An integer array that becomes a Tensor", data, convert.INT32)
     return borrowing(data, value.device, lengths)
 
 

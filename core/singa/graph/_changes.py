@@ -8,7 +8,7 @@ from typing import Self
 from singa.engine.random import Draw, Stream
 from singa.engine.storage import Storage
 from singa.graph._value import Data
-from singa.tensor import _arrays
+from singa.tensor import compute
 
 
 class Changes:
@@ -44,14 +44,14 @@ def next_draw(stream: Stream, sample_size: int) -> Draw:
 
 def store(storage: Storage, data: Data) -> None:
     """Give `storage` new contents. Its old array is all that the way back needs, so nothing is copied."""
-    earlier = _arrays.clone(storage.array, storage.device) if storage.exported else storage.array
+    earlier = compute.clone(storage.array, storage.device) if storage.exported else storage.array
     _on_undo(functools.partial(_put, storage, earlier, borrowed=True))
     _put(storage, data, borrowed=False)
 
 
 def _put(storage: Storage, data: Data, *, borrowed: bool) -> None:
     if storage.exported:  # another library shares the memory
-        _arrays.overwrite(storage.array, data, storage.device)
+        compute.overwrite(storage.array, data, storage.device)
         storage.written()
     else:
         storage.replace(data, storage.device)

@@ -11,7 +11,7 @@ from singa.graph._array import Array, as_tensor, record, value_of
 from singa.graph._primitives import StopGradient
 from singa.graph._tape import Rule, rules
 from singa.graph._value import OBJECT, Data, Op, Primitive, Value
-from singa.tensor import _arrays
+from singa.tensor import compute
 from singa.tensor.internal import data_of
 
 Backward = Callable[[list[Any], list[bool]], Sequence[Array | None]]
@@ -56,8 +56,8 @@ class Python(Primitive):
             result = self.function(*arguments)
             if self.like is None:
                 return (result,)
-            moved = _arrays.moved(data_of(result), result.device, self.like.device, self.like.dtype)
-        return (_arrays.reshape(moved, self.like.shape, self.like.device),)
+            moved = compute.moved(data_of(result), result.device, self.like.device, self.like.dtype)
+        return (compute.reshape(moved, self.like.shape, self.like.device),)
 
 
 def python(function: Callable[..., Any], inputs: Sequence[Array], like: Array | None = None) -> Array:

@@ -14,7 +14,7 @@ from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
 from singa.graph._kernels import KernelCall
 from singa.graph._value import Data, DType, Op, Primitive, Run, Value
-from singa.tensor import _arrays
+from singa.tensor import compute
 
 _FLAT = frozenset(("sign", "signbit", "floor", "ceil", "round", "trunc", "floor_divide"))
 COMPARISONS = frozenset(("less", "less_equal", "equal", "not_equal", "signbit"))
@@ -75,7 +75,7 @@ def as_kernel_call(op: Op) -> KernelCall | None:
 
 @functools.lru_cache(maxsize=4096)
 def _layer_kernel(name: str, count: int, shape: Shape, dtype: DType, engine: Engine, device: Device) -> KernelCall:
-    element = _arrays.NAMES[dtype]
+    element = compute.NAMES[dtype]
     spec = specs.Merge(shape, count, dtype=element) if name == "add" else specs.Activation(shape, name, dtype=element)
     return KernelCall(spec, engine, device, shape, is_pointwise=name == "relu")
 
@@ -149,7 +149,7 @@ def _map_spec(
 ) -> specs.Map:
     aligned = tuple((1,) * (len(shape) - len(given)) + given for given in shapes)
     named = tuple(specs.Instruction(*instruction) for instruction in instructions)
-    return specs.Map(shape, aligned, numbers, named, outputs, dtype=_arrays.NAMES[dtype])
+    return specs.Map(shape, aligned, numbers, named, outputs, dtype=compute.NAMES[dtype])
 
 
 def fuse_elementwise(ops: Sequence[Op], readers: Mapping[Value | None, int]) -> list[Op]:

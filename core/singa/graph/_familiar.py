@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from singa.engine import dispatch, precision, registry, selection
 from singa.engine.storage import Loan, Storage
-from singa.graph._stretches import Repeated
+from singa.graph._stretches import RepeatedProgram
 from singa.graph._value import Data, Fusion, Op, Site, Value
 
 FEWEST_OPS = 6  # a shorter trace is planned about as fast as it is recognised
@@ -20,7 +20,7 @@ _MOST_KEPT = 64
 
 
 class Planned(NamedTuple):
-    program: Repeated
+    program: RepeatedProgram
     constants: list[Data]
     """Its inputs after those of the trace."""
     gradients: list[Value | None]

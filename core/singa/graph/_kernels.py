@@ -18,7 +18,7 @@ from singa.engine.plugin import Engine
 from singa.engine.specs import Product, Shape, Spec
 from singa.errors import EngineError
 from singa.graph._value import Data, Primitive, Run, Value
-from singa.tensor import _arrays
+from singa.tensor import compute
 
 
 @dataclasses.dataclass(eq=False)
@@ -81,7 +81,7 @@ class KernelCall(Primitive):
     def run(self, *inputs: Any) -> Sequence[Data]:
         arguments: Any = inputs
         if self.view is not None:
-            arguments = _arrays.reshape(inputs[0], self.view, self.device), *inputs[1:]
+            arguments = compute.reshape(inputs[0], self.view, self.device), *inputs[1:]
         if self.writes:
             returned, written = self._forward_on_copies(list(arguments))
         else:
@@ -105,7 +105,7 @@ class KernelCall(Primitive):
             written = [device.empty(arguments[at].shape, arguments[at].dtype) for at in self.writes]
             return kernel.forward_into(written, *arguments), written
         for at in self.writes:
-            arguments[at] = _arrays.clone(arguments[at], device)
+            arguments[at] = compute.clone(arguments[at], device)
         return kernel.forward(*arguments), [arguments[at] for at in self.writes]
 
     def checked(self, what: str, result: Any, shape: Shape) -> Data:
@@ -119,7 +119,7 @@ class KernelCall(Primitive):
                 f"{self.resolved.identifier} returned {what} of {given}, not {self.dtype} {shape}. "
                 f"`singa check {self.resolved.engine.name}` tests an engine's kernels."
             )
-        return _arrays.reshape(result, shape, self.device)
+        return compute.reshape(result, shape, self.device)
 
 
 class Update(Primitive):
@@ -149,13 +149,13 @@ class KernelGradient(Primitive):
         if call.more_shapes:
             dy = (dy, *more, *[None] * (len(call.more_shapes) - len(more)))
         elif not call.takes_scale and dy.shape != kernel_shape:
-            dy = _arrays.reshape(dy, kernel_shape, call.device)
+            dy = compute.reshape(dy, kernel_shape, call.device)
         kernel = call.resolved.kernel
         found, gradients = gradients_of(kernel, kernel.backward(saved, dy, self.wanted)), []
         for position, shape, sparse in self.targets:
             gradient = found[position] if position < len(found) else None
             if type(gradient) is RowSparse:
-                gradients.append(gradient if sparse else _arrays.scatter(*gradient, shape[0], call.device))
+                gradients.append(gradient if sparse else compute.scatter(*gradient, shape[0], call.device))
             else:
                 what = "a parameter gradient" if position else "an input gradient"
                 gradients.append(call.checked(what, gradient, shape))

@@ -11,7 +11,7 @@ from singa.engine.device import HOST, Device
 from singa.engine.kernel import RowSparse
 from singa.engine.specs import Shape
 from singa.graph._value import Data, DType, Primitive
-from singa.tensor import _arrays
+from singa.tensor import compute
 
 
 class Identity(Primitive):
@@ -35,7 +35,7 @@ class Move(Primitive):
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         with np.errstate(invalid="ignore"):
-            return (_arrays.moved(inputs[0], self.source, self.target, self.dtype),)
+            return (compute.moved(inputs[0], self.source, self.target, self.dtype),)
 
 
 class Clone(Primitive):
@@ -45,7 +45,7 @@ class Clone(Primitive):
         self.device = device
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        return (_arrays.clone(inputs[0], self.device),)
+        return (compute.clone(inputs[0], self.device),)
 
 
 class Reshape(Primitive):
@@ -55,7 +55,7 @@ class Reshape(Primitive):
         self.shape, self.device = shape, device
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        return (_arrays.reshape(inputs[0], self.shape, self.device),)
+        return (compute.reshape(inputs[0], self.shape, self.device),)
 
 
 class Permute(Primitive):
@@ -67,7 +67,7 @@ class Permute(Primitive):
     def run(self, *inputs: Any) -> Sequence[Data]:
         (x,) = inputs
         if self.device is HOST or len(self.axes) <= 4:
-            return (_arrays.transpose(x, self.axes, self.device),)
+            return (compute.transpose(x, self.axes, self.device),)
         strides = _row_major_strides(x.shape)
         shape, steps = zip(*((x.shape[axis], strides[axis]) for axis in self.axes), strict=True)
         return (_gathered(x, shape, steps, 0, self.device),)
@@ -98,11 +98,11 @@ class Place(Primitive):
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         (x,), device = inputs, self.device
-        dtype, (block, steps, start) = _arrays.NAMES[x.dtype], _block(self.ranges, self.shape)
+        dtype, (block, steps, start) = compute.NAMES[x.dtype], _block(self.ranges, self.shape)
         fill = specs.Map((math.prod(self.shape),), (), 1, (specs.Instruction("positive", (0,)),), (1,), dtype=dtype)
         (zeros,) = dispatch.run(fill, device, (0.0,))
         copy = specs.StridedCopy(block, steps, _row_major_strides(block), dtype=dtype)
-        dispatch.run(copy, device, zeros, _arrays.row_major(x, device).reshape((x.size,)), start, 0)
+        dispatch.run(copy, device, zeros, compute.row_major(x, device).reshape((x.size,)), start, 0)
         return (zeros.reshape(self.shape),)
 
 
@@ -113,7 +113,7 @@ class Concat(Primitive):
         self.axis, self.device = axis, device
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        return (_arrays.concatenate(inputs, self.axis, self.device),)
+        return (compute.concatenate(inputs, self.axis, self.device),)
 
 
 class Split(Primitive):
@@ -127,7 +127,7 @@ class Split(Primitive):
     def run(self, *inputs: Any) -> Sequence[Data]:
         if self.device is HOST:
             return np.split(inputs[0], np.cumsum(self.sizes[:-1], dtype=int), self.axis)
-        return _arrays.split(inputs[0], self.axis, self.sizes, self.device)
+        return compute.split(inputs[0], self.axis, self.sizes, self.device)
 
 
 class Densify(Primitive):
@@ -139,7 +139,7 @@ class Densify(Primitive):
         self.rows, self.device = rows, device
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        return [_arrays.scatter(*x, self.rows, self.device) if type(x) is RowSparse else x for x in inputs]
+        return [compute.scatter(*x, self.rows, self.device) if type(x) is RowSparse else x for x in inputs]
 
 
 class SparseSum(Densify):
@@ -149,9 +149,9 @@ class SparseSum(Densify):
 
     def run(self, *inputs: Any) -> Sequence[Data]:
         if not all(type(x) is RowSparse for x in inputs):
-            return (_arrays.total(super().run(*inputs), self.device),)
+            return (compute.total(super().run(*inputs), self.device),)
         rows, values = zip(*inputs, strict=True)
-        return (RowSparse(np.concatenate(rows), _arrays.concatenate(values, 0, self.device)),)
+        return (RowSparse(np.concatenate(rows), compute.concatenate(values, 0, self.device)),)
 
 
 class Host(Primitive):
@@ -199,6 +199,6 @@ def _block(ranges: Sequence[range], shape: Shape) -> tuple[Shape, tuple[int, ...
 
 def _gathered(x: Data, shape: Shape, strides: tuple[int, ...], start: int, device: Device) -> Data:
     y = device.empty((math.prod(shape),), x.dtype)
-    copy = specs.StridedCopy(shape, _row_major_strides(shape), strides, dtype=_arrays.NAMES[x.dtype])
+    copy = specs.StridedCopy(shape, _row_major_strides(shape), strides, dtype=compute.NAMES[x.dtype])
     dispatch.run(copy, device, y, x.reshape((x.size,)), 0, start)
     return y.reshape(shape)

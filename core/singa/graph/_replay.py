@@ -13,7 +13,7 @@ from singa.engine.device import HOST
 from singa.graph import _changes, _program, _sources, _trace, _tree
 from singa.graph._array import BOOL, Array, as_tensor, read, value_of, with_lengths
 from singa.graph._sources import Argument
-from singa.graph._stretches import Repeated
+from singa.graph._stretches import RepeatedProgram
 from singa.graph._value import Data, Value
 from singa.tensor.internal import INT32, borrowing, data_of
 
@@ -47,7 +47,7 @@ class Replay:
         results = [*map(value_of, outputs + lengths), *trace.writes.values()]
         varying += recording.sources  # even a draw that nothing reads is used up, as it is without replay
         program, inputs = _program.plan(trace.ops, results, varying)
-        self._program = Repeated(program, len(varying))
+        self._program = RepeatedProgram(program, len(varying))
         self._constants = [None if x is None else _trace.data_of(x) for x in inputs[len(varying) :]]
         self._sources = list(recording.sources.values())
         self._settings, self._assumed = recording.settings, recording.assumed

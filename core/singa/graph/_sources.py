@@ -17,7 +17,7 @@ from singa.engine.storage import Loan, Storage
 from singa.graph import _changes, _functions, _trace
 from singa.graph._array import BOOL, Array, read, value_of
 from singa.graph._value import OBJECT, Data, DType, Value
-from singa.tensor import Tensor, _arrays, _convert
+from singa.tensor import Tensor, compute, convert
 from singa.tensor.internal import FLOAT32, FLOAT64, INT32, data_of, is_as_stored, storage_of
 
 _AS_THEY_ARE = FLOAT32, INT32, np.dtype(np.int64)
@@ -62,18 +62,18 @@ def argument(what: str, x: Any, *, copy: bool) -> Argument:
         if data.dtype == INT32 and x.device is not HOST:
             return Argument(x.device.to_host(data), HOST, False, x.lengths)
         if storage.spec is not None or (storage.exported and copy):
-            data = _arrays.clone(data, x.device)
+            data = compute.clone(data, x.device)
         storage.borrowed = storage.borrowed or (storage.spec is None and not storage.exported)
         return Argument(data, x.device, False, x.lengths)
-    given = _convert.any_rank(what, x)
+    given = convert.any_rank(what, x)
     dtype, kind = given.dtype, given.dtype.kind
     if kind in "iu":
         dtype = dtype if dtype.isnative else dtype.newbyteorder()
     elif dtype != FLOAT32:
         dtype = FLOAT64 if dtype.itemsize > 4 else FLOAT32
-    data = _convert.cast(what, given, dtype)
+    data = convert.cast(what, given, dtype)
     if copy and data is given:
-        data = _arrays.clone(given, HOST)
+        data = compute.clone(given, HOST)
     return Argument(data, HOST, kind == "b", None)
 
 
@@ -125,7 +125,7 @@ def _read(trace: _trace.Trace, storage: Storage) -> Value:
         assume(functools.partial(_LAYOUT if spec is None else _LAYOUT_AND_ROLE, storage))
         value.loan = Loan()
     elif storage.exported:  # its writes cannot be seen
-        value.data = _arrays.clone(_contents(storage), value.device)
+        value.data = compute.clone(_contents(storage), value.device)
     elif spec is None:
         value.data, storage.borrowed = _contents(storage), True
     else:

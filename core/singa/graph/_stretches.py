@@ -16,7 +16,7 @@ _FIRST_RECORDING = 3  # the run that is recorded. A shape that comes only once o
 _LONGEST_WAIT = 64
 
 
-class Repeated:
+class RepeatedProgram:
     """Runs a program, from a recording once there is one."""
 
     def __init__(self, program: Program, varying: int) -> None:

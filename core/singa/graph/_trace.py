@@ -20,7 +20,7 @@ from singa.graph import _changes, _program
 from singa.graph._familiar import FEWEST_OPS, Outline, Planned, without_data
 from singa.graph._fusion import fuse_kernels
 from singa.graph._kernels import KernelCall
-from singa.graph._stretches import Repeated
+from singa.graph._stretches import RepeatedProgram
 from singa.graph._value import OBJECT, PENDING, Data, Op, Primitive, Site, Value
 from singa.tensor.internal import access_check
 
@@ -153,7 +153,9 @@ class Trace:
         program, inputs = _program.plan(self.ops, wanted, list(swap.values()))
         constants = [None if x is None else data_of(x) for x in inputs[len(swap) :]]
         fusions = [(site, site.fusion) for site in sites if site.fusion]
-        return Planned(Repeated(program, len(swap)), constants, [x and without_data(x) for x in results], fusions)
+        return Planned(
+            RepeatedProgram(program, len(swap)), constants, [x and without_data(x) for x in results], fusions
+        )
 
     def _run_once(self) -> None:
         if not self.ops:

@@ -21,7 +21,7 @@ from singa.layer import _opaque, _parameter
 from singa.layer._parameter import SpecDict
 from singa.layer._plugins import KeepsArguments
 from singa.proto.model_pb2 import FillerConf, LayerConf, ParamSpec, kEval, kTrain
-from singa.tensor import Tensor, _convert
+from singa.tensor import Tensor, convert
 from singa.tensor.internal import empty_tensor, move_storage, share_storage, storage_of, wrap
 
 
@@ -68,7 +68,7 @@ class Layer(KeepsArguments):
         """One that is declared and waits for `setup` has an empty tensor."""
         self._stated_shape = kwargs.get("input_sample_shape")
         self._site = graph.Site(self.name)
-        self._dtype = _convert.FLOAT32
+        self._dtype = convert.FLOAT32
         self._extra = self._checked_attribute(layer_attr)
         self._engine_name = selection.current().lower()
         self._device = _first_device(self.name, self._engine_name, self._extra.device)
@@ -131,7 +131,7 @@ class Layer(KeepsArguments):
         It starts as `specs` or `attr` say; by default, a matrix by Xavier's rule and a vector at 0. `backward` returns
         the gradients in the order of these calls.
         """
-        sizes = _convert.shape(f"{self.name}/{name}: shape", shape)
+        sizes = convert.shape(f"{self.name}/{name}: shape", shape)
         if not sizes or 0 in sizes:
             raise ArgumentError(f"{self.name}/{name}: a parameter needs at least one element, got shape {sizes}.")
         if any(parameter.tensor.is_empty() for parameter in self._own):
@@ -174,7 +174,7 @@ class Layer(KeepsArguments):
 
     def to_device(self, device: Device) -> None:
         """Move the layer. It keeps its engine if that serves `device`, and otherwise takes the best one that does."""
-        _convert.device(f"{self.name}: device", device)
+        convert.device(f"{self.name}: device", device)
         engine = dispatch.engine_for(self._engine_name, device.kind)
         if self._engine_name not in (selection.AUTO, engine.name):
             dispatch.complain(f"Engine {self._engine_name} does not serve {device}, so {engine.name} takes over.")
@@ -182,8 +182,8 @@ class Layer(KeepsArguments):
 
     def as_type(self, dtype: Any) -> None:
         """Convert to `tensor.float32` or `tensor.float64`. Inputs are converted to match."""
-        element = _convert.dtype(f"{self.name}: dtype", dtype)
-        if element == _convert.INT32:
+        element = convert.dtype(f"{self.name}: dtype", dtype)
+        if element == convert.INT32:
             raise ArgumentError(f"{self.name}: a layer computes in float32 or float64, not int32.")
         self._move(self._device, element)
 

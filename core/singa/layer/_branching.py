@@ -16,7 +16,7 @@ from singa.graph import Array
 from singa.layer import _shapes
 from singa.layer._built_in import BuiltIn
 from singa.layer._shapes import SampleShape
-from singa.tensor import _convert
+from singa.tensor import convert
 
 
 class _PassThrough(BuiltIn):
@@ -28,7 +28,7 @@ class _PassThrough(BuiltIn):
 
     def _bring(self, x: Any, copy: bool) -> Array:
         array = graph.as_array(f"{self.name}: the input", x, copy=copy)
-        return graph.move(array, array.device, self._dtype) if _convert.is_floating(x) else array
+        return graph.move(array, array.device, self._dtype) if convert.is_floating(x) else array
 
 
 class Dummy(_PassThrough):

@@ -19,7 +19,7 @@ from singa.graph import Array, KernelCall, Parameter
 from singa.layer import _shapes
 from singa.layer._shapes import SampleShape
 from singa.layer._traced import TracedLayer, with_documented_keywords
-from singa.tensor import _arrays
+from singa.tensor import compute
 
 _MOST_KERNEL_CALLS = 256
 
@@ -87,7 +87,7 @@ class BuiltIn(TracedLayer):
     def setup(self, in_shapes: Any) -> None:
         if self.has_setup:
             return
-        samples = _shapes.parse(self.name, in_shapes)
+        samples = _shapes.parse_sample_shapes(self.name, in_shapes)
         if len(samples) > 1 and not self._many_inputs:
             raise ShapeError(f"{self.name}: a {type(self).__name__} layer takes one input, got {len(samples)}.")
         if any(None in sample for sample in samples) and not self._takes_steps(samples[0]):
@@ -207,7 +207,7 @@ class BuiltIn(TracedLayer):
         return call
 
     def _typed(self, spec: Spec, *, training: bool = False) -> Spec:
-        return dataclasses.replace(spec, dtype=_arrays.NAMES[self._dtype], training=training)
+        return dataclasses.replace(spec, dtype=compute.NAMES[self._dtype], training=training)
 
     def _parameter_arrays(self) -> list[Array]:
         return [graph.from_tensor(own.tensor) for own in self._own[: self._built_in_parameters]]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _HISTORY_BYTES = 16 << 20
 
 
-class Call:
+class ForwardPass:
     """One training forward, from which gradients can be taken any number of times."""
 
     def __init__(self, layer: TracedLayer, tape: graph.Tape, x: Any, y: Any) -> None:

@@ -19,7 +19,7 @@ from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
 from singa.proto.model_pb2 import FillerConf
-from singa.tensor import _convert
+from singa.tensor import convert
 
 
 class Embedding(KernelLayer):
@@ -89,9 +89,9 @@ class Embedding(KernelLayer):
 
 def checked_ids(ids: NDArray[Any], lengths: NDArray[np.int32] | None, what: str, rows: int) -> NDArray[np.int32]:
     if lengths is not None:  # padding borrows its sequence's first id, so that no further row counts as touched
-        ids = np.where(_convert.real_steps(lengths, ids.shape[1]), ids, ids[:, :1])
-    return _convert.indices(what, ids, rows)
+        ids = np.where(convert.real_steps(lengths, ids.shape[1]), ids, ids[:, :1])
+    return convert.indices(what, ids, rows)
 
 
 def step_mask(lengths: NDArray[np.int32], steps: int) -> NDArray[np.float32]:
-    return _convert.real_steps(lengths, steps)[..., None].astype(np.float32)
+    return convert.real_steps(lengths, steps)[..., None].astype(np.float32)

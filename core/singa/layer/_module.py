@@ -72,7 +72,7 @@ class Module(TracedLayer):
     def setup(self, in_shapes: Any) -> None:
         """Set the children up, by a call on zeros. To add parameters for an input's sample shape, override this."""
         if not self.has_setup and not self._is_starting:
-            self._in_shapes, self.has_setup = _shapes.parse(self.name, in_shapes), True
+            self._in_shapes, self.has_setup = _shapes.parse_sample_shapes(self.name, in_shapes), True
             self.get_output_sample_shape()
 
     def get_output_sample_shape(self) -> Any:

@@ -9,7 +9,7 @@ from singa import graph
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.layer import _shapes
-from singa.tensor import Tensor, _arrays, _convert
+from singa.tensor import Tensor, compute, convert
 from singa.tensor.internal import as_tensor, borrowing, data_of, empty_tensor, reshaped, storage_of
 
 if TYPE_CHECKING:
@@ -109,13 +109,13 @@ def _brought(layer: Layer, value: Any) -> Any:
     """A user's layer is given tensors on its device, which it may change without harm to other layers."""
     if isinstance(value, list | tuple):
         return [_brought(layer, item) for item in value]
-    tensor = as_tensor(f"{layer.name}: the input", value, layer._dtype if _convert.is_floating(value) else None)
+    tensor = as_tensor(f"{layer.name}: the input", value, layer._dtype if convert.is_floating(value) else None)
     if tensor.is_empty():
         return empty_tensor()
     data, device = data_of(tensor), tensor.device
     if not layer._kind and not _places_itself(layer):
-        dtype = _convert.INT32 if storage_of(tensor).array.dtype == _convert.INT32 else layer._dtype
-        data, device = _arrays.moved(data, device, layer._device, dtype), layer._device
+        dtype = convert.INT32 if storage_of(tensor).array.dtype == convert.INT32 else layer._dtype
+        data, device = compute.moved(data, device, layer._device, dtype), layer._device
     return borrowing(data, device, tensor.lengths)
 
 

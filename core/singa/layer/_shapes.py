@@ -16,7 +16,7 @@ EITHER_END = 0, -1
 """Where an image's channels may be, for a layer that has no `data_format`."""
 
 
-def parse(owner: str, given: Any) -> list[SampleShape]:
+def parse_sample_shapes(owner: str, given: Any) -> list[SampleShape]:
     """One sample shape or a sequence of them, as a list."""
     if not isinstance(given, tuple | list):
         raise ArgumentTypeError(f"{owner}: a sample shape is a tuple such as (3, 32, 32) or (784,), got {given!r}.")

@@ -14,7 +14,7 @@ from singa._overrides import is_customised
 from singa.graph import Parameter
 from singa.layer import _by_hand
 from singa.layer._base import Layer, is_training
-from singa.layer._by_hand import Call, History
+from singa.layer._by_hand import ForwardPass, History
 from singa.proto.model_pb2 import kEval
 from singa.tensor import Tensor
 
@@ -60,20 +60,20 @@ class TracedLayer(Layer):
 
     @with_documented_keywords
     def backward(self, flag: bool | int, dy: Any) -> tuple[Any, list[Tensor]]:
-        call: Call = self._history.latest(f"{self.name}: ")
+        call: ForwardPass = self._history.latest(f"{self.name}: ")
         result = call.backward(dy)
         self._history = self._history.after_backward()
         return result
 
-    def _forward_by_hand(self, training: bool, x: Any) -> tuple[Any, Call | None]:
-        def record() -> tuple[Any, Any, Call | None]:
+    def _forward_by_hand(self, training: bool, x: Any) -> tuple[Any, ForwardPass | None]:
+        def record() -> tuple[Any, Any, ForwardPass | None]:
             inputs = self._take(x)
             if not training:
                 return inputs, self._compute_forward(inputs), None
             with graph.Tape() as tape:
                 inputs = graph.map_arrays(lambda item: tape.watch(item) if item.dtype.kind == "f" else item, inputs)
                 y = self._compute_forward(inputs)
-            return inputs, y, Call(self, tape, inputs, y)
+            return inputs, y, ForwardPass(self, tape, inputs, y)
 
         inputs, y, call = self._within(training, record)
         if isinstance(y, graph.Array):

@@ -23,15 +23,26 @@ from singa.layer._base import Layer, is_training
 from singa.layer._base import LayerGroup as LayerGroup
 from singa.layer._built_in import BuiltIn
 from singa.layer._by_hand import History as History
+from singa.layer._caffe_only import Absolute as Absolute
+from singa.layer._caffe_only import AxisSoftmax as AxisSoftmax
+from singa.layer._caffe_only import Crop as Crop
+from singa.layer._caffe_only import Gate as Gate
+from singa.layer._caffe_only import Maximum as Maximum
+from singa.layer._caffe_only import Power as Power
 from singa.layer._convolution import Conv2D, Filtering
+from singa.layer._from_conf import spec_dict as spec_dict
+from singa.layer._from_conf import window as window
 from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
 from singa.layer._parameter import initializer as initializer
 from singa.layer._parameter import named_spec as named_spec
 from singa.layer._plugins import listing as listing
 from singa.layer._shapes import SampleShape
+from singa.layer._shapes import axis_of as axis_of
+from singa.layer._shapes import parse_sample_shapes as parse_sample_shapes
+from singa.layer._shapes import require_rank as require_rank
 from singa.layer._traced import TracedLayer
-from singa.tensor import Tensor, _convert
+from singa.tensor import Tensor, convert
 from singa.tensor.internal import share_storage
 
 __all__: list[str] = []
@@ -74,7 +85,9 @@ def sample_shapes(layer: Layer) -> Sequence[SampleShape]:
 def set_up_for(layer: Layer) -> Sequence[SampleShape]:
     """The sample shapes that any layer was set up for, as far as they are known."""
     stated = layer._stated_shape
-    return getattr(layer, "_in_shapes", ()) or (() if stated is None else _shapes.parse(layer.name, stated))
+    return getattr(layer, "_in_shapes", ()) or (
+        () if stated is None else _shapes.parse_sample_shapes(layer.name, stated)
+    )
 
 
 def takes_many_inputs(layer: Layer) -> bool:
@@ -172,7 +185,7 @@ def set_up(layer: Layer, shapes: list[SampleShape]) -> None:
         if not shapes and layer._stated_shape is None:
             raise StateError(f"{layer.name} takes an input of the net, so it needs an input_sample_shape.")
         if isinstance(layer, Module):
-            layer._set_up(shapes or _shapes.parse(layer.name, layer._stated_shape))
+            layer._set_up(shapes or _shapes.parse_sample_shapes(layer.name, layer._stated_shape))
         else:
             layer.setup((shapes[0] if len(shapes) == 1 else shapes) if shapes else layer._stated_shape)
     elif isinstance(layer, Module) and shapes:
@@ -233,9 +246,9 @@ def as_input(layer: Layer, x: Any) -> Any:
         return [as_input(layer, item) for item in x]
     if isinstance(x, Tensor | graph.Array) or (type(x) is np.ndarray and x.dtype == layer._dtype and x.ndim):
         return x
-    values = _convert.real_array(f"{layer.name}: the input", x)
+    values = convert.real_array(f"{layer.name}: the input", x)
     may_be_ids = values.dtype.kind != "f" or layer._kind == "embedding"
-    return values if may_be_ids else _convert.cast(f"{layer.name}: the input", values, layer._dtype)
+    return values if may_be_ids else convert.cast(f"{layer.name}: the input", values, layer._dtype)
 
 
 def record(layer: Layer, flag: bool | int, x: Any) -> Any:

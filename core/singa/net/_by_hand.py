@@ -17,7 +17,7 @@ Visited = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
 """One layer's parameter names, values and gradients, and the input gradients that were asked for so far."""
 
 
-class Step(NamedTuple):
+class LayerPass(NamedTuple):
     """One layer's training forward."""
 
     node: Node
@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 def forward(
     wiring: Wiring, flag: bool | int, x: Mapping[str, Any], results: Sequence[Port], first_training: int
-) -> tuple[list[Any], list[Step]]:
+) -> tuple[list[Any], list[LayerPass]]:
     values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs}
     steps, evaluating = [], False if flag is True else kEval
     with graph.Changes():
@@ -38,7 +38,7 @@ def forward(
             outputs = node.outputs(y)
             values.update(zip(node.ports, outputs, strict=True))
             if backward:
-                steps.append(Step(node, backward, [getattr(item, "shape", None) for item in outputs]))
+                steps.append(LayerPass(node, backward, [getattr(item, "shape", None) for item in outputs]))
             if _passes.is_verbose():
                 _passes.print_flow(wiring, node, outputs, forward=True)
     return [values[port] for port in results], steps
@@ -59,7 +59,9 @@ def arriving(wiring: Wiring, dy: Any) -> dict[Port, list[Any]]:
     return found
 
 
-def backward(wiring: Wiring, steps: Sequence[Step], dys: dict[Port, list[Any]], named: set[Node]) -> Iterator[Visited]:
+def backward(
+    wiring: Wiring, steps: Sequence[LayerPass], dys: dict[Port, list[Any]], named: set[Node]
+) -> Iterator[Visited]:
     """A shared parameter's gradient is empty until its last use, which brings the sum."""
     uses = Counter(name for step in steps for name in step.node.parameter_names)
     partial: dict[str, list[Tensor]] = {}
@@ -79,7 +81,7 @@ def backward(wiring: Wiring, steps: Sequence[Step], dys: dict[Port, list[Any]], 
         yield list(names), node.layer.param_values(), gradients, asked
 
 
-def _through(step: Step, dys: dict[Port, list[Any]]) -> tuple[Sequence[Any], list[Tensor]]:
+def _through(step: LayerPass, dys: dict[Port, list[Any]]) -> tuple[Sequence[Any], list[Tensor]]:
     """Take the gradients of a layer's outputs from `dys`, and add those of its inputs. Returns what the layer gave."""
     node, count = step.node, len(step.node.sources)
     totals = [_total(dys.pop(port, None)) for port in node.ports]

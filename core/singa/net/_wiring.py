@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from singa import _checks
 from singa.errors import ArgumentError, ArgumentTypeError, StateError
 from singa.graph import Parameter
-from singa.layer import Layer, _shapes, internal
+from singa.layer import Layer, internal
 
 
 class Port(NamedTuple):
@@ -71,7 +71,7 @@ class Wiring:
         internal.set_up(layer, [self.nodes[port.node].output_shapes[port.output] for port in sources])
         shape = layer.get_output_sample_shape()
         many = isinstance(shape, list | tuple) and bool(shape) and isinstance(shape[0], list | tuple)
-        shapes = _shapes.parse(layer.name, shape)
+        shapes = internal.parse_sample_shapes(layer.name, shape)
         node = Node(index, layer, sources or [Port(index, -1)], shapes, many, self._share_parameters(layer))
         for port in sources:
             self.nodes[port.node].consumers.append(index)

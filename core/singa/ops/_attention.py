@@ -14,7 +14,7 @@ from singa.ops import _kernels, random
 from singa.ops._creation import arange
 from singa.ops._elementwise import cos, exp, sin, where
 from singa.ops._operands import arrays, asarray, converted, floats
-from singa.tensor import _convert
+from singa.tensor import convert
 
 _FORM = "(batch, heads, steps, width)"
 
@@ -96,7 +96,7 @@ def _lengths(name: str, given: Any, batch: int, steps: int) -> Array | None:
 
 
 def checked_lengths(lengths: NDArray[Any], what: str, steps: int) -> NDArray[np.int32]:
-    return _convert.indices(what, lengths, steps + 1)
+    return convert.indices(what, lengths, steps + 1)
 
 
 @graph.decomposition_of("attention", composite=True)

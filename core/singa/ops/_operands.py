@@ -11,7 +11,7 @@ from singa.engine.device import HOST, Device
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, SingaError
 from singa.graph import BOOL, Array, DType
 from singa.ops._dtypes import checked_dtype, float32, int64, promoted
-from singa.tensor import Tensor, _convert
+from singa.tensor import Tensor, convert
 
 _NUMBERS = bool, int, float
 
@@ -27,7 +27,7 @@ def default_device() -> Device:
 
 def chosen_device(what: str, device: Any, operands: Sequence[Any] = ()) -> Device:
     """`device`, or for None that of an operation on `operands`."""
-    return common_device(operands) if device is None else _convert.device(f"{what}: device", device)
+    return common_device(operands) if device is None else convert.device(f"{what}: device", device)
 
 
 @graph.traced
@@ -113,7 +113,7 @@ def taken(what: str, x: Any, *, numbers: bool = True) -> Any:
         return graph.from_tensor(x)
     if numbers and isinstance(x, int | float | np.integer | np.floating | np.bool_):
         return np.asarray(x).item() if isinstance(x, np.generic) else x if type(x) in _NUMBERS else x + 0
-    return _convert.any_rank(f"{what}: an operand", x) if graph.is_array(x) else _from_python(what, x)
+    return convert.any_rank(f"{what}: an operand", x) if graph.is_array(x) else _from_python(what, x)
 
 
 def common_dtype(operands: Sequence[Any]) -> DType:

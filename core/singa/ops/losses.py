@@ -18,7 +18,7 @@ from singa.ops._activations import log_softmax, softplus
 from singa.ops._elementwise import where
 from singa.ops._operands import asarray
 from singa.ops.scores import Scores, mean_of
-from singa.tensor import _convert
+from singa.tensor import convert
 
 __all__: list[str] = []
 
@@ -131,7 +131,7 @@ def checked_settings(
     if ignore_index is not None:
         ignore_index = _checks.integer(f"{what}: ignore_index", ignore_index, -_checks.LARGEST_SIZE)
     if class_weights is not None:
-        weights = _convert.array_like(f"{what}: class_weights", class_weights)
+        weights = convert.array_like(f"{what}: class_weights", class_weights)
         if weights.ndim != 1:
             raise ShapeError(f"{what}: class_weights must be a vector, got shape {weights.shape}.")
         class_weights = [_checks.real(f"{what}: each class weight", weight, 0) for weight in weights.tolist()]
@@ -151,7 +151,7 @@ def softmax_cross_entropy(
     if weights is None or not indexed:
         return losses
     shares = graph.host(_weights_of_labels, [target, scores.keep], (scores.rows,), weights.dtype, weights=weights)
-    return losses._replace(count=graph.host(_convert.total, [shares]), shares=shares)
+    return losses._replace(count=graph.host(convert.total, [shares]), shares=shares)
 
 
 def _weights_of_labels(labels: NDArray[np.int32], keep: NDArray[np.int32] | None, weights: NDArray[Any]) -> Any:
@@ -222,4 +222,4 @@ def of_function(function: Callable[..., Any], x: Array, y: Any) -> Losses:
         return Losses(graph.reshape(values, (batch, values.size // batch)).mean(axis=1), graph.host_object(batch))
     real = np.arange(x.shape[1]) < x.lengths[:, None]
     by_step = graph.reshape(values, (*x.shape[:2], values.size // real.size)).mean(axis=2)
-    return Losses(where(real, by_step, 0.0), graph.host(_convert.total, [x.lengths]), shares=x.lengths)
+    return Losses(where(real, by_step, 0.0), graph.host(convert.total, [x.lengths]), shares=x.lengths)

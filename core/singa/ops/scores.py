@@ -17,7 +17,7 @@ from singa.engine.plugin import Engine
 from singa.engine.specs import Shape, Spec
 from singa.errors import ShapeError
 from singa.graph import Array
-from singa.tensor import _arrays, _convert
+from singa.tensor import compute, convert
 from singa.tensor.internal import FLOAT32, INT32, host_values
 
 __all__: list[str] = []
@@ -63,7 +63,7 @@ class Scores:
         self.leading: Shape = shape[:1] if by_sample else self.x.shape[:-1] or (1,)
         self.rows = math.prod(self.leading)
         self.columns = x.size // self.rows
-        self.device, self.dtype = x.device, _arrays.NAMES[self.x.dtype]
+        self.device, self.dtype = x.device, compute.NAMES[self.x.dtype]
         self.keep: Array | None = None
         """For each row 1 if it counts and else 0, if some may not."""
         lengths = common_lengths(owner, [x, self.y]) if len(self.leading) == 2 else None
@@ -102,7 +102,7 @@ class Scores:
 
     def count(self) -> Array:
         """How many rows count, as a Python number."""
-        return graph.host_object(self.rows) if self.keep is None else graph.host(_convert.total, [self.keep])
+        return graph.host_object(self.rows) if self.keep is None else graph.host(convert.total, [self.keep])
 
     def by_row(self, spec: Spec, *arguments: Array | None, is_loss: bool = False) -> Array:
         """The result of a loss's or a metric's kernel: a number for each row."""
@@ -141,7 +141,7 @@ def mean_of_rows(owner: str, values: Any, leading: Shape, keep: NDArray[np.bool_
 
 
 def mean_of(values: NDArray[Any], count: float) -> Mean:
-    return Mean(_convert.total(values), count)
+    return Mean(convert.total(values), count)
 
 
 def common_lengths(owner: str, arrays: Sequence[Array | None]) -> Array | None:
@@ -167,7 +167,7 @@ def _floats(x: Array) -> Array:
 
 
 def _real_rows(lengths: NDArray[np.int32], steps: int) -> NDArray[np.int32]:
-    return _convert.real_steps(lengths, steps).reshape(-1).astype(np.int32)
+    return convert.real_steps(lengths, steps).reshape(-1).astype(np.int32)
 
 
 def _not_ignored(labels: NDArray[Any], keep: NDArray[np.int32] | None, index: int) -> NDArray[np.int32]:
@@ -179,7 +179,7 @@ def _checked_labels(
     labels: NDArray[Any], keep: NDArray[np.int32] | None, what: str, leading: Shape, classes: int
 ) -> NDArray[np.int32]:
     labels = labels.reshape(leading)
-    return _convert.indices(what, labels if keep is None else np.where(keep.reshape(leading), labels, 0), classes)
+    return convert.indices(what, labels if keep is None else np.where(keep.reshape(leading), labels, 0), classes)
 
 
 def _without_ones(shape: Shape) -> Shape:

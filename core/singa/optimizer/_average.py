@@ -14,7 +14,7 @@ from singa.engine import dispatch, specs
 from singa.engine.device import Array
 from singa.optimizer._gradient import take_rows
 from singa.optimizer._slot import Slot, Slots
-from singa.tensor import Tensor, _arrays
+from singa.tensor import Tensor, compute
 from singa.tensor.internal import data_on, storage_of, wrap, writable
 
 # Stands for log(0) in `Slot.clock`: its exponential vanishes beside 1, even in double.
@@ -61,7 +61,7 @@ def begin(slot: Slot, value: Tensor, done: int) -> None:
     if slot.averaged_at is None and "average" not in slot.arrays:
         weights = writable(value).reshape(slot.shape)
         if done:
-            slot.arrays["average"] = _arrays.clone(weights, slot.device)
+            slot.arrays["average"] = compute.clone(weights, slot.device)
         slot.array("average", weights.dtype)
 
 
@@ -72,7 +72,7 @@ def idle(
     found = []
     for name, value in values.items():
         wanted = name in slots or not ema.trainable_weights_only
-        if wanted and name not in updated and _arrays.has_kernels(storage_of(value).array):
+        if wanted and name not in updated and compute.has_kernels(storage_of(value).array):
             slots.require_fit(name, value)
             found.append((slot := slots.of(name, value), value))
             slot.follow(value.device, storage_of(value).array.dtype)
@@ -107,7 +107,7 @@ def settle(slot: Slot, value: Tensor, rows: NDArray[np.int32] | None) -> None:
     if slot.averaged_at is None:
         if rows is None:
             return
-        slot.arrays["lagging"] = _arrays.clone(slot.array("average", weights.dtype), slot.device)
+        slot.arrays["lagging"] = compute.clone(slot.array("average", weights.dtype), slot.device)
         slot.averaged_at = np.full(slot.shape[0], slot.clock)
     if rows is None:
         rows = np.arange(slot.shape[0], dtype=np.int32)
@@ -123,7 +123,7 @@ def current(slot: Slot) -> Array | None:
         return slot.arrays.get("average")
     lagging = slot.arrays["lagging"]
     lag = _lag(slot, lagging, data_on(slot.lags_behind, slot.device, lagging.dtype), slot.averaged_at)
-    return _arrays.elementwise("sub", lagging, slot.device, lag, "full")
+    return compute.elementwise("sub", lagging, slot.device, lag, "full")
 
 
 @contextmanager
@@ -143,11 +143,11 @@ def swapped_in(known: Sequence[tuple[Slot, Tensor]]) -> Iterator[bool]:
 def _lag(slot: Slot, average: Array, weights: Array, since: NDArray[np.float64]) -> Array:
     """What to take off rows of the average that were right when the clock read `since`."""
     share = slot.device.from_host((-np.expm1(slot.clock - since)).astype(average.dtype))
-    difference = _arrays.elementwise("sub", average, slot.device, weights, "full")
-    return _arrays.elementwise("mul", difference, slot.device, share, "column")
+    difference = compute.elementwise("sub", average, slot.device, weights, "full")
+    return compute.elementwise("mul", difference, slot.device, share, "column")
 
 
 def _descend(slot: Slot, array: Array, by: Array, step: specs.Step, rows: NDArray[np.int32] | None = None) -> None:
     touched, ages = (None, None) if rows is None else (len(rows), np.ones_like(rows))
-    spec = specs.Update(*slot.shape, "sgd", touched, dtype=_arrays.NAMES[array.dtype])
+    spec = specs.Update(*slot.shape, "sgd", touched, dtype=compute.NAMES[array.dtype])
     dispatch.run(spec, slot.device, array, by, None, None, None, step, None, rows, ages)

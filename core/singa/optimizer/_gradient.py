@@ -12,7 +12,7 @@ from singa.engine import dispatch, specs
 from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape
 from singa.errors import ArgumentTypeError, ShapeError
-from singa.tensor import RowSparseTensor, Tensor, _arrays
+from singa.tensor import RowSparseTensor, Tensor, compute
 from singa.tensor.internal import as_tensor, data_of, data_on, reshaped, storage_of, wrap
 
 _SMALLEST_NORM = float(np.finfo(np.float32).tiny)
@@ -36,18 +36,18 @@ class Gradient:
     def settled(self) -> Array:
         """The values, with the pending scaling and clamping carried out. The caller's array is never written."""
         if self.scale is not None:
-            self.array = _arrays.elementwise("mul", self.array, self.device, self.scale, "single")
+            self.array = compute.elementwise("mul", self.array, self.device, self.scale, "single")
         if self.limit != math.inf:
-            self.array = _arrays.elementwise("clamp", self.array, self.device, alpha=-self.limit, beta=self.limit)
+            self.array = compute.elementwise("clamp", self.array, self.device, alpha=-self.limit, beta=self.limit)
         self.scale, self.limit = None, math.inf
         return self.array
 
     def tensor(self, value: Tensor) -> Tensor:
         """A dense copy in the shape of `value`, for a user's code to change."""
         if self.rows is None:
-            result = wrap(_arrays.clone(self.settled(), self.device), self.device)
+            result = wrap(compute.clone(self.settled(), self.device), self.device)
         else:
-            result = wrap(_arrays.scatter(self.rows, self.settled(), value.shape[0], self.device), self.device)
+            result = wrap(compute.scatter(self.rows, self.settled(), value.shape[0], self.device), self.device)
         return result.T() if value.is_transpose() else reshaped(result, value.shape)
 
 
@@ -94,7 +94,7 @@ def read(name: object, grad: Any, value: Any, sparse: bool | None = None) -> Gra
         return Gradient(data_on(grad.values, device, dtype), device, grad.rows)
     array, source = data_of(grad), storage_of(grad).device
     if source is not device or array.dtype != dtype:
-        array = _arrays.moved(array, source, device, dtype)
+        array = compute.moved(array, source, device, dtype)
     if len(array.shape) != 2:
         array = array.reshape(as_matrix(array.shape))
     return _touched_rows(array, device) if sparse and len(value.shape) > 1 else Gradient(array, device)
@@ -102,14 +102,14 @@ def read(name: object, grad: Any, value: Any, sparse: bool | None = None) -> Gra
 
 def _touched_rows(array: Array, device: Device) -> Gradient | None:
     """The rows of a dense gradient that are not all zeros."""
-    rows = np.flatnonzero(device.to_host(_arrays.reduce("abs_sum", array, device, 1))).astype(np.int32)
+    rows = np.flatnonzero(device.to_host(compute.reduce("abs_sum", array, device, 1))).astype(np.int32)
     if 0 < len(rows) < array.shape[0]:
         array = take_rows(array, rows, device)
     return Gradient(array, device, rows) if len(rows) else None
 
 
 def take_rows(matrix: Array, rows: NDArray[np.int32], device: Device) -> Array:
-    lookup = specs.Embedding(len(rows), *matrix.shape, dtype=_arrays.NAMES[matrix.dtype])
+    lookup = specs.Embedding(len(rows), *matrix.shape, dtype=compute.NAMES[matrix.dtype])
     return dispatch.run(lookup, device, rows, matrix)
 
 
@@ -125,20 +125,20 @@ def clip_by_norm(gradients: Sequence[Gradient], limit: float) -> None:
     if home is HOST and math.isinf(norm[0]):  # only there is it free to look
         _set_scale(groups, np.array([_SHRINKING], dtype), home)
         norm, floor = _norm(groups, home, dtype), limit * _SHRINKING
-    norm = _arrays.elementwise("clamp", norm, home, alpha=max(floor, _SMALLEST_NORM), beta=math.inf)
-    _set_scale(groups, _arrays.elementwise("rdiv", norm, home, None, "number", beta=limit), home)
+    norm = compute.elementwise("clamp", norm, home, alpha=max(floor, _SMALLEST_NORM), beta=math.inf)
+    _set_scale(groups, compute.elementwise("rdiv", norm, home, None, "number", beta=limit), home)
 
 
 def _norm(groups: _Groups, home: Device, dtype: Any) -> Array:
     sums = []
     for (device, _), group in groups.items():
-        squares = [_arrays.reduce("square_sum", gradient.settled(), device) for gradient in group]
-        sums.append(_arrays.moved(_arrays.total(squares, device), device, home, dtype))
-    return _arrays.elementwise("sqrt", _arrays.total(sums, home), home)
+        squares = [compute.reduce("square_sum", gradient.settled(), device) for gradient in group]
+        sums.append(compute.moved(compute.total(squares, device), device, home, dtype))
+    return compute.elementwise("sqrt", compute.total(sums, home), home)
 
 
 def _set_scale(groups: _Groups, scale: Array, home: Device) -> None:
     for place, group in groups.items():
-        local = _arrays.moved(scale, home, *place)
+        local = compute.moved(scale, home, *place)
         for gradient in group:
             gradient.scale = local

@@ -13,7 +13,7 @@ from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape, Step
 from singa.errors import ShapeError
 from singa.optimizer._gradient import Gradient, as_matrix, stored_shape
-from singa.tensor import Tensor, _arrays
+from singa.tensor import Tensor, compute
 from singa.tensor.internal import storage_of, target, writable
 
 
@@ -56,14 +56,14 @@ class Slot:
         self._bound_to: tuple[Any, ...] = ()
 
     def follow(self, device: Device, dtype: Any) -> None:
-        moved = {name: _arrays.moved(array, self.device, device, dtype) for name, array in self.arrays.items()}
+        moved = {name: compute.moved(array, self.device, device, dtype) for name, array in self.arrays.items()}
         if any(moved[name] is not array for name, array in self.arrays.items()) or device is not self.device:
             self.arrays, self.device, self.state, self._bound_to = moved, device, [], ()
 
     def array(self, name: str, dtype: Any) -> Array:
         """The state called `name`, which starts at zero."""
         if name not in self.arrays:
-            self.arrays[name] = _arrays.zeros(self.shape, dtype, self.device)
+            self.arrays[name] = compute.zeros(self.shape, dtype, self.device)
         return self.arrays[name]
 
     def bind(self, value: Tensor, variant: Mapping[str, Any], momentum: bool) -> None:
@@ -72,7 +72,7 @@ class Slot:
         engine = dispatch.current_engine(device)
         if self._bound_to != (bound_to := (device, dtype, engine, variant, momentum)):
             self.follow(device, dtype)
-            self.spec = specs.Update(*self.shape, **variant, momentum=momentum, dtype=_arrays.NAMES[dtype])
+            self.spec = specs.Update(*self.shape, **variant, momentum=momentum, dtype=compute.NAMES[dtype])
             self._resolved = dispatch.resolve(self.spec, engine, device)
             self.state = ([self.array(name, dtype) for name in state_names(self.spec)] + [None] * 3)[:3]
             self._bound_to = bound_to
@@ -108,7 +108,7 @@ class Slot:
             return
         weights, ages, owed = writable(value).reshape(self.shape), _ages(number - self.paid[rows]), self.owed
         self.follow(value.device, weights.dtype)
-        spec = specs.Update(*self.shape, "decay", len(rows), dtype=_arrays.NAMES[weights.dtype])
+        spec = specs.Update(*self.shape, "decay", len(rows), dtype=compute.NAMES[weights.dtype])
         decay = Step(owed.rate, weight_decay=owed.weight_decay, shrink_l1=owed.shrink_l1, shrink_l2=owed.shrink_l2)
         debts = [(weights, decay)]
         if owed.forgetting:  # one age serves both the decay and RMSProp's sums, so those must age now too

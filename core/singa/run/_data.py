@@ -11,7 +11,7 @@ from singa.run import _text_models
 from singa.run._csv import Csv
 from singa.run._facts import Facts
 from singa.run._paths import PathMap
-from singa.run._sources import FashionMnist, Idx, Images, Npz, Source, Text
+from singa.run._sources import DataSource, FashionMnist, Idx, Images, Npz, Text
 
 
 class Parts(NamedTuple):
@@ -47,10 +47,10 @@ class DataConfig(Config):
     images: Images | None = None
     validation_split: float = 0.0
 
-    def _sources(self) -> dict[str, Source]:
-        return {name: value for name, value in self._entries().items() if isinstance(value, Source)}
+    def _sources(self) -> dict[str, DataSource]:
+        return {name: value for name, value in self._entries().items() if isinstance(value, DataSource)}
 
-    def _source(self) -> Source:
+    def _source(self) -> DataSource:
         if len(sources := self._sources()) != 1:
             raise ArgumentError(
                 "data needs exactly one of the sections csv, fashion_mnist, idx, npz, text and images, such as "

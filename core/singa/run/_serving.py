@@ -14,7 +14,7 @@ from singa.formats.internal import PathLike
 from singa.net import FeedForwardNet
 from singa.run._csv import Csv
 from singa.run._facts import Facts
-from singa.run._sources import Source, Text
+from singa.run._sources import DataSource, Text
 from singa.run._text_models import text_model_in
 
 PREPARATION, OUTPUT, CLASSES = "preparation", "output", "classes"
@@ -63,7 +63,14 @@ class _Preparation(NamedTuple):
 
 
 def export(
-    net: FeedForwardNet, source: Source, facts: Facts, path: PathLike, *, predict: bool, lengths: bool, normalize: bool
+    net: FeedForwardNet,
+    source: DataSource,
+    facts: Facts,
+    path: PathLike,
+    *,
+    predict: bool,
+    lengths: bool,
+    normalize: bool,
 ) -> Any:
     preparation = _preparation(net, source, facts, normalize)
     output, in_graph = _output(net, facts, predict), dict(preparation.in_graph)
@@ -81,7 +88,7 @@ def export(
     return onnx.export(net, path, metadata=metadata, predict=predict, lengths=lengths, **in_graph)
 
 
-def _preparation(net: FeedForwardNet, source: Source, facts: Facts, normalize: bool) -> _Preparation:
+def _preparation(net: FeedForwardNet, source: DataSource, facts: Facts, normalize: bool) -> _Preparation:
     if (model := text_model_in(net)) and model.tokenizer:
         most = getattr(source, "max_length", None) or model.settings.positions
         notes = {"tokenizer": model.tokenizer.to_json(), "max_length": str(most)}
@@ -107,7 +114,7 @@ def _in_own_units(target: Target) -> Any:
     return lambda y: y * target.scale + target.mean
 
 
-def _of_images(source: Source, facts: Facts, normalize: bool) -> _Preparation:
+def _of_images(source: DataSource, facts: Facts, normalize: bool) -> _Preparation:
     channels, height, width = map(int, np.array(facts.input_shape))
     record: dict[str, Any] = {"kind": "image", "channels": channels, "height": height, "width": width}
     subtract, divide, steps = np.zeros(channels), np.full(channels, 255.0), list(_PIXEL_STEPS)

@@ -21,7 +21,7 @@ Inputs: TypeAlias = Iterator[tuple[list[str], NDArray[Any]]]
 """Batches, each with a name for every sample."""
 
 
-class Source(Config):
+class DataSource(Config):
     """On its own, it reads the inputs of a model that no run file made."""
 
     _paths: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, the main one first
@@ -91,14 +91,14 @@ class Source(Config):
         return internal.with_pixels(plain, self._pixels(facts))
 
 
-class InFile(Source):
+class InFile(DataSource):
     file: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("file",)
     _needed: ClassVar[tuple[str, ...]] = ("file",)
 
 
-class InFolder(Source):
+class InFolder(DataSource):
     folder: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("folder",)
@@ -112,7 +112,7 @@ class FashionMnist(InFolder):
         return datasets.fashion_mnist(self.folder)
 
 
-class Stored(Source):
+class Stored(DataSource):
     """What the sources of whole arrays share. See `datasets.Arrays`."""
 
     classes: list[str] | None = None

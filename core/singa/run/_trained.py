@@ -24,7 +24,7 @@ from singa.run._paths import anchored
 from singa.run._report import Report, Score, Witness
 from singa.run._scoring import measured
 from singa.run._settings import RunConfig
-from singa.run._sources import Source, Text
+from singa.run._sources import DataSource, Text
 from singa.run._training import using
 
 T = TypeVar("T")
@@ -157,8 +157,8 @@ class TrainedModel:
         sampling = {"temperature": temperature, "top_k": top_k, "seed": seed}
         return self._on_engine(_text_models.continuation(self.net, prompt, self.classes, window, length, **sampling))
 
-    def _source(self) -> Source:
-        return self.config.data._source() if self.config.data._sources() else Source()
+    def _source(self) -> DataSource:
+        return self.config.data._source() if self.config.data._sources() else DataSource()
 
     def _named_inputs(self, inputs: Any) -> list[tuple[str, Any]]:
         source = self._source()

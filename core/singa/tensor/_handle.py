@@ -15,8 +15,8 @@ from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
-from singa.tensor import _arrays, _convert
-from singa.tensor._convert import FLOAT32, FLOAT64, INT32
+from singa.tensor import compute, convert
+from singa.tensor.convert import FLOAT32, FLOAT64, INT32
 
 # A float32 sum of squares below this may have lost terms to underflow.
 _SMALLEST_SQUARES = 1e-25
@@ -48,7 +48,7 @@ class Handle:
     @property
     def dtype(self) -> int:
         """One of `tensor.float32`, `tensor.float64` and `tensor.int32`."""
-        return _convert.CODES[self._storage.array.dtype]
+        return convert.CODES[self._storage.array.dtype]
 
     @property
     def data(self) -> Array:
@@ -62,7 +62,7 @@ class Handle:
 
     @lengths.setter
     def lengths(self, value: Any) -> None:
-        self._lengths = None if value is None else _convert.lengths(value, self._shape)
+        self._lengths = None if value is None else convert.lengths(value, self._shape)
 
     def ndim(self) -> int:
         """The number of axes."""
@@ -96,7 +96,7 @@ class Handle:
 
     def set_value(self, x: float) -> None:
         """Fill with `x`."""
-        value = _convert.cast("set_value: x", np.array(_convert.number("set_value: x", x)), self._storage.array.dtype)
+        value = convert.cast("set_value: x", np.array(convert.number("set_value: x", x)), self._storage.array.dtype)
         array = self._writable()
         self.device.assign(array, np.broadcast_to(value, array.shape))
         self._storage.written()
@@ -166,12 +166,12 @@ class Handle:
             check(self._storage)
         array, device = self._storage.array, self._storage.device
         if self._transposed:
-            return _arrays.transpose(_arrays.reshape(array, self._shape[::-1], device), (1, 0), device)
-        return array if array.shape == self._shape else _arrays.reshape(array, self._shape or (0,), device)
+            return compute.transpose(compute.reshape(array, self._shape[::-1], device), (1, 0), device)
+        return array if array.shape == self._shape else compute.reshape(array, self._shape or (0,), device)
 
     def _on(self, device: Device, dtype: np.dtype[Any]) -> Array:
         """The values on `device` with `dtype`, for reading."""
-        return _arrays.moved(self._array(), self._storage.device, device, dtype)
+        return compute.moved(self._array(), self._storage.device, device, dtype)
 
     def _floats(self) -> Array:
         """The values for arithmetic, which reads integers as float32."""
@@ -184,20 +184,20 @@ class Handle:
         if check := access_check.get():
             check(storage)
         if storage.is_shared or (storage.device is HOST and not storage.array.flags.c_contiguous):
-            storage.replace(_arrays.clone(storage.array, storage.device), storage.device)
+            storage.replace(compute.clone(storage.array, storage.device), storage.device)
         return storage.array
 
     def _assign(self, array: Array) -> None:
         """Write `array`, which has this handle's shape, device and dtype, through to the storage."""
         if self._transposed:
-            array = _arrays.transpose(array, (1, 0), self.device)
-        _arrays.overwrite(self._writable().reshape(array.shape), array, self.device)
+            array = compute.transpose(array, (1, 0), self.device)
+        compute.overwrite(self._writable().reshape(array.shape), array, self.device)
         self._storage.written()
 
     def _move_storage(self, device: Device, dtype: np.dtype[Any]) -> None:
         storage = self._storage
         if storage.device is not device or storage.array.dtype != dtype:
-            storage.replace(_arrays.moved(storage.array, storage.device, device, dtype), device)
+            storage.replace(compute.moved(storage.array, storage.device, device, dtype), device)
 
     def _become(self, other: "Handle") -> None:
         self._storage, self._shape = other._storage, other._shape
@@ -206,9 +206,9 @@ class Handle:
     def _total(self, op: str) -> float:
         """A `specs.Reduce` of all elements. One that leaves the range of float32 is done again in float64."""
         array = self._floats()
-        total = float(self.device.to_host(_arrays.reduce(op, array, self.device))[0])
+        total = float(self.device.to_host(compute.reduce(op, array, self.device))[0])
         if array.dtype == FLOAT32 and (not math.isfinite(total) or (op == "square_sum" and total < _SMALLEST_SQUARES)):
-            total = float(_arrays.reduce(op, self._on(HOST, FLOAT64), HOST)[0])
+            total = float(compute.reduce(op, self._on(HOST, FLOAT64), HOST)[0])
         return total
 
     def _draw(self, distribution: str, a: float, b: float) -> None:
@@ -216,7 +216,7 @@ class Handle:
             raise ArgumentTypeError(f"{distribution}: an int32 tensor cannot be filled with random numbers.")
         draw = random.fill_stream().next_draw()
         if self.size():
-            spec = specs.Random(self.size(), distribution, dtype=_arrays.NAMES[self._storage.array.dtype])
+            spec = specs.Random(self.size(), distribution, dtype=compute.NAMES[self._storage.array.dtype])
             self._assign(dispatch.run(spec, self.device, draw, a, b).reshape(self._shape))
 
     def _matrix_shape(self, what: str) -> Shape:

@@ -9,7 +9,7 @@ from singa import _checks
 from singa.engine import dispatch, precision, specs
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ShapeError
-from singa.tensor import _arrays
+from singa.tensor import compute
 from singa.tensor._tensor import Operand, Tensor, TensorLike, as_tensor, host_values, wrap
 from singa.tensor._transfer import from_numpy, target
 
@@ -143,7 +143,7 @@ def sum(t: TensorLike, axis: int | None = None) -> Any:
     if along is None or tensor.ndim() == 1:
         return tensor._total("sum")
     tensor._matrix_shape("sum along an axis")
-    return wrap(_arrays.reduce("sum", tensor._floats(), tensor.device, along), tensor.device)
+    return wrap(compute.reduce("sum", tensor._floats(), tensor.device, along), tensor.device)
 
 
 def average(t: TensorLike, axis: int | None = None) -> Any:
@@ -174,7 +174,7 @@ def softmax(t: TensorLike, out: Tensor | None = None) -> Tensor:
     if not tensor.size():
         raise ShapeError(f"softmax: a tensor of shape {tensor.shape} has no elements.")
     matrix = tensor._reshaped((tensor.size() // tensor.shape[-1], tensor.shape[-1]))._floats()
-    result = dispatch.run(specs.Softmax(matrix.shape, dtype=_arrays.NAMES[matrix.dtype]), tensor.device, matrix)
+    result = dispatch.run(specs.Softmax(matrix.shape, dtype=compute.NAMES[matrix.dtype]), tensor.device, matrix)
     return _deliver("softmax", tensor._like(result), out)
 
 
@@ -191,7 +191,7 @@ def mult(A: TensorLike, B: TensorLike, C: Tensor | None = None, alpha: float = 1
         raise ShapeError(f"mult: the product has shape {shape}, but C has {C.shape}.")
     a = (left.T() if left.is_transpose() else left)._floats()
     b = (right.T() if right.is_transpose() else right._reshaped((k, n)))._on(left.device, a.dtype)
-    spec = specs.Matmul(m, n, k, left.is_transpose(), right.is_transpose(), dtype=_arrays.NAMES[a.dtype])
+    spec = specs.Matmul(m, n, k, left.is_transpose(), right.is_transpose(), dtype=compute.NAMES[a.dtype])
     result = wrap(dispatch.run(precision.permitting(spec), left.device, a, b), left.device)._reshaped(shape)
     if C is not None and beta:
         result = result._binary("axpby", C, alpha, beta)

@@ -11,7 +11,7 @@ from singa.engine.device import Array, Device, DeviceArray
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
 from singa.errors import ShapeError
-from singa.tensor import _arrays, _convert
+from singa.tensor import compute, convert
 from singa.tensor._tensor import Tensor, as_tensor, wrap
 
 
@@ -24,26 +24,26 @@ class RowSparseTensor(Tensor):
     def __init__(self, rows: NDArray[Any], values: Array, shape: Shape, device: Device) -> None:
         """`values` is a Tensor or an array, with a row for each of `rows`. Those of a repeated row are added up."""
         what = "RowSparseTensor"
-        shape, device = _convert.shape(f"{what}: shape", shape), _convert.device(f"{what}: device", device)
-        rows, values = _convert.array_like(f"{what}: rows", rows), _floats_on(device, f"{what}: values", values)
+        shape, device = convert.shape(f"{what}: shape", shape), convert.device(f"{what}: device", device)
+        rows, values = convert.array_like(f"{what}: rows", rows), _floats_on(device, f"{what}: values", values)
         if len(shape) != 2 or rows.ndim != 1 or values.shape != (len(rows), shape[1]) or not values.size:
             raise ShapeError(
                 f"{what}: it needs a matrix's shape, one or more rows, and values for each; "
                 f"got the shape {shape}, rows {rows.shape} and values {values.shape}."
             )
-        self._hold(_convert.indices(f"{what}: rows", rows, shape[0]), values, shape, device)
+        self._hold(convert.indices(f"{what}: rows", rows, shape[0]), values, shape, device)
 
     def _hold(self, rows: NDArray[np.int32], values: Array, shape: Shape, device: Device) -> None:
         distinct, places = np.unique(rows, return_inverse=True)
         self.rows = distinct.astype(np.int32)
-        self.values = wrap(_arrays.scatter(places.astype(np.int32), values, len(distinct), device), device)
+        self.values = wrap(compute.scatter(places.astype(np.int32), values, len(distinct), device), device)
         self._shape = shape
         self._filled_in: tuple[Shape, int] | None = None
 
     @functools.cached_property
     def _storage(self) -> Storage:  # type: ignore[override]
         device = self.values.device
-        storage = Storage(_arrays.scatter(self.rows, self.values._array(), self._shape[0], device), device)
+        storage = Storage(compute.scatter(self.rows, self.values._array(), self._shape[0], device), device)
         self._filled_in = self._shape, storage.version
         return storage
 
@@ -58,7 +58,7 @@ class RowSparseTensor(Tensor):
 
     @property
     def dtype(self) -> int:
-        return self.values.dtype if self.is_sparse else _convert.CODES[self._storage.array.dtype]
+        return self.values.dtype if self.is_sparse else convert.CODES[self._storage.array.dtype]
 
 
 def row_sparse(rows: NDArray[np.int32], values: Array, shape: Shape, device: Device) -> RowSparseTensor:
@@ -71,10 +71,10 @@ def row_sparse(rows: NDArray[np.int32], values: Array, shape: Shape, device: Dev
 def _floats_on(device: Device, what: str, values: Any) -> Array:
     if isinstance(values, DeviceArray):
         values = wrap(values, values.device)
-    is_double = isinstance(values, np.ndarray) and values.dtype == _convert.FLOAT64
-    given = as_tensor(what, values, _convert.FLOAT64 if is_double else _convert.FLOAT32)
+    is_double = isinstance(values, np.ndarray) and values.dtype == convert.FLOAT64
+    given = as_tensor(what, values, convert.FLOAT64 if is_double else convert.FLOAT32)
     floats = given._floats()
-    return _arrays.moved(floats, given.device, device, floats.dtype)
+    return compute.moved(floats, given.device, device, floats.dtype)
 
 
 def add_gradients(gradients: Sequence[Tensor]) -> Tensor:
@@ -82,9 +82,9 @@ def add_gradients(gradients: Sequence[Tensor]) -> Tensor:
     first = gradients[0]
     if len(gradients) == 1:
         return first
-    device, dtype = first.device, _convert.dtype("dtype", first.dtype)
+    device, dtype = first.device, convert.dtype("dtype", first.dtype)
     sparse = [gradient for gradient in gradients if isinstance(gradient, RowSparseTensor) and gradient.is_sparse]
     if len(sparse) == len(gradients):
-        values = _arrays.concatenate([gradient.values._on(device, dtype) for gradient in sparse], 0, device)
+        values = compute.concatenate([gradient.values._on(device, dtype) for gradient in sparse], 0, device)
         return row_sparse(np.concatenate([gradient.rows for gradient in sparse]), values, first.shape, device)
-    return wrap(_arrays.total([first._operand("Adding gradients", g, dtype) for g in gradients], device), device)
+    return wrap(compute.total([first._operand("Adding gradients", g, dtype) for g in gradients], device), device)

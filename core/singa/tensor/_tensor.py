@@ -13,9 +13,9 @@ from singa.engine.specs import Shape
 from singa.engine.storage import Storage
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.proto import core_pb2
-from singa.tensor import _arrays, _convert
-from singa.tensor._convert import FLOAT32, INT32
+from singa.tensor import compute, convert
 from singa.tensor._handle import Handle
+from singa.tensor.convert import FLOAT32, INT32
 
 TensorLike: TypeAlias = "Tensor | NDArray[Any]"
 Operand: TypeAlias = "Tensor | NDArray[Any] | float"
@@ -46,15 +46,15 @@ class Tensor(Handle):
         stores_grad: bool = False,
         creator: Any = None,
     ) -> None:
-        home = HOST if device is None else _convert.device("Tensor: device", device)
-        element = _convert.dtype("Tensor: dtype", dtype)
+        home = HOST if device is None else convert.device("Tensor: device", device)
+        element = convert.dtype("Tensor: dtype", dtype)
         if isinstance(shape, np.ndarray):
             raise ArgumentTypeError("Tensor: the first argument is a shape. For an array, use tensor.from_numpy.")
-        self._shape = _convert.shape("Tensor: shape", () if shape is None else shape)
+        self._shape = convert.shape("Tensor: shape", () if shape is None else shape)
         if data is None:
-            self._storage = Storage(_arrays.zeros(self._shape or (0,), element, home), home)
+            self._storage = Storage(compute.zeros(self._shape or (0,), element, home), home)
         else:
-            values = _convert.cast("Tensor: data", host_values("Tensor: data", data), element)
+            values = convert.cast("Tensor: data", host_values("Tensor: data", data), element)
             if self._shape not in ((), values.shape):
                 raise ShapeError(f"Tensor: shape is {self._shape}, but data has {values.shape}. Give only one of them.")
             self._shape = values.shape
@@ -80,7 +80,7 @@ class Tensor(Handle):
 
     def clone(self) -> "Tensor":
         """An independent copy on the same device."""
-        return self._like(_arrays.clone(self._array(), self.device))
+        return self._like(compute.clone(self._array(), self.device))
 
     deepcopy = clone
 
@@ -88,7 +88,7 @@ class Tensor(Handle):
 
     def reshape(self, shape: Shape | list[int]) -> None:
         """Change the shape in place. A transposed handle gets a storage of its own."""
-        new_shape = _convert.shape("reshape: shape", shape)
+        new_shape = convert.shape("reshape: shape", shape)
         if (math.prod(new_shape) if new_shape else 0) != self.size():
             raise ShapeError(f"reshape: {self._shape} has {self.size()} elements, so it cannot become {new_shape}.")
         self._become(self._reshaped(new_shape))
@@ -100,7 +100,7 @@ class Tensor(Handle):
 
     def to_device(self, device: Device) -> None:
         """Move this handle. A layer's parameter moves with all its handles, and goes back when the layer next runs."""
-        if _convert.device("to_device: device", device) is self.device:
+        if convert.device("to_device: device", device) is self.device:
             return
         if self._storage.spec is not None:
             self._move_storage(device, self._storage.array.dtype)
@@ -120,7 +120,7 @@ class Tensor(Handle):
         if offset + values.size > self.size() or (not offset and values.size != self.size()):
             at = f" at offset {offset}" if offset else ""
             raise ShapeError(f"copy_from_numpy: an array of shape {values.shape}{at} does not fit {self._shape}.")
-        if not offset and values.size and not _convert.only_joins_axes(values.shape, self._shape):
+        if not offset and values.size and not convert.only_joins_axes(values.shape, self._shape):
             warnings.warn(
                 f"copy_from_numpy: an array of shape {values.shape} is copied element by element into {self._shape}, "
                 "not transposed. Transpose it first, or reshape it if that order is meant.",
@@ -246,18 +246,18 @@ class Tensor(Handle):
         other = as_tensor(f"{what}: the operand", value, dtype)
         if other.size() != self.size():
             raise ShapeError(f"{what}: shapes {self._shape} and {other.shape} differ in size; nothing is broadcast.")
-        return _arrays.reshape(other._on(self.device, dtype), self._shape or (0,), self.device)
+        return compute.reshape(other._on(self.device, dtype), self._shape or (0,), self.device)
 
     def _unary(self, op: str, alpha: float = 0.0, beta: float = 0.0) -> "Tensor":
-        return self._like(_arrays.elementwise(op, self._floats(), self.device, alpha=alpha, beta=beta))
+        return self._like(compute.elementwise(op, self._floats(), self.device, alpha=alpha, beta=beta))
 
     def _binary(self, op: str, other: Operand, alpha: float = 0.0, beta: float = 0.0) -> "Tensor":
         a = self._floats()
         if op != "axpby" and not isinstance(other, Tensor) and not getattr(other, "ndim", 0):
-            number = _convert.number(op, other)
-            return self._like(_arrays.elementwise(op, a, self.device, None, "number", beta=number))
+            number = convert.number(op, other)
+            return self._like(compute.elementwise(op, a, self.device, None, "number", beta=number))
         b = self._operand(op, other, a.dtype)
-        result = self._like(_arrays.elementwise(op, a, self.device, b, "full", alpha, beta))
+        result = self._like(compute.elementwise(op, a, self.device, b, "full", alpha, beta))
         if self._lengths is None and isinstance(other, Tensor) and other._shape == self._shape:
             result._lengths = other._lengths
         return result
@@ -269,15 +269,15 @@ class Tensor(Handle):
         if vector.size() != size:
             raise ShapeError(f"{what} on {self._shape} needs a vector of {size} elements, got {vector.shape}.")
         b = vector._reshaped((size,))._on(self.device, a.dtype)
-        return self._like(_arrays.elementwise(op, a, self.device, b, along, alpha, beta))
+        return self._like(compute.elementwise(op, a, self.device, b, along, alpha, beta))
 
     def _copy_stretch(self, source: "Tensor", size: int, to: int, start: int) -> None:
         device, dtype = self.device, self._storage.array.dtype
         flat = as_tensor("the source", source, dtype)._reshaped((source.size(),))._on(device, dtype)
         if source._storage is self._storage or (device is HOST and np.may_share_memory(flat, self._storage.array)):
-            flat = _arrays.clone(flat, device)
+            flat = compute.clone(flat, device)
         target = self.clone() if self._transposed else self
-        _arrays.copy(target._writable().reshape((self.size(),)), flat, device, 0, size, to, start)
+        compute.copy(target._writable().reshape((self.size(),)), flat, device, 0, size, to, start)
         if target is not self:
             self.copy_data(target)
         self._storage.written()
@@ -305,10 +305,10 @@ def as_tensor(what: str, value: Any, dtype: np.dtype[Any] | None = None) -> Tens
         if dtype is None or dtype != INT32 or value._storage.array.dtype == INT32:
             return value
         value = np.asarray(value)  # floats become integers only through the range check
-    values = _convert.real_array(what, value)
+    values = convert.real_array(what, value)
     if dtype is None:
         dtype = FLOAT32 if values.dtype.kind == "f" else INT32
-    tensor = wrap(_convert.cast(what, values, dtype), HOST)
+    tensor = wrap(convert.cast(what, values, dtype), HOST)
     tensor._storage.borrowed = tensor._storage.array is values
     return tensor
 
@@ -317,4 +317,4 @@ def host_values(what: str, value: Any) -> NDArray[Any]:
     """A Tensor or a NumPy array as a host array for reading, in its own dtype."""
     if isinstance(value, Tensor):
         return value.device.to_host(value._array())
-    return _convert.real_array(what, value)
+    return convert.real_array(what, value)

@@ -11,7 +11,7 @@ from singa import _checks
 from singa.engine.device import HOST
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
-from singa.tensor import _convert
+from singa.tensor import convert
 from singa.tensor._tensor import Tensor, TensorLike, as_tensor, host_values, wrap
 
 _WIDTHS = (4, 2, 4, 1, 8, 1)  # by the codes of core_pb2
@@ -26,7 +26,7 @@ def from_numpy(np_array: NDArray[Any], *, lengths: Any = None) -> Tensor:
     result.lengths = lengths
     if result.lengths is not None:
         values = host_values("from_numpy: np_array", result).copy()
-        values[~_convert.real_steps(result.lengths, values.shape[1])] = 0
+        values[~convert.real_steps(result.lengths, values.shape[1])] = 0
         result.copy_data(values)
     return result
 
@@ -40,7 +40,7 @@ def from_sequences(sequences: Iterable[Any]) -> Tensor:
     items: list[NDArray[Any]] = []
     for index, sequence in enumerate(_checks.items("from_sequences: sequences", sequences)):
         what = f"from_sequences: sequence {index}"
-        item = _convert.array_like(what, sequence)
+        item = convert.array_like(what, sequence)
         if not len(item):
             raise ShapeError(f"{what} must have at least one step.")
         if items and item.shape[1:] != items[0].shape[1:]:
@@ -60,10 +60,10 @@ def from_dlpack(source: Any) -> Tensor:
     if not hasattr(source, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack: {type(source).__name__} does not speak DLPack.")
     try:
-        values = _convert.real_array("from_dlpack: source", np.from_dlpack(source))
+        values = convert.real_array("from_dlpack: source", np.from_dlpack(source))
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"from_dlpack: the source must be a plain array in host memory ({error}).") from error
-    if values.dtype not in _convert.CODES or not values.flags.carray:
+    if values.dtype not in convert.CODES or not values.flags.carray:
         return from_numpy(values)
     result = wrap(values, HOST)
     result._storage.exported = True

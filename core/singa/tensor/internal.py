@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 from singa.engine.device import Array, Device
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
-from singa.tensor._convert import FLOAT32 as FLOAT32
-from singa.tensor._convert import FLOAT64 as FLOAT64
-from singa.tensor._convert import INT32 as INT32
 from singa.tensor._handle import access_check as access_check
 from singa.tensor._sparse import add_gradients as add_gradients
 from singa.tensor._sparse import row_sparse as row_sparse
@@ -20,6 +17,9 @@ from singa.tensor._tensor import empty_tensor as empty_tensor
 from singa.tensor._tensor import host_values as host_values
 from singa.tensor._tensor import wrap as wrap
 from singa.tensor._transfer import target as target
+from singa.tensor.convert import FLOAT32 as FLOAT32
+from singa.tensor.convert import FLOAT64 as FLOAT64
+from singa.tensor.convert import INT32 as INT32
 
 __all__: list[str] = []
 

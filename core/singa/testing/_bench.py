@@ -16,7 +16,7 @@ from singa.errors import EngineError
 from singa.testing._formula import Formula
 from singa.testing._memory import Placed
 from singa.testing._oracle import draw_arguments, is_floating, members, on_arrays
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table import entry_named, entry_of
 from singa.testing._table.typical import TYPICAL
 from singa.testing._variants import assemble, runs_of
@@ -134,7 +134,7 @@ def _step(kernel: Kernel[Any]) -> Callable[[int], float]:
     """A function that runs the kernel's passes some number of times, and returns the seconds for one."""
     spec, device, first = kernel.spec, kernel.device, members(kernel.spec)[0]
     # Few real calls have a mask or lengths, but a layer norm has its scale.
-    source = Source(np.random.default_rng(0), spec.dtype, "normal" if first.kind == "layernorm" else "bare")
+    source = Sampler(np.random.default_rng(0), spec.dtype, "normal" if first.kind == "layernorm" else "bare")
     problem = draw_arguments(spec, source)
     layout = "channels-last" if len(getattr(first, "shape", ())) == 4 else "row-major"  # as host engines pass images on
     placed = {

@@ -10,7 +10,7 @@ from singa.engine import Array, Kernel, RowSparse, dispatch, registry
 from singa.engine.device import HOST
 from singa.engine.specs import PRECISIONS, Composite, Fused, LayerNorm, Product, SoftmaxCrossEntropy, Spec
 from singa.testing._formula import Formula
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table import Arguments, entry_of
 
 # Within this distance of a kink, rounding may send an engine down the other branch.
@@ -52,7 +52,7 @@ class Problem:
     dy: Any = None
 
 
-def draw_arguments(spec: Spec, source: Source) -> Problem:
+def draw_arguments(spec: Spec, source: Sampler) -> Problem:
     """A problem with no `dy`."""
     arguments: Arguments = {}
     parameters: list[str] = []
@@ -66,7 +66,7 @@ def draw_arguments(spec: Spec, source: Source) -> Problem:
     return Problem(spec, arguments, tuple(parameters))
 
 
-def draw_problem(spec: Spec, source: Source) -> Problem:
+def draw_problem(spec: Spec, source: Sampler) -> Problem:
     problem, entry = draw_arguments(spec, source), entry_of(members(spec)[-1])[0]
     arguments = problem.arguments
     if not spec.training or entry.gradient is None:

@@ -34,7 +34,7 @@ def _normal_stock(log2_size: int) -> Array:
     return np.random.default_rng(0).standard_normal(1 << log2_size)
 
 
-class Source:
+class Sampler:
     """Draws one call's arguments. With `repeated`, arrays are constant along axis 0, and so can be broadcast."""
 
     def __init__(self, rng: np.random.Generator, dtype: str, values: str, repeated: bool = False) -> None:
@@ -43,8 +43,8 @@ class Source:
         self.values = values
         self.repeated = repeated
 
-    def ordinary(self) -> "Source":
-        return Source(self.rng, self.dtype, "normal", self.repeated)
+    def ordinary(self) -> "Sampler":
+        return Sampler(self.rng, self.dtype, "normal", self.repeated)
 
     def normal(self, shape: Shape, scale: float = 1.0) -> Array:
         distinct = (1, *shape[1:]) if self.repeated and shape else shape

@@ -115,7 +115,7 @@ class Judge:
         ]
 
 
-class Call:
+class Attempt:
     """One problem's arguments on the kernel's device, and the calls made with them."""
 
     def __init__(self, kernel: Kernel[Any], problem: Problem, layout: str) -> None:
@@ -210,7 +210,7 @@ class Call:
 
 def examine(kernel: Kernel[Any], judge: Judge, layout: str, other: Problem | None = None) -> None:
     """Check one call. With `other`, a second problem for the same spec, also check how calls affect each other."""
-    call = Call(kernel, judge.problem, layout)
+    call = Attempt(kernel, judge.problem, layout)
     call.forward()
     results = call.outputs(judge)
     judge.compare(results)
@@ -222,7 +222,7 @@ def examine(kernel: Kernel[Any], judge: Judge, layout: str, other: Problem | Non
     if other is None:
         return
 
-    rival = Call(kernel, other, layout)
+    rival = Attempt(kernel, other, layout)
     rival.forward()
     if judge.differentiable:
         rival.backward(judge.differentiable)
@@ -253,7 +253,7 @@ def _subsets(differentiable: tuple[bool, ...]) -> Iterator[tuple[bool, ...]]:
     return (tuple(index in subset for index in range(len(differentiable))) for subset in subsets)
 
 
-def _rewrite_parameters(call: Call, rival: Call) -> None:
+def _rewrite_parameters(call: Attempt, rival: Attempt) -> None:
     """Give the rival the first call's parameter arrays, and write its own values into them one at a time."""
     goal, names = rival.problem, rival.problem.parameters
     rival.placed |= {name: call.placed[name] for name in names}

@@ -19,7 +19,7 @@ from singa.engine import Device, dispatch, recorder, registry
 from singa.engine.device import HOST
 from singa.engine.specs import Composite, Spec
 from singa.errors import ArgumentError, ArgumentTypeError, SingaError
-from singa.tensor import _convert
+from singa.tensor import convert
 from singa.testing import _source
 from singa.testing._labels import label
 from singa.testing._memory import poisoned
@@ -89,13 +89,13 @@ class Case:
         The device's allocator is replaced meanwhile, so run one check at a time in a process.
         """
         found = registry.installed().usable(engine)
-        device = registry.open_device(found.device_kind) if device is None else _convert.device("device", device)
+        device = registry.open_device(found.device_kind) if device is None else convert.device("device", device)
         if device.kind != found.device_kind:
             raise ArgumentError(f"Engine {found.name!r} runs on {found.device_kind} devices, and not on {device}.")
         if reason := dispatch.refusal(self.spec, found):
             return Outcome("declined", reason)
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self).encode())])
-        source = _source.Source(rng, self.spec.dtype, self.values, repeated=self.layout == "broadcast")
+        source = _source.Sampler(rng, self.spec.dtype, self.values, repeated=self.layout == "broadcast")
         problem = draw_problem(self.spec, source)
         thorough = (self.values, self.layout) == ("normal", "row-major")
         other = draw_problem(self.spec, source) if thorough else None

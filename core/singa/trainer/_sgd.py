@@ -43,7 +43,7 @@ from singa.trainer._totals import values_of
 
 
 @dataclass
-class _Run:
+class _Training:
     """One call of `train`."""
 
     reader: Reader
@@ -102,7 +102,7 @@ class SGD:
         self._restored: tuple[Path, Any] | None = None
         """The checkpoint that the next `train` goes on from, and its callbacks' states."""
         self._callbacks = CallbackList(())
-        self._run: _Run | None = None
+        self._run: _Training | None = None
 
     @property
     def step(self) -> int:
@@ -133,7 +133,7 @@ class SGD:
         if event_handler is not None and not callable(event_handler):
             raise ArgumentTypeError(f"train: event_handler must be a function, got {event_handler!r}.")
         feeding = _either(reader_dict, feeding)
-        run = _Run(
+        run = _Training(
             require_reader("train: reader", reader),
             feeding,
             self._objective.feeder(feeding),
@@ -228,7 +228,7 @@ class SGD:
     # The loop
 
     @contextlib.contextmanager
-    def _running(self, run: _Run, callbacks: CallbackList) -> Iterator[None]:
+    def _running(self, run: _Training, callbacks: CallbackList) -> Iterator[None]:
         if self._restored:
             with stored.parsing(self._restored[0]):
                 callbacks.load_state(self._restored[1])
@@ -246,7 +246,7 @@ class SGD:
             stack.enter_context(callbacks.attached(Loop(self, self._reported_step, self._validate)))
             yield
 
-    def _pass(self, run: _Run) -> None:
+    def _pass(self, run: _Training) -> None:
         position, job, started = self._position, self._world, time.perf_counter()
         pass_id = position.pass_id
         present = GlobalGenerators.capture()
@@ -286,7 +286,7 @@ class SGD:
         except CutShort:  # validation comes first, so no callback has acted. A resumed run ends this pass again.
             self._position = unfinished
 
-    def _step(self, run: _Run, group: Iterator[Any], current: Pass) -> None:
+    def _step(self, run: _Training, group: Iterator[Any], current: Pass) -> None:
         """One update, from a `group` of batches. Those that wait are copied, since a reader may reuse its arrays."""
         position, parts, size = self._position, list[Fed](), 0
         ids = pass_id, batch_id = position.pass_id, position.batch_id
@@ -355,7 +355,7 @@ class SGD:
             return self._test(reader, feeding)
         return self._test(reader, feeding or run.feeding, lambda: run.signals.pending)
 
-    def _stopping(self, run: _Run) -> bool:
+    def _stopping(self, run: _Training) -> bool:
         run.signal = run.signals.pending
         if self._world.size > 1:
             wishes = self._world.gather(Topic.CHECKING_FOR_A_STOP, run.stop_wanted, run.signal)
@@ -393,7 +393,7 @@ class SGD:
             follow(self.parameters, parameters)
             self._followed = len(parameters)
 
-    def _prepare(self, run: _Run) -> None:
+    def _prepare(self, run: _Training) -> None:
         """Start all ranks from the weights and the random streams of rank 0, whatever each one's script did."""
         self._objective.list_parameters()
         self._take_parameters()

@@ -17,7 +17,7 @@ from singa.graph import Array
 from singa.onnx._operators.arithmetic import log_softmax
 from singa.onnx._operators.layers import gemm
 from singa.onnx._operators.signature import Known, Operator
-from singa.onnx._reading.steps import Graph, Step
+from singa.onnx._reading.steps import Graph, Instruction
 
 _COMMUTING = "Add", "Mul"
 _HIDING = -1e30  # a score this low has the effect of -inf, and adding to it changes nothing
@@ -25,7 +25,7 @@ _HIDING = -1e30  # a score this low has the effect of -inf, and adding to it cha
 
 class Match(NamedTuple):
     captured: dict[str, str]
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
 
     def attributes(self, kind: str, name: str, default: Any) -> list[Any]:
         return [step.attributes.get(name, default) for step in self.steps if step.kind == kind]
@@ -142,7 +142,7 @@ def _fits(shape: Sequence[int], target: Sequence[int]) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
 
 
-class Fusion(NamedTuple):
+class Pattern(NamedTuple):
     kind: str
     pattern: Any
     inputs: str
@@ -152,30 +152,30 @@ class Fusion(NamedTuple):
 
 _NORM_INPUTS = "x #scale #bias =epsilon =axes =mean_axes"
 _FUSIONS = [
-    Fusion(
+    Pattern(
         "attention",
         ("MatMul", _WEIGHTS, "v"),
         "q k v mask seen hidden =filler =divisor =factor =q_factor =k_factor",
         _attention,
     ),
-    Fusion("layer norm", _normalized(("Sub", "x", ("ReduceMean", "x", "=mean_axes")), "=axes"), _NORM_INPUTS, _norm),
-    Fusion("RMS norm", _normalized("x", "=axes"), _NORM_INPUTS, _norm),
-    Fusion("GELU", _gelu(_ERF), "x", lambda x, *, match: ops.gelu(x)),
-    Fusion("GELU", _gelu(_TANH), "x", lambda x, *, match: ops.gelu(x, approximate="tanh")),
-    Fusion(
+    Pattern("layer norm", _normalized(("Sub", "x", ("ReduceMean", "x", "=mean_axes")), "=axes"), _NORM_INPUTS, _norm),
+    Pattern("RMS norm", _normalized("x", "=axes"), _NORM_INPUTS, _norm),
+    Pattern("GELU", _gelu(_ERF), "x", lambda x, *, match: ops.gelu(x)),
+    Pattern("GELU", _gelu(_TANH), "x", lambda x, *, match: ops.gelu(x, approximate="tanh")),
+    Pattern(
         "log softmax",
         ("Sub", _SHIFTED, ("Log", ("ReduceSum", ("Exp", _SHIFTED), "=axes"))),
         "x =axes =max_axes",
         _log_softmax,
     ),
-    Fusion("SiLU", ("Mul", "x", ("Sigmoid", "x")), "x", lambda x, *, match: ops.silu(x)),
-    Fusion("dense", ("Add", ("MatMul", "x", [("Transpose", "w"), "w"]), "#bias"), "x w #bias", _dense),
+    Pattern("SiLU", ("Mul", "x", ("Sigmoid", "x")), "x", lambda x, *, match: ops.silu(x)),
+    Pattern("dense", ("Add", ("MatMul", "x", [("Transpose", "w"), "w"]), "#bias"), "x w #bias", _dense),
 ]
 
 
-def fused(graph: Graph, static: set[str]) -> list[Step]:
+def fused(graph: Graph, static: set[str]) -> list[Instruction]:
     """The graph's steps, with each match as one. `static` has the values that follow from constants and shapes."""
-    matcher, steps, absorbed = _Matcher(graph, static), [], set[Step]()
+    matcher, steps, absorbed = _Matcher(graph, static), [], set[Instruction]()
     for step in reversed(graph.steps):  # from the end, so that the longest form is found
         if step in absorbed:
             continue
@@ -184,7 +184,7 @@ def fused(graph: Graph, static: set[str]) -> list[Step]:
             absorbed.update(match.steps)
             inputs = [match.captured.get(name, "") for name in fusion.inputs.split()]
             parts = sorted(match.steps, key=matcher.places.__getitem__)
-            step = Step(
+            step = Instruction(
                 fusion.kind, step.name, Operator(fusion.function), inputs, step.outputs, {"match": match}, parts
             )
         steps.append(step)
@@ -198,7 +198,7 @@ class _Matcher:
         self._readers = Counter([*graph.outputs, *(name for step in graph.steps for name in step.inputs)])
         self.places = {step: place for place, step in enumerate(graph.steps)}
 
-    def first_at(self, last: Step) -> tuple[Fusion | None, Match | None]:
+    def first_at(self, last: Instruction) -> tuple[Pattern | None, Match | None]:
         """A match that ends in `last`, and whose inner values nothing else reads."""
         for fusion in _FUSIONS if last.outputs[0] not in self._static else ():
             for match in self._matches(fusion.pattern, last.outputs[0], Match({}, ())):

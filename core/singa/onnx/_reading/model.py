@@ -17,7 +17,7 @@ from singa.graph import Array, ParameterArray
 from singa.onnx._input import Input
 from singa.onnx._reading import batches, running, source
 from singa.onnx._reading.plan import Plan
-from singa.onnx._reading.source import Source
+from singa.onnx._reading.source import ModelFile
 from singa.onnx._reading.steps import graph_of
 from singa.proto.model_pb2 import FillerConf
 from singa.tensor import Tensor
@@ -54,7 +54,7 @@ class Model(Rebuildable):
     It returns an array, or a tuple of them if the graph has several outputs.
     """
 
-    def __init__(self, name: str, _source: Source) -> None:
+    def __init__(self, name: str, _source: ModelFile) -> None:
         super().__init__(name)
         self._plan = plan = Plan(graph_of(_source))
         self._skeleton = _skeleton(_source, plan)
@@ -166,7 +166,7 @@ class Model(Rebuildable):
         with source.refusing(FormatError, "its ONNX graph is damaged"):
             shapes = {x.name: [axis.dim_value for axis in x.type.tensor_type.shape.dim] for x in model.graph.input}
             weights = {key: np.broadcast_to(np.float32(0), shapes[key]) for key in recipe.arguments["weights"]}
-            return cls(name, Source(model, weights))
+            return cls(name, ModelFile(model, weights))
 
     def __getstate__(self) -> dict[str, Any]:
         """A plan holds functions that cannot be pickled, so a copy makes its own."""
@@ -177,7 +177,7 @@ class Model(Rebuildable):
         self._plan = type(self)._from_recipe(self.name, self._recipe())._plan
 
 
-def _skeleton(given: Source, plan: Plan) -> tuple[bytes, list[str]]:
+def _skeleton(given: ModelFile, plan: Plan) -> tuple[bytes, list[str]]:
     """The graph without the large weights that are parameters, and the names of those inputs."""
     constants = [key for key in given.weights if key in plan.untrained]
     from_array = source.package().numpy_helper.from_array

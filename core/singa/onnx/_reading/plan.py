@@ -13,7 +13,7 @@ from singa.onnx._reading import running
 from singa.onnx._reading.batches import is_for_one_sample
 from singa.onnx._reading.fusion import fused
 from singa.onnx._reading.running import Values
-from singa.onnx._reading.steps import Graph, Step, leading_to
+from singa.onnx._reading.steps import Graph, Instruction, leading_to
 
 _READS_ONLY_SHAPES = "Shape", "Size"
 
@@ -78,7 +78,7 @@ def _fold_constants(graph: Graph) -> None:
             graph.steps.append(step)
 
 
-def _last_reads(steps: list[Step], outputs: list[str]) -> dict[Step, set[str]]:
+def _last_reads(steps: list[Instruction], outputs: list[str]) -> dict[Instruction, set[str]]:
     """For each step, the values that nothing needs after it."""
     needed, last = {"", *outputs}, {}
     for step in reversed(steps):
@@ -87,11 +87,11 @@ def _last_reads(steps: list[Step], outputs: list[str]) -> dict[Step, set[str]]:
     return last
 
 
-def _read_as(steps: list[Step], role: str) -> Iterator[str]:
+def _read_as(steps: list[Instruction], role: str) -> Iterator[str]:
     return (name for step in steps for at, name in enumerate(step.inputs) if name and step.operator.role(at) == role)
 
 
-def _sources(steps: list[Step], role: str) -> set[str]:
+def _sources(steps: list[Instruction], role: str) -> set[str]:
     """The values that steps read in that role, and all whose values those come from."""
     names = set(_read_as(steps, role))
     for step in reversed(steps):
@@ -154,7 +154,7 @@ def _batch_shapes(graph: Graph) -> set[str]:
     return names
 
 
-def _filters_as_matrices(steps: list[Step], weights: dict[str, NDArray[Any]], outputs: list[str]) -> set[str]:
+def _filters_as_matrices(steps: list[Instruction], weights: dict[str, NDArray[Any]], outputs: list[str]) -> set[str]:
     """The weights that only convolutions read. Kept as the kernels' matrices, they are packed only once."""
     reads = [(step, at, name) for step in steps for at, name in enumerate(step.inputs) if name in weights]
     others = {name for step, at, name in reads if (step.kind, at) != ("Conv", 1) or weights[name].ndim < 3}

@@ -9,20 +9,20 @@ from singa import graph, layer, ops
 from singa.engine.registry import REFERENCE
 from singa.errors import ShapeError, SingaError
 from singa.graph import Array
-from singa.onnx._reading.steps import Step
+from singa.onnx._reading.steps import Instruction
 
 Values = dict[str, Any]
 """By name: Arrays, and NumPy arrays for what is known on the host."""
 
 
-def fold(step: Step, values: Values) -> Values:
+def fold(step: Instruction, values: Values) -> Values:
     """Run a step on the host, outside any trace, and return its outputs."""
     with graph.using(None), layer.using(REFERENCE), np.errstate(all="ignore"):
         run(step, values, ops.float32)
         return {name: np.asarray(values[name]) for name in step.outputs if name}
 
 
-def run(step: Step, values: Values, dtype: graph.DType) -> None:
+def run(step: Instruction, values: Values, dtype: graph.DType) -> None:
     """Record the step, and add its outputs to `values`."""
     operator = step.operator
     options: Mapping[str, Any] = {"outputs": len(step.outputs)} if operator.counts_outputs else {}

@@ -19,7 +19,7 @@ _OWN_DOMAINS = "", "ai.onnx"
 _LARGEST_ATTACHED = 64  # in elements; the converter reads such small values, for example a Resize's scales
 
 
-class Source(NamedTuple):
+class ModelFile(NamedTuple):
     model: Any
     """A ModelProto, in which the `weights` are inputs. So it is small, whatever the model's size."""
     weights: dict[str, NDArray[Any]]
@@ -46,7 +46,7 @@ def parsed(data: bytes) -> Any:
         return package().load_model_from_string(data)
 
 
-def read(given: Any, outputs: Sequence[str] | None) -> Source:
+def read(given: Any, outputs: Sequence[str] | None) -> ModelFile:
     """`given` is a path or a ModelProto, which is left as it is."""
     onnx = package()
     if isinstance(given, onnx.ModelProto):
@@ -72,7 +72,7 @@ def read(given: Any, outputs: Sequence[str] | None) -> Source:
     if opset < OPSET and all(map(_may_be_read, model.graph.node)):  # otherwise the plan lists what is missing
         with refusing(UnsupportedError, f"its opset {opset} cannot be converted to {OPSET}"):
             model = onnx.version_converter.convert_version(model, OPSET)
-    return Source(model, weights)
+    return ModelFile(model, weights)
 
 
 def check(model: Any) -> None:

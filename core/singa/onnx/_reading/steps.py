@@ -11,7 +11,7 @@ from singa.errors import FormatError, UnsupportedError
 from singa.onnx._input import Input
 from singa.onnx._operators import OPERATORS
 from singa.onnx._operators.signature import Operator
-from singa.onnx._reading.source import Source, operator_name, package, refusing
+from singa.onnx._reading.source import ModelFile, operator_name, package, refusing
 
 _TYPES = {
     **dict.fromkeys(("FLOAT", "DOUBLE"), "float32"),
@@ -25,7 +25,7 @@ _MOST_LISTED = 3
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
+class Instruction:
     kind: str
     """The operator's name."""
     name: str
@@ -34,7 +34,7 @@ class Step:
     """An input that is left out is ''."""
     outputs: list[str]
     attributes: dict[str, Any]
-    spelled_out: Sequence["Step"] = ()
+    spelled_out: Sequence["Instruction"] = ()
     """The steps that a fused one stands for. They run if it declines its inputs' shapes."""
 
 
@@ -42,13 +42,13 @@ class Step:
 class Graph:
     inputs: dict[str, Input]
     outputs: list[str]
-    steps: list[Step]
+    steps: list[Instruction]
     constants: dict[str, NDArray[Any]]
     weights: dict[str, NDArray[Any]]
     """The floating-point initializers, unless they have the shape () or no finite values to train."""
 
 
-def leading_to(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
+def leading_to(steps: Sequence[Instruction], outputs: Iterable[str]) -> list[Instruction]:
     wanted, kept = set(outputs), []
     for step in reversed(steps):
         if wanted.intersection(step.outputs):
@@ -57,7 +57,7 @@ def leading_to(steps: Sequence[Step], outputs: Iterable[str]) -> list[Step]:
     return kept[::-1]
 
 
-def graph_of(source: Source) -> Graph:
+def graph_of(source: ModelFile) -> Graph:
     reader, proto = _Reader(), source.model.graph
     stored = {tensor.name: reader.array(tensor, f"the value {tensor.name}") for tensor in proto.initializer}
     stored |= source.weights
@@ -124,7 +124,7 @@ class _Reader:
         ]
         return Input(tuple(shape), self.dtype(tensor.elem_type, f"the input {name}"))
 
-    def step(self, node: Any, constants: dict[str, NDArray[Any]]) -> Step | None:
+    def step(self, node: Any, constants: dict[str, NDArray[Any]]) -> Instruction | None:
         """A Constant goes into `constants`, and is no step."""
         kind, name = operator_name(node), node.name or next(filter(None, node.output), "")
         where, outputs = f"the node {name}", list(node.output)
@@ -143,7 +143,7 @@ class _Reader:
             outputs.pop()
         for objection in OPERATORS[kind].objections(attributes, len(outputs)):
             self.object_to(f"{kind} with {objection}", where)
-        return Step(kind, name, OPERATORS[kind], list(node.input), outputs, attributes)
+        return Instruction(kind, name, OPERATORS[kind], list(node.input), outputs, attributes)
 
     def _attribute(self, attribute: Any, where: str) -> Any:
         with refusing(FormatError, f"{where} is damaged"):

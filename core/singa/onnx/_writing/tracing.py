@@ -13,7 +13,7 @@ WRITERS: dict[str, Callable[..., Any]] = layout.WRITERS | kernels.WRITERS | recu
 """By the primitive's name. A writer takes the draft, the operation and its inputs, and returns the output or a list."""
 
 
-class Recorder(graph.Trace):
+class ExportTrace(graph.Trace):
     """A trace that also keeps the integer arithmetic on constants, which may depend on the size of a free axis."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Writing:
     def __init__(self, draft: Draft, inputs: Mapping[Value, Term], parameter: Callable[[Storage], Term]) -> None:
         self._draft, self._terms, self._parameter = draft, dict(inputs), parameter
 
-    def write(self, trace: Recorder, results: Sequence[Value]) -> list[Term]:
+    def write(self, trace: ExportTrace, results: Sequence[Value]) -> list[Term]:
         draft, outer_scope = self._draft, self._draft.scope
         self._terms |= {value: self._parameter(storage) for storage, (value, _) in trace.leaves.items()}
         for op in trace.leading_to(results):
@@ -71,7 +71,7 @@ class Writing:
             return writer(draft, op, *map(self._term, op.inputs))
         if not isinstance(primitive, graph.KernelCall) or not (formula := graph.decomposition(primitive.spec)):
             raise draft.refusal(f"{primitive.name} has no ONNX form.")
-        with graph.using(trace := Recorder()):
+        with graph.using(trace := ExportTrace()):
             y = formula(primitive, *[None if x is None else Array(x) for x in op.inputs])
         return self.write(trace, [graph.value_of(y)])
 

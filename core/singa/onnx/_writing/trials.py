@@ -17,7 +17,7 @@ from singa.layer import internal
 from singa.onnx._input import Input
 from singa.onnx._writing.draft import BOOL, FLOAT, INT64, Draft, Node, Term
 from singa.onnx._writing.subjects import Subject
-from singa.onnx._writing.tracing import Recorder, Writing
+from singa.onnx._writing.tracing import ExportTrace, Writing
 from singa.tensor import Tensor
 from singa.tensor.internal import storage_of
 
@@ -81,7 +81,7 @@ class Trials:
 
     def _traced(
         self, inputs: Mapping[str, Input], sizes: Mapping[str, int]
-    ) -> tuple[Recorder, dict[str, Array], dict[str, Array]]:
+    ) -> tuple[ExportTrace, dict[str, Array], dict[str, Array]]:
         """The trace, and its inputs and outputs by name."""
         arrays = {name: _stand_in(x, sizes) for name, x in inputs.items()}
         given = dict(arrays)
@@ -89,7 +89,7 @@ class Trials:
             arrays[counts] = graph.placeholder(arrays[name].shape[:1], np.dtype("int32"), HOST)
             given[name] = graph.with_lengths(arrays[name], arrays[counts])
         try:
-            with graph.using(trace := Recorder()):
+            with graph.using(trace := ExportTrace()):
                 return trace, arrays, self._subject.record(list(given.values()))
         except graph.NotReplayable as refusal:
             raise self._refusal_of_own_code(str(refusal)) from None

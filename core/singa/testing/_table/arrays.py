@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from singa.engine.specs import BatchedMatmul, Instruction, Map, ReduceAxes, Shape, StridedCopy
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 _HIGH_RANK = (2, 1, 3, 2, 1, 2, 3, 2, 2)
@@ -107,7 +107,7 @@ _LIMITS = Map.MOST_INPUTS, Map.MOST_NUMBERS, Map.MOST_INSTRUCTIONS, Map.MOST_OUT
     accuracy="pointwise",
     rounds=True,
 )
-def map_(spec: Map, source: Source) -> Arguments:
+def map_(spec: Map, source: Sampler) -> Arguments:
     functions = [instruction.function for instruction in spec.instructions]
     if source.values == "huge" and len(functions) > len(spec.outputs):  # a later step would magnify a rounding
         source = source.ordinary()
@@ -136,7 +136,7 @@ def map_(spec: Map, source: Source) -> Arguments:
     values=("shifted", "nan", "inf"),
     gradient=None,
 )
-def reduce_axes(spec: ReduceAxes, source: Source) -> Arguments:
+def reduce_axes(spec: ReduceAxes, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -158,7 +158,7 @@ def reduce_axes(spec: ReduceAxes, source: Source) -> Arguments:
     ],
     gradient=None,
 )
-def batched_matmul(spec: BatchedMatmul, source: Source) -> Arguments:
+def batched_matmul(spec: BatchedMatmul, source: Sampler) -> Arguments:
     return {
         "a": source.data((*spec.batch, *((spec.k, spec.m) if spec.transpose_a else (spec.m, spec.k)))),
         "b": source.normal((*spec.batch, *((spec.n, spec.k) if spec.transpose_b else (spec.k, spec.n)))),
@@ -189,7 +189,7 @@ def batched_matmul(spec: BatchedMatmul, source: Source) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def strided_copy(spec: StridedCopy, source: Source) -> Arguments:
+def strided_copy(spec: StridedCopy, source: Sampler) -> Arguments:
     def start_and_size(strides: tuple[int, ...]) -> tuple[int, int]:
         reaches = [(size - 1) * stride for size, stride in zip(spec.shape, strides, strict=True)]
         before, after = map(int, source.rng.integers(4, size=2))

@@ -6,7 +6,7 @@ import math
 from singa.engine import registry
 from singa.engine.specs import Composite, Spec
 from singa.errors import EngineError
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import TABLE, Arguments, Builder, Entry
 
 _MOST_TINY = 4096  # elements of the input
@@ -43,6 +43,6 @@ def _entry(spec_class: type[Composite]) -> Entry:
     )
 
 
-def _arguments(spec: Composite, source: Source) -> Arguments:
+def _arguments(spec: Composite, source: Sampler) -> Arguments:
     parameters = {f"parameter {number}": source.normal(shape) for number, shape in enumerate(spec.parameter_shapes, 1)}
     return {"x": source.data(spec.shape), **parameters}

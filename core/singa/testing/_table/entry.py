@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 from singa.engine import Array
 from singa.engine.specs import Shape, Spec
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 
 Arguments: TypeAlias = dict[str, Any]
-Builder: TypeAlias = Callable[[Any, Source], Arguments]
+Builder: TypeAlias = Callable[[Any, Sampler], Arguments]
 
 
-def like_output(source: Source, arguments: Arguments, output: Array) -> Any:
+def like_output(source: Sampler, arguments: Arguments, output: Array) -> Any:
     return source.normal(output.shape)
 
 
@@ -35,7 +35,7 @@ class Entry:
     row_major: Sequence[str] = ()
     """The arguments that never have other strides."""
 
-    gradient: Callable[[Source, Arguments, Any], Any] | None = like_output
+    gradient: Callable[[Sampler, Arguments, Any], Any] | None = like_output
     """Draws `dy`, given the arguments and the output. None if there is no backward pass."""
 
     following: Callable[[Shape], Sequence[Spec]] = lambda shape: ()

@@ -2,7 +2,7 @@
 
 from singa.engine import Array
 from singa.engine.specs import LRN, Activation, BatchNorm, Dense, Dropout, Embedding, L2Norm, Merge, PReLU, Softmax
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 _TINY = [(2, 3, 5, 4), (1, 1), (3, 7), (2, 17, 2, 3)]
@@ -38,7 +38,7 @@ def _squashing(mode: str) -> Entry:
 )
 @_squashing("sigmoid")
 @_squashing("tanh")
-def activation(spec: Activation, source: Source) -> Arguments:
+def activation(spec: Activation, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape, 2)}
 
 
@@ -50,7 +50,7 @@ def activation(spec: Activation, source: Source) -> Arguments:
     following=lambda shape: [PReLU(shape, shape[1]), PReLU(shape, 1)],
     near_kink=_near_zero,
 )
-def prelu(spec: PReLU, source: Source) -> Arguments:
+def prelu(spec: PReLU, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape), "slope": source.normal((spec.slopes,))}
 
 
@@ -61,7 +61,7 @@ def prelu(spec: PReLU, source: Source) -> Arguments:
     following=lambda shape: [Dropout(shape, 0.4)],
     accuracy="pointwise",
 )
-def dropout(spec: Dropout, source: Source) -> Arguments:
+def dropout(spec: Dropout, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape), "draw": source.draw(offset=source.present())}
 
 
@@ -71,7 +71,7 @@ def dropout(spec: Dropout, source: Source) -> Arguments:
     values=("nan", "special"),
     following=lambda shape: [Merge(shape), Merge(shape, 3)],
 )
-def merge(spec: Merge, source: Source) -> Arguments:
+def merge(spec: Merge, source: Sampler) -> Arguments:
     return {f"x{number + 1}": source.data(spec.shape) for number in range(spec.count)}
 
 
@@ -86,7 +86,7 @@ def merge(spec: Merge, source: Source) -> Arguments:
     parameters=("gamma", "beta", "mean", "var"),
     following=lambda shape: [BatchNorm(shape, True), BatchNorm(shape, False, epsilon=0.5)],
 )
-def batchnorm(spec: BatchNorm, source: Source) -> Arguments:
+def batchnorm(spec: BatchNorm, source: Sampler) -> Arguments:
     channels = spec.shape[1:2]
     gamma = source.normal(channels)
     gamma[1::4] = 0  # so that x cannot be worked out from y
@@ -110,7 +110,7 @@ def batchnorm(spec: BatchNorm, source: Source) -> Arguments:
     values=("zeros", "huge", "nan"),
     following=lambda shape: [LRN(shape, 5, 1.0, 0.75, 1.0)] if len(shape) == 4 else [],
 )
-def lrn(spec: LRN, source: Source) -> Arguments:
+def lrn(spec: LRN, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -120,7 +120,7 @@ def lrn(spec: LRN, source: Source) -> Arguments:
     values=("shifted", "huge", "masked", "nan"),
     following=lambda shape: [Softmax(shape)] if len(shape) == 2 else [],
 )
-def softmax(spec: Softmax, source: Source) -> Arguments:
+def softmax(spec: Softmax, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape, 3)}
 
 
@@ -130,7 +130,7 @@ def softmax(spec: Softmax, source: Source) -> Arguments:
     values=("zeros", "huge", "nan"),
     following=lambda shape: [L2Norm(shape, 0.5)] if len(shape) == 2 else [],
 )
-def l2norm(spec: L2Norm, source: Source) -> Arguments:
+def l2norm(spec: L2Norm, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -150,7 +150,7 @@ def l2norm(spec: L2Norm, source: Source) -> Arguments:
     parameters=("weight", "bias"),
     following=lambda shape: [Dense(*shape, 6), Dense(*shape, 5, False, True)] if len(shape) == 2 else [],
 )
-def dense(spec: Dense, source: Source) -> Arguments:
+def dense(spec: Dense, source: Sampler) -> Arguments:
     return {
         "x": source.data((spec.rows, spec.inputs)),
         "weight": source.normal(spec.weight_shape, spec.inputs**-0.5),
@@ -164,5 +164,5 @@ def dense(spec: Dense, source: Source) -> Arguments:
     values=("special",),
     parameters=("table",),
 )
-def embedding(spec: Embedding, source: Source) -> Arguments:
+def embedding(spec: Embedding, source: Sampler) -> Arguments:
     return {"ids": source.indices(spec.count, spec.rows), "table": source.data((spec.rows, spec.width))}

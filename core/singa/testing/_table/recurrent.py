@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from singa.engine import Array
-from singa.engine._reference import recurrent as reference
 from singa.engine.device import HOST
+from singa.engine.internal import ReferenceRecurrent
 from singa.engine.specs import Recurrent
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 _MODES = ("lstm", "gru", "tanh", "relu")
@@ -23,7 +23,7 @@ def _spoil_padding(sequences: Array, lengths: Array) -> Array:
     return sequences
 
 
-def _gradient(source: Source, arguments: Arguments, outputs: tuple[Array, ...]) -> tuple[Any, ...]:
+def _gradient(source: Sampler, arguments: Arguments, outputs: tuple[Array, ...]) -> tuple[Any, ...]:
     y, hy, cy = outputs
     dy = _spoil_padding(source.normal(y.shape), arguments["lengths"])
     return (
@@ -35,7 +35,7 @@ def _gradient(source: Source, arguments: Arguments, outputs: tuple[Array, ...]) 
 
 def _near_kink(spec: Recurrent, arguments: Arguments) -> bool:
     """Whether a small change of the biases switches some relu."""
-    kernel, active = reference.Recurrent(dataclasses.replace(spec, dtype="float64"), HOST), []
+    kernel, active = ReferenceRecurrent(dataclasses.replace(spec, dtype="float64"), HOST), []
     for shift in (-_KINK_MARGIN, _KINK_MARGIN):
         weights = arguments["weights"].astype(np.float64)
         weights[spec.matrix_count :] += shift
@@ -66,7 +66,7 @@ def _near_kink(spec: Recurrent, arguments: Arguments) -> bool:
     parameters=("weights",),
     gradient=_gradient,
 )
-def recurrent(spec: Recurrent, source: Source) -> Arguments:
+def recurrent(spec: Recurrent, source: Sampler) -> Arguments:
     state = spec.directions, spec.batch, spec.hidden
     for _ in range(_REDRAWS):
         lengths = source.optional(source.indices(spec.batch, spec.steps) + 1)

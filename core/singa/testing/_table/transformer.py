@@ -6,7 +6,7 @@ import numpy as np
 
 from singa.engine import Array
 from singa.engine.specs import GELU, Attention, LayerNorm, Shape
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 
@@ -16,7 +16,7 @@ def _spoil_padding(heads: Array, lengths: Array) -> Array:
     return heads
 
 
-def _mask(spec: Attention, source: Source) -> Array:
+def _mask(spec: Attention, source: Sampler) -> Array:
     if spec.mask_shape is None:
         return None
     mask = source.normal(spec.mask_shape)
@@ -32,7 +32,7 @@ def _as_matrix(shape: Shape) -> Shape:
     return math.prod(shape[:-1]), shape[-1]
 
 
-def _lengths(batch: int, steps: int, source: Source) -> Array:
+def _lengths(batch: int, steps: int, source: Sampler) -> Array:
     """From 0 to `steps`. One sample is always long, so that a case is never all padding."""
     lengths = source.indices(batch, steps + 1)
     lengths[source.rng.integers(batch)] = steps - source.rng.integers(steps // 4 + 1)
@@ -64,7 +64,7 @@ def _lengths(batch: int, steps: int, source: Source) -> Array:
     values=("bare", "mixed", "masked", "huge", "nan"),
     gradient=lambda source, arguments, y: _spoil_padding(source.normal(y.shape), arguments["query_lengths"]),
 )
-def attention(spec: Attention, source: Source) -> Arguments:
+def attention(spec: Attention, source: Sampler) -> Arguments:
     query_lengths, key_lengths = (_lengths(spec.batch, steps, source) for steps in (spec.queries, spec.keys))
     if source.values == "nan" and not spec.causal and not spec.rate:  # otherwise it is open how far NaN spreads
         q = source.data(spec.query_shape)
@@ -93,7 +93,7 @@ def attention(spec: Attention, source: Source) -> Arguments:
     parameters=("scale", "bias"),
     following=lambda shape: [LayerNorm(_as_matrix(shape)), LayerNorm(_as_matrix(shape), 0.5, rms=True)],
 )
-def layernorm(spec: LayerNorm, source: Source) -> Arguments:
+def layernorm(spec: LayerNorm, source: Sampler) -> Arguments:
     scale = source.normal(spec.shape[1:])
     scale[1::4] = 0  # so that x cannot be worked out from y
     return {
@@ -110,5 +110,5 @@ def layernorm(spec: LayerNorm, source: Source) -> Arguments:
     following=lambda shape: [GELU(shape), GELU(shape, tanh=True)],
     accuracy="pointwise",
 )
-def gelu(spec: GELU, source: Source) -> Arguments:
+def gelu(spec: GELU, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape, 2)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from singa.engine.specs import Step, Update, Updates
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 _RMSPROP_OPTIONS = ("momentum", "centered", "epsilon_inside")
@@ -42,7 +42,7 @@ _OPTIONAL_TERMS: dict[str, Any] = {"clip": 1.0, "l2": 0.2, "weight_decay": 0.3, 
     row_major=("w", "s0", "s1", "s2"),
     gradient=None,
 )
-def update(spec: Update, source: Source) -> Arguments:
+def update(spec: Update, source: Sampler) -> Arguments:
     shape, touched = (spec.rows, spec.width), spec.touched
     w, state = source.normal(shape), [source.normal(shape, 0.3) for _ in range(spec.states)]
     squares = {"adagrad": [0], "rmsprop": [0], "adam": [1, 2], "lamb": [1]}.get(spec.rule, [])
@@ -80,7 +80,7 @@ _WITH_GRADIENT = [rule for rule in _RULES if rule["rule"] != "decay"]
     row_major=[f"{name} {index}" for index in range(73) for name in ("w", "s0", "s1", "s2")],
     gradient=None,
 )
-def updates(spec: Updates, source: Source) -> Arguments:
+def updates(spec: Updates, source: Sampler) -> Arguments:
     drawn = [update(dataclasses.replace(member, dtype=spec.dtype), source) for member in spec.members]
     return {
         "kept": None,

@@ -3,9 +3,9 @@
 from typing import Any
 
 from singa.engine import Array
-from singa.engine._reference.windows import Canvas
+from singa.engine.internal import Canvas
 from singa.engine.specs import Convolution, Pooling, Shape
-from singa.testing._source import Source
+from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
 
 
@@ -54,7 +54,7 @@ def _same(shape: Shape, filters: int, kernel: int, stride: int = 1, **options: A
     parameters=("weight", "bias"),
     following=lambda shape: [_same(shape, 6, 3), _same(shape, 5, 1, 2, bias=False)] if len(shape) == 4 else [],
 )
-def convolution(spec: Convolution, source: Source) -> Arguments:
+def convolution(spec: Convolution, source: Sampler) -> Arguments:
     return {
         "x": source.data(spec.shape),
         "weight": source.normal(spec.weight_shape, spec.weight_shape[1] ** -0.5),
@@ -111,5 +111,5 @@ def _near_tie(spec: Pooling, x: Array, y: Array, margin: float) -> Array:
     following=_following_poolings,
     near_kink=_near_tie,
 )
-def pooling(spec: Pooling, source: Source) -> Arguments:
+def pooling(spec: Pooling, source: Sampler) -> Arguments:
     return {"x": source.data(spec.shape)}

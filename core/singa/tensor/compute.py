@@ -11,6 +11,8 @@ from singa.engine.device import HOST, Array, Device
 from singa.engine.recorder import current_recorder
 from singa.engine.specs import Shape
 
+__all__: list[str] = []
+
 # `dtype.name` is computed in Python on every access, which shows in a small net's step.
 NAMES = {np.dtype(name): name for name in ("float32", "float64", "int32")}
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -15,6 +15,8 @@ from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, SingaError
 from singa.proto import core_pb2
 
+__all__: list[str] = []
+
 FLOAT32, FLOAT64, INT32 = np.dtype("float32"), np.dtype("float64"), np.dtype("int32")
 CODES: dict[np.dtype[Any], int] = {FLOAT32: core_pb2.kFloat32, INT32: core_pb2.kInt, FLOAT64: core_pb2.kDouble}
 _INT32_RANGE = -(2**31), 2**31 - 1
