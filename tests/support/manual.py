@@ -76,6 +76,8 @@ def furnish(folder, page, text):
             for n in range(40)
         )
         (folder / "houses.csv").write_text("area,price,review,kind\n" + "".join(rows), "utf-8")
+    if "book.txt" in "".join(code(page, "yaml")):
+        (folder / "book.txt").write_text("It was a dark night, and it rained. " * 60, "utf-8")
     if re.search(r"\.png|\.jpg", text):
         _add_images(folder, rng)
     if _HUB_NAME in text or "fine_tune" in text:
