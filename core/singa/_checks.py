@@ -14,7 +14,7 @@ LARGEST_SIZE = 2**31 - 1
 
 
 def integer(what: str, value: Any, low: int = 1, high: int = LARGEST_SIZE) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise ArgumentTypeError(f"{what} must be an integer, got {value!r}.")
     number = int(value)
     if number < low:

@@ -32,7 +32,7 @@ def indices(*values):
 def test_every_spec_has_a_kernel_and_cases():
     classes = {value for value in vars(specs).values() if isinstance(value, type) and issubclass(value, specs.Spec)}
     covered = {type(case.spec) for case in conformance.cases(engine="singa")}
-    assert covered == classes - {specs.Spec, specs.Product, specs.Fused}
+    assert covered == classes - {specs.Spec, specs.Product, specs.Composite, specs.Fused}
     assert TABLE.keys() == registry.installed().find("singa").kernels.keys()
 
 

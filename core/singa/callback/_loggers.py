@@ -15,6 +15,8 @@ from singa.callback._base import CentralizedCallback, Logs
 from singa.callback._validation import PREFIX
 from singa.formats.internal import PathLike, opening_event, path_text, scalars_event
 
+_NUMBER = float, int, Real  # the first two spare the slow check of an abstract class
+
 
 class _Logger(CentralizedCallback):
     """Records each pass, every so many steps, and any step that was validated."""
@@ -122,4 +124,4 @@ class TensorBoardLogger(_Logger):
 
 def figures(logs: Logs | None) -> dict[str, float]:
     """The numbers in `logs` that are worth following."""
-    return {name: float(value) for name, value in (logs or {}).items() if isinstance(value, Real) and name != "size"}
+    return {name: float(value) for name, value in (logs or {}).items() if isinstance(value, _NUMBER) and name != "size"}

@@ -332,13 +332,16 @@ class FeedForwardNet(LayerGroup):
 
     def _batch_inputs(self, x: Any) -> Any:
         """What `_inputs` gives for the loss, or just `x` if it is a plain batch for a sole input layer."""
-        is_plain = type(x) is Tensor or (type(x) is np.ndarray and x.dtype == np.float32)
-        if is_plain and len(self._wiring.inputs) == 1 and x.shape == self._plain_shape:
-            self._batch = x.shape[0]
-            return x
+        inputs, sole = self._wiring.inputs, x
+        if type(x) is dict and len(x) == 1 and inputs:
+            sole = x.get(inputs[0].layer.name)
+        is_plain = type(sole) is Tensor or (type(sole) is np.ndarray and sole.dtype == np.float32)
+        if is_plain and len(inputs) == 1 and sole.shape == self._plain_shape:
+            self._batch = sole.shape[0]
+            return sole
         given = self._inputs(batch := self._as_batch(x), [self._wiring.output()])
-        self._plain_shape = x.shape if is_plain and batch is x and x.shape[:1] > (0,) else None
-        return x if self._plain_shape and len(self._wiring.inputs) == 1 else given
+        self._plain_shape = sole.shape if is_plain and batch is x and sole.shape[:1] > (0,) else None
+        return sole if self._plain_shape and len(inputs) == 1 else given
 
     def _as_batch(self, x: Any) -> Any:
         """A single sample gets its batch axis here, so that the loss cannot take it for a batch of something else."""

@@ -405,7 +405,7 @@ class Optimizer:
             if is_dense and not has_stages and not (norms and self._limit(name) != math.inf):
                 tables = id(self.regularizers.get(name, self.regularizer)), self.learning_rate_multiplier.get(name)
                 decay = self._with_decay(Step(1.0), name, own, 1.0, False)
-                members.append(Member(name, value, slot, (own, tables, decay)))
+                members.append(Member(name, value, slot, (own._replace(source=""), tables, decay)))
         self._batches.renew(key, members, tuple(dict(x) if isinstance(x, dict) else x for x in self._settings()))
 
     def _repeatable(

@@ -10,7 +10,7 @@ from singa.proto.model_pb2 import ParamSpec
 
 
 class Own(NamedTuple):
-    """Those that have no public dict in the optimizer."""
+    """Per-parameter settings from a ParamAttr, such as momentum and the L1 rate."""
 
     decay_mult: float = 1.0
     l1_rate: float = 0.0
@@ -20,7 +20,7 @@ class Own(NamedTuple):
     sparse: bool | None = None
     """Whether only the rows with a gradient are updated. None leaves that to the gradient's form."""
     source: str = ""
-    """The spec as it read then."""
+    """The spec's text when it was registered, by which a later change to it is noticed."""
 
     @classmethod
     def of(
