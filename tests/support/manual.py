@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _FOR_A_CHECKOUT = re.compile(
-    r"(\w+=\S* )*(make |\.ci/|pytest |pip (?!install -e \./acme)|python (engines|benchmarks)/|mpiexec .*-hosts )"
+    r"(\w+=\S* )*(make |\.ci/|pytest |pip (?!install -e \./acme)|python (engines|benchmarks)/|mpiexec .*-hosts |srun )"
 )
 # These keep a command short, and keep it from changing the environment that the tests run in.
 _REWRITES = {

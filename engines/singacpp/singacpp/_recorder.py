@@ -119,11 +119,14 @@ class Recorder(engine.Recorder):
             memory, start = places.get(target, (target, 0))
             return slots[memory], start + offset
 
-        def maker(view: Any) -> Callable[[list[Any]], Any]:
-            if type(view) is RowSparse:
-                rows, values = map(maker, view)
-                return lambda arrays: RowSparse(rows(arrays), values(arrays))
+        def array_maker(view: Any) -> Callable[[list[Any]], Any]:
             return _maker(located(view.region, 0)[0] - 1, view)  # the image has no array
+
+        def maker(view: Any) -> Callable[[list[Any]], Any]:
+            if type(view) is not RowSparse:
+                return array_maker(view)
+            rows, values = map(array_maker, view)
+            return lambda arrays: RowSparse(rows(arrays), values(arrays))
 
         stretches = []
         for stretch, following in zip(self._stretches, self._stretches[1:], strict=False):

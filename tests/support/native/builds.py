@@ -1,5 +1,6 @@
 """The builds for other instruction sets, which an editable install lacks."""
 
+import fcntl
 import functools
 import os
 import subprocess
@@ -15,5 +16,7 @@ ENGINE = Path(__file__).resolve().parents[3] / "engines" / "singacpp"
 def environment_for(isa):
     """Bring that build up to date, and return the environment in which Python runs it."""
     if isa != _isa.supported()[0]:
-        subprocess.run([sys.executable, ENGINE / "build_native.py", isa], check=True)
+        with (ENGINE / "build_native.py").open() as script:
+            fcntl.flock(script, fcntl.LOCK_EX)  # another run of the tests may want the same build
+            subprocess.run([sys.executable, script.name, isa], check=True)
     return os.environ | {"SINGA_CPU_ISA": isa, "SINGA_EMULATE_BFLOAT16": "1"}

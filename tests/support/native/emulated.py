@@ -137,10 +137,14 @@ class _Library:
                 yield from self._pointers(address + field.offset, field.type)
         elif ctype.kind == "pointer" and (target := self.ffi.cast("uintptr_t *", address)[0]):
             yield address, target
-            # Only arrays of pointers hold more than one object that has pointers.
-            end = self.ffi.piece_around(target)[1] if ctype.item.kind == "pointer" else target + 1
-            for item in range(target, end, 8):
-                yield from self._pointers(item, ctype.item)
+            if _has_pointers(ctype.item):
+                size = self.ffi.sizeof(ctype.item)
+                for item in range(target, self.ffi.piece_around(target)[1] - size + 1, size):
+                    yield from self._pointers(item, ctype.item)
+
+
+def _has_pointers(ctype):
+    return ctype.kind == "pointer" or (ctype.kind == "struct" and any(_has_pointers(f.type) for _, f in ctype.fields))
 
 
 def _build(folder):
