@@ -1,11 +1,14 @@
 /* The blocked product with a packed b, on one thread. */
 #include "gemm/gemm.h"
 
+#include "runtime/transpose.h"
+
 enum {
     BLOCK_ROWS = 48, /* of a, which stay in the cache while the panels pass */
     BLOCK_WORDS = 512,
     COPIED_WORDS = 256, /* the depth of a block that has to be copied */
     COPY_STRIDE = COPIED_WORDS + CACHE_LINE / sizeof(float),
+    PANELS_TO_TRANSPOSE = 8, /* a block that meets fewer does not repay being transposed */
 };
 
 /* The piece of a packed matrix that is used after the words k of the panel at column j. */
@@ -19,10 +22,15 @@ static lookahead panel_after(int64_t cols, int64_t words, const float *packed, i
 /* Going down a column of a would touch a new page, and the same cache sets, for each element. */
 static bool needs_copy(precision p, matrix a) { return p == PRECISION_BFLOAT16 || a.col_stride != 1; }
 
-static matrix copy_block(precision p, int64_t rows, int64_t depth, matrix a, float *copy) {
+static matrix copy_block(precision p, int64_t rows, int64_t depth, int64_t panels, matrix a, float *copy) {
     int64_t stride = a.col_stride == 1 ? unaliased_stride(gemm_words(p, depth)) : round_up(rows, LANES);
     if (p == PRECISION_BFLOAT16)
         return gemm_pairs(rows, depth, a, copy, stride);
+    /* A tile whose rows lie along the depth reads a third of the cache lines, and so leaves the panel of b in L1. */
+    if (panels >= PANELS_TO_TRANSPOSE) {
+        transpose_block(depth, rows, a.data, a.col_stride, copy, COPY_STRIDE);
+        return row_major(copy, COPY_STRIDE);
+    }
     for (int64_t k = 0; k < depth; k++)
         for (int64_t i = 0; i < rows; i += LANES)
             vec_store(copy + k * stride + i, vec_load_first(a.data + k * a.col_stride + i, rows - i));
@@ -54,7 +62,7 @@ void gemm_packed_ahead(precision p, int64_t rows, int64_t cols, int64_t depth, m
             int64_t height = min64(BLOCK_ROWS, rows - i);
             matrix block = submatrix(a, i, k.begin);
             if (needs_copy(p, a))
-                block = copy_block(p, height, k.end - k.begin, block, copy);
+                block = copy_block(p, height, k.end - k.begin, panels, block, copy);
             lookahead next_block = i ? block_after(rows, depth, a, i, k) : (lookahead){0};
             gemm_output partial = gemm_slice_output(c, slice == 0, slice == slices - 1);
             for (int64_t panel = 0, j = 0; panel < panels; panel++, j += PANEL_COLS) {
