@@ -91,9 +91,9 @@ def test_a_classification(singa, frame):
 
 def test_a_regression_is_reported_in_its_own_units(singa, frame):
     lines = singa("train", "t.yaml", "--set", REGRESSION, "--set", "epochs=20").splitlines()
-    assert [line.split(":")[0] for line in lines[-3:]] == ["validation mae", "validation rmse", "validation r2"]
+    assert [line.split(":")[0] for line in lines[-4:-1]] == ["validation mae", "validation rmse", "validation r2"]
     last_pass = [json.loads(line) for line in Path("runs/t/log.jsonl").read_text().splitlines()][-1]
-    close(last_pass["val_mae"], float(lines[-3].split()[-1]), 1e-5)
+    close(last_pass["val_mae"], float(lines[-4].split()[-1]), 1e-5)
     model = run.TrainedModel("runs/t")
     report, answers = model.report(frame), outputs(model, frame)[:, 0]
     oracles = metrics.mean_absolute_error, metrics.root_mean_squared_error, metrics.r2_score

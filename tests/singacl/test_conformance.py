@@ -35,7 +35,8 @@ def test_the_check_command(capsys):
 def test_gpu_tuning(kind):
     # PoCL takes seconds to compile each variant of a GPU tile, so this has one. Oclgrind runs them all.
     device = opencl.open_device("gpu", units=132, tiles=gpukit.GPU.tiles[-1:])
-    check_all(conformance.cases(engine="singacl", kinds=[kind]), device)
+    cases = conformance.cases(engine="singacl", kinds=[kind])
+    check_all([case for case in cases if opencl.builds_in_time(case.spec)], device)
 
 
 @pytest.mark.slow

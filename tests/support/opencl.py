@@ -28,6 +28,11 @@ def open_device(tuning, **changes):
     return device_class(device_class.default_id(), dataclasses.replace(TUNINGS[tuning], **changes))
 
 
+def builds_in_time(spec):
+    """Under the GPU tuning PoCL compiles a wide attention for minutes. Oclgrind and the CUDA double run those."""
+    return spec.kind != "attention" or spec.width <= 32
+
+
 def check(spec, device, **options):
     """Hold singacl's kernel for `spec` to the reference."""
     assert conformance.Case(spec, **options).check("singacl", device=device).status == "passed"

@@ -82,7 +82,9 @@ def _profiled(folder: Path) -> Iterator[None]:
 
 
 def report(score: "Score") -> None:
-    for name, value in {"cost": score.cost, **score.metrics}.items():
+    """Scripts read the last line. That is the net's own metric, or else the cost, whatever a regression adds."""
+    added = {name: value for name, value in score.metrics.items() if name in ("mae", "rmse", "r2")}
+    for name, value in {**added, "cost": score.cost, **score.metrics}.items():
         say(f"{score.part} {name}: {value:{'.4g' if name != 'cost' and 0 < abs(value) < 0.01 else '.4f'}}")
 
 
