@@ -26,8 +26,9 @@ static matrix copy_block(precision p, int64_t rows, int64_t depth, int64_t panel
     int64_t stride = a.col_stride == 1 ? unaliased_stride(gemm_words(p, depth)) : round_up(rows, LANES);
     if (p == PRECISION_BFLOAT16)
         return gemm_pairs(rows, depth, a, copy, stride);
-    /* A tile whose rows lie along the depth reads a third of the cache lines, and so leaves the panel of b in L1. */
-    if (panels >= PANELS_TO_TRANSPOSE) {
+    /* A tile whose rows lie along the depth reads a third of the cache lines, and so leaves the panel of b in L1.
+       With AVX-512 that panel is too wide to stay there anyway. */
+    if (panels >= PANELS_TO_TRANSPOSE && LANES <= 8) {
         transpose_block(depth, rows, a.data, a.col_stride, copy, COPY_STRIDE);
         return row_major(copy, COPY_STRIDE);
     }
