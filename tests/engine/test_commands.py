@@ -121,3 +121,9 @@ def test_new_engine_refuses_a_bad_name_and_writes_nothing(tmp_path, monkeypatch,
     assert cli.main(["new-engine", name]) == 1
     assert cause in capsys.readouterr().err
     assert [path.name for path in tmp_path.rglob("*")] == ["work", "mine"]
+
+
+def test_a_misspelt_kind_fails_only_a_check_that_covers_it():
+    with engine(kernels={"relu": reference("relu"), "conv": reference("convolution")}):
+        statuses = [cli.main(["check", "acme", "--tiny", *kinds]) for kinds in ([], ["--kind", "relu"])]
+    assert statuses == [1, 0]

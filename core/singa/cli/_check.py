@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"{engine.name} on {device.describe()}")
     print_row("operation", *_COLUMNS)
     totals: Counter[str] = Counter()
-    faults = registry.installed().faults(engine)
+    faults = [] if arguments.kind else registry.installed().faults(engine)  # only what was asked about can fail
     notes: dict[str, None] = dict.fromkeys(faults)
     for kind in kinds:
         counts: Counter[str] = Counter()
