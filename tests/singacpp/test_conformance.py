@@ -75,6 +75,7 @@ def test_under_sanitizers(isa, tmp_path):
         # The kit's cases are too narrow to be cut into pieces.
         wide = HERE / "test_convolution.py", HERE / "test_gemm.py", HERE / "test_bfloat16.py"
         passes("-m", *PYTEST, *wide, "-m", "not slow", environment=environment)
+        passes("-m", *PYTEST, HERE.parent / "graph" / "test_replay.py", environment=environment)
     if isa == "baseline":
         passes(*CHECK, "--tiny", environment=environment)
         passes(*RANDOM_SPECS, environment=environment)
