@@ -68,9 +68,13 @@ class Copy(NativeKernel[specs.Copy]):
 
 
 class Random(NativeKernel[specs.Random]):
+    def __init__(self, spec: specs.Random, device: Device) -> None:
+        super().__init__(spec, device)
+        self._distribution = getattr(lib, f"RANDOM_{spec.distribution.upper()}")
+
     def forward(self, draw: Draw, a: float, b: float) -> tuple[Floats, None]:
         y = empty((self.spec.size,))
-        check(lib.random_fill(draw, getattr(lib, f"RANDOM_{self.spec.distribution.upper()}"), a, b, y.size, floats(y)))
+        check(lib.random_fill(draw, self._distribution, a, b, y.size, floats(y)))
         return y, None
 
 
