@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from singa import layer, ops, optimizer, zoo
+from singa.graph import _changes
 from support.oracle import normal
 
 
@@ -55,3 +56,4 @@ def test_an_interrupt_is_never_lost(wrap, request):
             expected = float(ops.cross_entropy(model(x), labels))
             assert step() == pytest.approx(expected, rel=1e-5)
     assert call > 50
+    assert _changes._innermost() is None, "an abandoned block would keep all later steps' changes"

@@ -1,6 +1,7 @@
 """The two things that a forward pass changes, random streams and running statistics, and the way back from both."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Self
@@ -14,11 +15,11 @@ from singa.tensor import compute
 class Changes:
     """Notes all that is changed within a block, by layers at any depth. If the block fails, that is undone."""
 
-    __slots__ = ("_outer", "_token", "steps")
+    __slots__ = ("__weakref__", "_outer", "_token", "steps")
 
     def __enter__(self) -> Self:
         self.steps: list[Callable[[], object]] = []
-        self._outer, self._token = _current.get(), _current.set(self)
+        self._outer, self._token = _innermost(), _current.set(weakref.ref(self))
         return self
 
     def __exit__(self, error: object, *details: object) -> None:
@@ -34,7 +35,13 @@ class Changes:
             self.steps.pop()()
 
 
-_current: ContextVar[Changes | None] = ContextVar("changes", default=None)
+# It is weak, because Ctrl-C can end a block without its `__exit__`. That block must not collect steps for ever.
+_current: ContextVar[weakref.ref[Changes] | None] = ContextVar("changes", default=None)
+
+
+def _innermost() -> Changes | None:
+    reference = _current.get()
+    return reference() if reference else None
 
 
 def next_draw(stream: Stream, sample_size: int) -> Draw:
@@ -59,5 +66,5 @@ def _put(storage: Storage, data: Data, *, borrowed: bool) -> None:
 
 
 def _on_undo(step: Callable[[], object]) -> None:
-    if changes := _current.get():
+    if changes := _innermost():
         changes.steps.append(step)
