@@ -9,7 +9,8 @@ from support import cuda
 
 pytest.importorskip("singacuda")
 
-from support.gpu_replay import ReplayChecks, batch, bits, dense_net, noisy_net, normal
+from support.gpu_replay import ReplayChecks, batch, dense_net, noisy_net, normal
+from support.replay import bits
 
 ENGINES = "singacuda", "cudnn"
 

@@ -15,8 +15,8 @@ from singa.graph._stretches import RepeatedProgram
 from singa.testing import conformance, registered
 from singacpp import _activation, _playback
 from support.fuzz import SCALE
-from support.graphs import last_output, random_problem
 from support.oracle import normal
+from support.replay import assert_same_without_replay, bits, train_random_nets
 
 
 @pytest.fixture(autouse=True)
@@ -31,20 +31,6 @@ def playbacks(monkeypatch):
     started, play = [], _playback.Playbacks._play
     monkeypatch.setattr(_playback.Playbacks, "_play", lambda self: (started.append(1), play(self))[1])
     return started
-
-
-def bits(arrays):
-    return [np.asarray(array).tobytes() for array in arrays]
-
-
-def with_and_without_replay(run):
-    results = []
-    for setting in "1", "0":
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("SINGA_REPLAY", setting)
-            singa.seed(0)
-            results.append(run())
-    return results
 
 
 def noisy_net():
@@ -74,26 +60,13 @@ def test_training_with_predictions_in_between(playbacks):
                 kept += [model.predict(batch(5, seed)[0]) for seed in range(9)]
         return bits([*kept, *values.values()])
 
-    replayed, unrecorded = with_and_without_replay(run)
-    assert replayed == unrecorded
+    assert_same_without_replay(run)
     assert len(playbacks) > 30
 
 
 @pytest.mark.filterwarnings("ignore:.*ignores lengths")
 def test_fuzz_graphs(playbacks):
-    def run():
-        results = []
-        for seed in range(40 * SCALE):
-            model, x, y = random_problem(seed, exportable=False)
-            values, sgd = model.named_parameters(), optimizer.SGD(lr=0.01)
-            for _ in range(5):
-                gradients, (cost, _) = model.train(x, y)
-                sgd.update(values, dict(zip(values, gradients, strict=True)))
-                results.append(bits([cost, last_output(model, False, x), *gradients]))
-        return results
-
-    replayed, unrecorded = with_and_without_replay(run)
-    assert replayed == unrecorded
+    assert_same_without_replay(lambda: train_random_nets(40 * SCALE))
     assert len(playbacks) >= 40 * SCALE * 2  # a net with a layer of the user's is not replayed
 
 
@@ -108,8 +81,7 @@ def test_array_code(playbacks):
         results = [step(normal(6, 6, seed=i), normal(4, 6, seed=-i % 7), rng.integers(36, size=3)) for i in range(6)]
         return [bits([cost, *more, gradient]) for (cost, more), gradient in results]
 
-    replayed, unrecorded = with_and_without_replay(run)
-    assert replayed == unrecorded
+    assert_same_without_replay(run)
     assert len(playbacks) == 3
 
 
@@ -214,8 +186,7 @@ def test_a_kernel_that_has_not_opted_in_runs_between_two_stretches(playbacks):
         return [bits(model.train(normal(4, 6, seed=seed), np.arange(4) % 3)[0]) for seed in range(12)]
 
     with registered(Engine("plain", 1, {"tanh": HonestTanh})):
-        replayed, unrecorded = with_and_without_replay(run)
-    assert replayed == unrecorded
+        assert_same_without_replay(run)
     assert len(playbacks) == 9
 
 

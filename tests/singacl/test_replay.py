@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from singa import layer, ops, optimizer
+from singa import layer, ops
 from singa.engine import Engine, plugin, registry
 from singa.testing import registered
 from support import opencl
 from support.fuzz import SCALE
 from support.gpukit import gpukit
-from support.graphs import last_output, random_problem
+from support.replay import assert_same_without_replay, train_random_nets
 
 opencl.require_device()
 
-from support.gpu_replay import ReplayChecks, assert_same_without_replay, bits  # noqa: E402
+from support.gpu_replay import ReplayChecks  # noqa: E402
 
 
 @pytest.fixture
@@ -26,18 +26,7 @@ class TestReplay(ReplayChecks):
     @pytest.mark.slow
     @pytest.mark.filterwarnings("ignore:.*ignores lengths")
     def test_fuzz_graphs(self, playbacks):
-        def run():
-            results = []
-            for seed in range(15 * SCALE):
-                model, x, y = random_problem(seed, exportable=False)
-                values, sgd = model.named_parameters(), optimizer.SGD(lr=0.01)
-                for _ in range(5):
-                    gradients, (cost, _) = model.train(x, y)
-                    sgd.update(values, dict(zip(values, gradients, strict=True)))
-                    results.append(bits([cost, last_output(model, False, x), *gradients]))
-            return results
-
-        assert_same_without_replay(run)
+        assert_same_without_replay(lambda: train_random_nets(15 * SCALE))
         assert len(playbacks) >= 15 * SCALE * 2  # a net with a layer of the user's is not replayed
 
     def test_a_subclass_of_a_kernel_runs_at_every_step(self, device, playbacks):

@@ -11,20 +11,7 @@ import singa
 from singa import errors, layer, loss, metric, net, ops, optimizer, zoo
 from singa_gpukit import _recording
 from support.oracle import normal
-
-
-def bits(arrays):
-    return [np.asarray(array).tobytes() for array in arrays]
-
-
-def assert_same_without_replay(run):
-    results = []
-    for setting in "1", "0":
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("SINGA_REPLAY", setting)
-            singa.seed(0)
-            results.append(run())
-    assert results[0] == results[1]
+from support.replay import assert_same_without_replay, bits
 
 
 def noisy_net():
