@@ -72,6 +72,27 @@ def test_a_constant_channel_has_no_variance():
     assert batch_variance(np.full((1000, 1), 12345.678, np.float32)) == 0
 
 
+NORMS_OF_ONE_VALUE = {
+    "groupnorm": specs.GroupNorm((5, 19, 1, 1), 19, training=True),
+    "batchnorm": specs.BatchNorm((1, 19), True, training=True),
+    "batchnorm of images": specs.BatchNorm((1, 19, 1, 1), True, training=True),
+    "layernorm": specs.LayerNorm((19, 1), training=True),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "relu"), [*((name, False) for name in NORMS_OF_ONE_VALUE), ("groupnorm", True), ("batchnorm", True)]
+)
+def test_a_norm_of_one_value_gives_its_bias_and_an_input_gradient_of_exactly_zero(name, relu):
+    norm = NORMS_OF_ONE_VALUE[name]
+    spec = specs.Fused((norm, specs.Activation(norm.shape, "relu", training=True)), training=True) if relu else norm
+    x, dy = normal(2, *norm.shape)
+    gamma, beta, *running = abs(normal(4, norm.shape[1]))
+    y, saved = kernel(spec).forward(*(x, gamma, beta, *running)[: spec.arity])
+    assert (y.reshape(len(y), -1) == beta).all()
+    assert not kernel(spec).backward(saved, dy, (True,) * spec.arity)[0].any()
+
+
 @pytest.mark.parametrize("size", [1e-30, 1e30])
 def test_l2norm_neither_vanishes_nor_overflows(size):
     np.testing.assert_allclose(run(specs.L2Norm((1, 2), 0.0), np.float32([[3 * size, 4 * size]])), [[0.6, 0.8]], 1e-6)

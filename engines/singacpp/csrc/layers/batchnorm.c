@@ -155,7 +155,8 @@ INLINE void input_gradient_vector(const void *context, int64_t at, int64_t colum
     vec scale = look_up(p, BN_SCALE, column);
     if (p->batch_statistics) {
         vec line = vec_fma(x, look_up(p, BN_SLOPE, column), look_up(p, BN_OFFSET, column));
-        stream_store(p->output + at, p->grouped ? vec_fma(g, scale, line) : (g + line) * scale, count);
+        /* Not an fma: the offset is a rounded product too, and in a group of one value the two must cancel exactly. */
+        stream_store(p->output + at, p->grouped ? g * scale + line : (g + line) * scale, count);
     } else {
         stream_store(p->output + at, g * scale, count);
     }
