@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from singa.engine import Draw, random, specs
+from singa.engine import Draw, plugin, random, specs
 from support import opencl
 from support.gpukit import gpukit
 from support.opencl import check
@@ -94,6 +94,26 @@ def test_matmul_keeps_to_its_part_of_each_array(tuning, sizes, transposed, margi
 @pytest.mark.parametrize("tuning", TUNINGS)
 def test_long_axes(tuning, spec):
     check(spec, device_for(tuning), layout="reversed")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        specs.GroupNorm((9, 6, 1, 1), 6, training=True),
+        specs.LayerNorm((33, 1), training=True),
+        specs.BatchNorm((1, 33), True, training=True),
+        specs.BatchNorm((1, 36), True, training=True),  # moves in packs
+    ],
+    ids=lambda spec: spec.kind,
+)
+@pytest.mark.parametrize("tuning", TUNINGS)
+def test_the_norm_of_one_value_has_an_input_gradient_of_exactly_zero(tuning, spec):
+    device, rng = device_for(tuning), np.random.default_rng(0)
+    shapes = spec.shape, spec.shape, *[spec.shape[1:2]] * (spec.arity - 1)
+    dy, *arguments = (device.from_host(rng.standard_normal(shape, np.float32)) for shape in shapes)
+    kernel = plugin.load(gpukit.KERNELS[spec.kind])(spec, device)
+    dx, *_ = kernel.backward(kernel.forward(*arguments)[1], dy, (True,) * spec.arity)
+    assert not device.to_host(dx).any()
 
 
 def test_dropout_carries_into_the_high_word_of_its_counter():

@@ -67,7 +67,8 @@ KERNEL void groupnorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
     FOR_SHARE (i, share) {
         const float gain = gamma[i * PACK / plane % channels];
         const Pack in = x[i], out = dy[i];
-        STORE(dx[i], j, s.scale * (out.at[j] * gain - level - deviation_of(in.at[j], s) * s.scale * tilt));
+        STORE(dx[i], j,
+              s.scale * (rounded_product(out.at[j], gain) - level - deviation_of(in.at[j], s) * s.scale * tilt));
     }
 }
 

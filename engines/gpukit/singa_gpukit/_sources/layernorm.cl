@@ -45,9 +45,8 @@ KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
     const float count = (float)(share.part_size * PACK), level = rms ? 0.0f : sum / count, tilt = products / count;
     FOR_SHARE (i, share) {
         const Pack in = x[i], out = dy[i], gain = load_or(scale, i - share.origin, 1.0f);
-        // The product is rounded as it was in the sum, so that a row of one value gets a gradient of exactly 0.
         STORE(dx[i], j,
-              s.scale * (fma(out.at[j], gain.at[j], 0.0f) - level - deviation_of(in.at[j], s) * s.scale * tilt));
+              s.scale * (rounded_product(out.at[j], gain.at[j]) - level - deviation_of(in.at[j], s) * s.scale * tilt));
     }
 }
 

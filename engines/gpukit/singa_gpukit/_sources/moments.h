@@ -1,4 +1,4 @@
-// The mean and the variance of a team's elements, for batch norm and layer norm.
+// The mean and the variance of a team's elements, for batch, layer and group normalization.
 
 // The mean is held as center + offset, with a small offset: one float has too few digits where the mean is large.
 typedef struct {
@@ -10,6 +10,10 @@ typedef struct {
 } Moments;
 
 FUNCTION float deviation_of(float x, Statistics s) { return x - s.center - s.offset; }
+
+// a · b, which the compiler cannot fuse into a following subtraction. A backward pass subtracts the mean of dy · gain
+// from each dy · gain. Both must be rounded alike, or the norm of a single value gets a gradient that is not exactly 0.
+FUNCTION float rounded_product(float a, float b) { return fma(a, b, 0.0f); }
 
 // Of each of the team's channels. The first pass finds a center, and the second, which reads from cache, measures from
 // there. If not `centered`, the mean is taken to be 0.
