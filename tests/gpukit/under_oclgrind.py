@@ -97,6 +97,7 @@ def everything_but_tiles(device):
         specs.Update(*rows, "rmsprop", momentum=True, centered=True),
         specs.Update(*rows, "adam", touched=5, amsgrad=True),
         specs.Update(*rows, "lamb", touched=5, trust_ratio=True),
+        specs.Updates((specs.Update(13, 103, "adam"), specs.Update(1, 3, "adam", amsgrad=True)) * 13, (0, 1) * 13),
     ]:
         device.check(spec)
     padded = specs.Recurrent(3, 2, 2, 3, "tanh", training=True)

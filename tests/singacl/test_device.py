@@ -267,3 +267,12 @@ def test_a_failed_build_gives_the_compilers_words(monkeypatch):
     monkeypatch.setattr(gpukit.Program, "source", lambda *_: "__kernel void f() { nonsense; }")
     with pytest.raises(errors.EngineError, match=r"(?s)building the \w+ kernels.*nonsense"):
         device.create_opencl_device().build(next(programs(gpukit.CPU)))
+
+
+def test_a_kernel_that_the_driver_refuses_after_the_build_is_an_engine_error(monkeypatch):
+    def refuse(*arguments):
+        raise cl.LogicError("INVALID_KERNEL")
+
+    monkeypatch.setattr(cl, "Kernel", refuse)
+    with pytest.raises(errors.EngineError, match=r"building the \w+ kernels.*INVALID_KERNEL"):
+        device.create_opencl_device().build(next(programs(gpukit.CPU)))

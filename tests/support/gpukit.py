@@ -58,7 +58,7 @@ def programs(tuning, *, addresses=False):
     """Every program that a device of this class may be asked to build, and one of the generated ones."""
     either = False, True
     for path in sorted(_program.SOURCES.glob("*.cl")):
-        if path.stem not in ("attention", "map", "moves", "plugin", "product", "update", "updates"):
+        if path.stem not in ("attention", "map", "moves", "plugin", "product") and "update" not in path.stem:
             packs = {1, _program.pack_for(tuning) if "Pack " in path.read_text(encoding="utf-8") else 1}
             yield from (_program.tuned_program(path.stem, tuning, pack) for pack in sorted(packs))
     if (pack := _program.pack_for(tuning)) > 1:
@@ -74,6 +74,10 @@ def programs(tuning, *, addresses=False):
             yield _program.product_program(tuning, tile, a_along_depth, b_along_depth, windows)
     for rule, sparse in itertools.product(_program.RULES, either):
         yield _program.update_program(tuning, rule, sparse)
+    members = _program.members_per_launch(1024)
+    yield from (
+        _program.updates_by_argument_program(tuning, rule, members) for rule in _program.RULES if rule != "lamb"
+    )
     if addresses:
         yield _program.tuned_program("moves", tuning)
         yield from (_program.updates_program(tuning, rule) for rule in _program.RULES if rule != "lamb")

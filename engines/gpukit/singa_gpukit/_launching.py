@@ -42,6 +42,9 @@ class LaunchingDevice(Device):
     has_addresses = False
     """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
 
+    _argument_bytes = 256
+    """How large a kernel's arguments may be in all. Every OpenCL device takes this much; a subclass may raise it."""
+
     recorder: type[Recorder] | None = None
     """Who records steps for replay. Set it if the device's library calls go through `call`. It is not inherited."""
 

@@ -18,6 +18,18 @@ RULES = ("decay", "sgd", "adagrad", "rmsprop", "adam", "lamb")  # in the order o
 ATTENTION_SLICES = (32, 64, 128)
 _SCALARS: dict[str, type[np.generic]] = {"int": np.int32, "uint": np.uint32, "float": np.float32}
 
+# The compiler may not fuse a product into a sum in these programs. A run of element-wise functions must give the bits
+# of its separate steps, and an update of many parameters those of one update for each.
+_UNCONTRACTED = ("map", "update", "updates", "updates_by_argument")
+
+_MEMBER_ARRAYS = ("g", "w", "s0", "s1", "s2")
+_SHARED_ARGUMENTS = (
+    "GLOBAL const Member *members",
+    "GLOBAL const int *owners",
+    "GLOBAL const float *scale",
+    "GLOBAL const Step *steps",
+)
+
 
 class Parameter(NamedTuple):
     """One parameter of a kernel function. `scalar` is its NumPy type, or None for a pointer to device memory."""
@@ -34,23 +46,17 @@ class Program:
     defines: tuple[tuple[str, int], ...]
 
     generated: str = ""
-    """Source that follows the file's: a run of element-wise functions, or a plugin's own."""
-
-    @property
-    def _rounds_each_step(self) -> bool:
-        """A run of element-wise functions must have the bits of its steps, so no two operations may be fused."""
-        return bool(self.generated) and self.name != "plugin"
+    """Source that follows the file's: a generated kernel, or a plugin's own."""
 
     @property
     def cuda_options(self) -> tuple[str, ...]:
         """What NVRTC needs beside the source. OpenCL has a pragma for the same."""
-        # Two programs give the same bits only if the compiler is not free to fuse operations in either.
-        return ("--fmad=false",) if self._rounds_each_step or self.name in ("update", "updates") else ()
+        return ("--fmad=false",) if self.name in _UNCONTRACTED else ()
 
     def source(self, language: Literal["opencl", "cuda"]) -> str:
         """The whole text, in OpenCL C 1.2 or in CUDA C++. It needs no header."""
         macros = "".join(f"#define {name} {value:d}\n" for name, value in self.defines)
-        if self._rounds_each_step and language == "opencl":
+        if self.name in _UNCONTRACTED and language == "opencl":
             macros += "#pragma OPENCL FP_CONTRACT OFF\n"
         return macros + _read(f"{language}.h") + _read("common.h") + _read(f"{self.name}.cl") + self.generated
 
@@ -113,6 +119,26 @@ def update_program(tuning: Tuning, rule: str, sparse: bool) -> Program:
 
 def updates_program(tuning: Tuning, rule: str) -> Program:
     return tuned_program("updates", tuning, pack_for(tuning), RULE=RULES.index(rule))
+
+
+def members_per_launch(argument_bytes: int) -> int:
+    """How many parameters `updates_by_argument_program` can take, if a kernel may have so many bytes of arguments."""
+    return (argument_bytes // 8 - len(_SHARED_ARGUMENTS)) // len(_MEMBER_ARRAYS)
+
+
+def updates_by_argument_program(tuning: Tuning, rule: str, members: int) -> Program:
+    """Its kernel takes the arrays of `members` parameters, and each work-group picks out those of its own."""
+    arrays = [f"GLOBAL Pack *{name}_{n}" for n in range(members) for name in _MEMBER_ARRAYS]
+    cases = [" ".join(f"{name} = {name}_{n};" for name in _MEMBER_ARRAYS) for n in range(members)]
+    lines = [
+        f"KERNEL void updates({', '.join([*_SHARED_ARGUMENTS, *arrays])}) {{",
+        "    const int owner = owners[GROUP_ID];",
+        *(f"    GLOBAL Pack *{name} = 0;" for name in _MEMBER_ARRAYS),
+        *(f"    if (owner == {n}) {{ {case} }}" for n, case in enumerate(cases)),
+        f"    update_member(members[owner], steps, scale, {', '.join(_MEMBER_ARRAYS)});",
+        "}\n",
+    ]
+    return Program("updates_by_argument", updates_program(tuning, rule).defines, "\n".join(lines))
 
 
 @functools.cache

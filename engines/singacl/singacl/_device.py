@@ -19,6 +19,7 @@ from singacl._memory import Pool
 _QUEUED_UPLOAD = 4 << 20  # up to this many bytes, copying the source costs less than waiting for the queue
 _UPLOADS_IN_FLIGHT = 64
 _LAUNCHES_PER_FLUSH = 8
+_MOST_ARGUMENT_BYTES = 1024  # OpenCL's full profile promises this much, and no more has been tested
 
 
 class OpenCLDevice(GpuDevice):
@@ -32,6 +33,7 @@ class OpenCLDevice(GpuDevice):
         self._hardware = hardware = _hardware.devices()[id]
         super().__init__(id, tuning or _hardware.tuning_for(hardware))
         _hardware.check_usable(hardware, self.tuning)
+        self._argument_bytes = min(hardware.max_parameter_size, _MOST_ARGUMENT_BYTES)
         try:
             self._context = cl.Context([hardware])
             self._queue = cl.CommandQueue(self._context)
@@ -126,10 +128,11 @@ class OpenCLDevice(GpuDevice):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log remarks on every build
                 built = cl.Program(self._context, program.source("opencl")).build(["-w"])
+            kernels = {name: cl.Kernel(built, name) for name in program.signatures}  # some drivers compile only here
         except cl.Error as error:
             raise self._failure(f"building the {program.name} kernels", error) from error
         return {
-            name: self._launcher(cl.Kernel(built, name), [parameter.scalar for parameter in parameters])
+            name: self._launcher(kernels[name], [parameter.scalar for parameter in parameters])
             for name, parameters in program.signatures.items()
         }
 

@@ -1,19 +1,24 @@
 """The optimizer update: one launch for a parameter or for many, and a few for each under LAMB."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from singa.engine import Array, specs
+from singa.errors import EngineError
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import GpuKernel, Result
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result
 from singa_gpukit._kernels.sweep import as_one
 from singa_gpukit._launching import ceil_div
-from singa_gpukit._program import update_program, updates_program
+from singa_gpukit._program import members_per_launch, update_program, updates_by_argument_program, updates_program
 
-_FEWEST_TOGETHER = 3  # one launch for several parameters costs an upload too
+Steps: TypeAlias = Sequence[specs.Step]
+
+# A shared launch costs an upload too, and perhaps over a hundred arguments. Fewer parameters than this do not repay it.
+_FEWEST_BY_ADDRESS, _FEWEST_BY_ARGUMENT = 3, 8
 
 
 class Update(GpuKernel[specs.Update]):
@@ -71,49 +76,103 @@ class Update(GpuKernel[specs.Update]):
 
 
 class Updates(GpuKernel[specs.Updates]):
-    """One launch for all, if they share a rule and the device has addresses. LAMB needs each one's norms first."""
+    """Parameters share launches if they share a rule, unless it is LAMB, which needs each one's norms first."""
 
     recordable = False
 
     def __init__(self, spec: specs.Updates, device: GpuDevice) -> None:
         super().__init__(spec, device)
-        (self._rule, *others), count = {member.rule for member in spec.members}, len(spec.members)
-        if others or self._rule == "lamb" or count < _FEWEST_TOGETHER or not device.has_addresses:
-            self._singles = [Update(member, device) for member in spec.members]
-            return
-        self._singles = []
-        self._launch = device._function(updates_program(device.tuning, self._rule), "updates")
-        groups = [ceil_div(member.rows * member.width, device.tuning.span) for member in spec.members]
-        self._first_groups = np.cumsum([0, *groups[:-1]])
-        self._owners = device.from_host(np.repeat(np.arange(count, dtype=np.int32), groups))
-        device.publish()
+        self._method = _choose_method(spec, device)
 
     @classmethod
     def sizes(cls, op: specs.Updates) -> Iterable[int]:
         return [member.rows * member.width for member in op.members]
 
-    def forward(self, kept: Array | None, steps: Sequence[specs.Step], scale: Array | None, *arrays: Array) -> Result:
-        op, device = self.op, self.device
-        gradients, stored = arrays[: len(op.members)], arrays[len(op.members) :]
-        if self._singles:
-            for i, (single, choice) in enumerate(zip(self._singles, op.choices, strict=True)):
-                w, s0, s1, s2 = stored[4 * i : 4 * i + 4]
-                single.forward(w, gradients[i], s0, s1, s2, steps[choice], scale, None, None)
-            return None, None
-        members = self._members(stored) if kept is None else kept
-        addresses = np.array([device.address(gradient) for gradient in gradients], np.uint64)
-        with np.errstate(over="ignore"):
-            numbers = np.array([_numbers(self._rule, step) for step in steps], np.float32)
-        news = device.from_host(np.concatenate([addresses.view(np.uint32), numbers.view(np.uint32).ravel()]))
-        self._launch(self._owners.size, members, len(gradients), self._owners, news, scale)
-        return None, members
+    def forward(self, kept: Array | None, steps: Steps, scale: Array | None, *arrays: Array) -> Result:
+        count = len(self.op.members)
+        return None, self._method(kept, steps, scale, arrays[:count], arrays[count:])
 
-    def _members(self, stored: Sequence[Array | None]) -> Array:
-        """The ``Member`` structs of updates.cl, on the device."""
-        addresses = np.array([0 if array is None else self.device.address(array) for array in stored], np.uint64)
-        fields = self.sizes(self.op), list(map(_options, self.op.members)), self.op.choices, self._first_groups
-        table = np.hstack([addresses.view(np.int32).reshape(-1, 8), np.array(fields, np.int32).T])
-        return self.device.from_host(table)
+
+def _choose_method(op: specs.Updates, device: GpuDevice) -> Callable[..., Array | None]:
+    rule, *other_rules = {member.rule for member in op.members}
+    fewest = _FEWEST_BY_ADDRESS if device.has_addresses else _FEWEST_BY_ARGUMENT
+    if other_rules or rule == "lamb" or len(op.members) < fewest:
+        return _OneByOne(op, device)
+    if device.has_addresses:
+        return _ByAddress(op, device, rule)
+    try:
+        return _ByArgument(op, device, rule)
+    except EngineError:  # a driver may limit a kernel's buffers, and OpenCL 1.2 cannot report that limit
+        return _OneByOne(op, device)
+
+
+class _OneByOne:
+    """One `Update` for each parameter."""
+
+    def __init__(self, op: specs.Updates, device: GpuDevice) -> None:
+        self._kernels, self._choices = [Update(member, device) for member in op.members], op.choices
+
+    def __call__(self, kept: None, steps: Steps, scale: Array | None, gradients: Arrays, stored: Arrays) -> None:
+        for i, (kernel, choice) in enumerate(zip(self._kernels, self._choices, strict=True)):
+            w, s0, s1, s2 = stored[4 * i : 4 * i + 4]
+            kernel.forward(w, gradients[i], s0, s1, s2, steps[choice], scale, None, None)
+
+
+class _ByAddress:
+    """One launch for all parameters, which finds their arrays in tables of addresses."""
+
+    def __init__(self, op: specs.Updates, device: GpuDevice, rule: str) -> None:
+        self._device, self._rule = device, rule
+        self._launch = device._function(updates_program(device.tuning, rule), "updates")
+        self._members, self._owners = _upload_members(device, op.members, op.choices)
+
+    def __call__(self, kept: Array, steps: Steps, scale: Array | None, gradients: Arrays, stored: Arrays) -> Array:
+        """Returns the addresses of `stored`, which come back as `kept`."""
+        device = self._device
+        if kept is None:
+            kept = device.from_host(self._addresses(stored))
+        changing = device.from_host(np.concatenate([self._addresses(gradients), _step_words(self._rule, steps)]))
+        self._launch(self._owners.size, self._members, self._owners, scale, kept, changing, len(gradients))
+        return kept
+
+    def _addresses(self, arrays: Arrays) -> NDArray[np.uint32]:
+        addresses = [0 if array is None else self._device.address(array) for array in arrays]
+        return np.array(addresses, np.uint64).view(np.uint32)
+
+
+class _ByArgument:
+    """Each launch takes the arrays of as many parameters as the device allows a kernel arguments for."""
+
+    def __init__(self, op: specs.Updates, device: GpuDevice, rule: str) -> None:
+        self._device, self._rule = device, rule
+        self._capacity = n = members_per_launch(device._argument_bytes)
+        self._launch = device._function(updates_by_argument_program(device.tuning, rule, n), "updates")
+        starts = range(0, len(op.members), n)
+        self._tables = [_upload_members(device, op.members[i : i + n], op.choices[i : i + n]) for i in starts]
+
+    def __call__(self, kept: None, steps: Steps, scale: Array | None, gradients: Arrays, stored: Arrays) -> None:
+        uploaded, width = self._device.from_host(_step_words(self._rule, steps)), 5 * self._capacity
+        arrays = [array for i, gradient in enumerate(gradients) for array in (gradient, *stored[4 * i : 4 * i + 4])]
+        arrays += [None] * (-len(arrays) % width)
+        for i, (members, owners) in enumerate(self._tables):
+            self._launch(owners.size, members, owners, scale, uploaded, *arrays[i * width : (i + 1) * width])
+
+
+def _upload_members(device: GpuDevice, members: Sequence[specs.Update], choices: Sequence[int]) -> tuple[Array, Array]:
+    """The ``Member`` structs of one launch, and the number of each work-group's member. See member.h."""
+    sizes = [member.rows * member.width for member in members]
+    groups = [device.groups(size) for size in sizes]
+    fields = sizes, list(map(_options, members)), choices, np.cumsum([0, *groups[:-1]])
+    owners = np.repeat(np.arange(len(members), dtype=np.int32), groups)
+    tables = device.from_host(np.stack(fields, axis=1).astype(np.int32)), device.from_host(owners)
+    device.publish()
+    return tables
+
+
+def _step_words(rule: str, steps: Steps) -> NDArray[np.uint32]:
+    """An array of the ``Step`` structs of update.h."""
+    with np.errstate(over="ignore"):
+        return np.array([_numbers(rule, step) for step in steps], np.float32).view(np.uint32).ravel()
 
 
 def _options(op: specs.Update) -> int:

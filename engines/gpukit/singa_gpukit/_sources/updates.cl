@@ -1,18 +1,17 @@
-// The update of many dense parameters in one launch, for a device whose memory may hold addresses.
+// The update of many parameters, for a device that can follow pointers that it finds in memory.
 
-#include "update.h"
+#include "member.h"
 
 typedef struct {
-    Parameter parameter;
-    int step;        // which of the steps it takes
-    int first_group; // of those that work on it
-} Member;
+    GLOBAL Pack *w, *s0, *s1, *s2;
+} Stored;
 
-// `owners` has each work-group's member. `news` has the address of each member's gradient, and then the steps.
-KERNEL void updates(GLOBAL const Member *RESTRICT members, int count, GLOBAL const int *RESTRICT owners,
-                    GLOBAL const Pack *GLOBAL const *RESTRICT news, GLOBAL const float *RESTRICT scale) {
+// `gradients` has an address for each of the `count` members. The steps follow them, so that one upload brings both.
+KERNEL void updates(GLOBAL const Member *RESTRICT members, GLOBAL const int *RESTRICT owners,
+                    GLOBAL const float *RESTRICT scale, GLOBAL const Stored *RESTRICT stored,
+                    GLOBAL const Pack *GLOBAL const *RESTRICT gradients, int count) {
     const int owner = owners[GROUP_ID];
-    const Member member = members[owner];
-    const Step step = ((GLOBAL const Step *)(news + count))[member.step];
-    update_span(member.parameter, news[owner], GROUP_ID - member.first_group, scale ? *scale : 1.0f, step);
+    const Stored own = stored[owner];
+    GLOBAL const Step *steps = (GLOBAL const Step *)(gradients + count);
+    update_member(members[owner], steps, scale, gradients[owner], own.w, own.s0, own.s1, own.s2);
 }
