@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import singa
 from singa import graph, layer, loss, net, ops, tensor
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
-from singa.graph import _functions
+from singa.graph import _decomposition
 from support.onnx_runtime import assert_same, session_of
 from support.oracle import assert_close, assert_matches, leaf, normal
 
@@ -36,7 +36,7 @@ def decomposed():
     """Within the block, each kernel that has a formula is replaced by it."""
 
     def by_formula(call, *inputs, kernel=graph.kernel, **options):
-        formula, composite = _functions._decompositions.get(call.name, (None, False))
+        formula, composite = _decomposition._decompositions.get(call.name, (None, False))
         return [formula(call, *inputs)] if composite else kernel(call, *inputs, **options)
 
     return mock.patch.object(graph, "kernel", by_formula)

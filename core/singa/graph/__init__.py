@@ -1,6 +1,6 @@
-"""The one way in which anything runs: operations are recorded on a trace, fused, and run as a program.
+"""The graph through which everything runs: operations are recorded on a trace, fused, and run as a program.
 
-This package is internal. `singa.ops` and the layers are written with it, and docs/architecture.md explains it.
+This package is internal. `singa.ops` and the layers are written with it. docs/architecture.md explains its terms.
 """
 
 from singa.graph._array import (
@@ -17,18 +17,16 @@ from singa.graph._array import (
 )
 from singa.graph._changes import Changes
 from singa.graph._custom import python, with_gradient, with_rule
+from singa.graph._decomposition import decomposition, decomposition_of, kernel
 from singa.graph._elementwise import COMPARISONS, Elementwise
 from singa.graph._functions import (
     concat,
     constant,
-    decomposition,
-    decomposition_of,
     elementwise,
     full,
     host,
     host_object,
     identity,
-    kernel,
     move,
     permute,
     place,
@@ -43,7 +41,7 @@ from singa.graph._kernels import KernelCall
 from singa.graph._operators import methods
 from singa.graph._parameter import Parameter, ParameterArray
 from singa.graph._primitives import Host
-from singa.graph._program import Origin, needed, timed_update, timer
+from singa.graph._program import Origin, timed_update, timer
 from singa.graph._replay import NotReplayable, Replays, require_eager, to_plain
 from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, note, placeholder, write
 from singa.graph._tape import One, Tape, Visit, is_trained, no_second_derivative, one_like, rules
@@ -101,7 +99,6 @@ __all__ = [
     "map_arrays",
     "methods",
     "move",
-    "needed",
     "no_second_derivative",
     "note",
     "one_like",

@@ -25,7 +25,13 @@ BOOL = np.dtype(bool)
 
 
 class Array(Operators):
-    """An immutable array with NumPy's rules, on any device. `singa.ops` and calls of layers make them."""
+    """An immutable array with NumPy's rules, on any device. The functions of `singa.ops` and layers return these.
+
+    >>> from singa import ops
+    >>> x = ops.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x.T)[0].tolist(), float(x.mean())
+    ([5.0, 11.0], 2.5)
+    """
 
     __slots__ = ("_dtype", "_hold", "_lengths", "_value")
 
@@ -75,7 +81,7 @@ class Array(Operators):
     # Reading
 
     def item(self) -> Any:
-        """The only element, as a Python number. No gradient flows through that."""
+        """The only element, as a Python number. No gradient flows through the number."""
         if self.size != 1:
             raise ArgumentError(f"Only an array of one element is a number or a truth value; got shape {self.shape}.")
         return _on_host(self).item()
@@ -111,7 +117,7 @@ class Array(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """A read-only view on the host, unless a copy is asked for. From another device, always a copy."""
-        _refuse_if_watched(self)
+        _refuse_if_differentiated(self)
         if copy is False and self.device is not HOST:
             raise ArgumentError(f"An array on {self.device} cannot become a NumPy array without a copy.")
         view = _on_host(self).view()
@@ -119,7 +125,7 @@ class Array(Operators):
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """A copy, since the other library may write to it."""
+        """Export a copy, since the other library may write to it."""
         return self._exported().__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
@@ -127,7 +133,7 @@ class Array(Operators):
         return (np.empty(0) if on_host else self.device.export(read(self))).__dlpack_device__()
 
     def __singa_tensor__(self) -> Tensor:
-        _refuse_if_watched(self)
+        _refuse_if_differentiated(self)
         lengths = None if self._lengths is None else read(self._lengths)
         return as_tensor(_own_data(self._value), self._value, lengths)
 
@@ -137,7 +143,7 @@ class Array(Operators):
     def _exported(self) -> Any:
         if self.device is HOST or self.dtype == BOOL:
             return np.array(self)
-        _refuse_if_watched(self)
+        _refuse_if_differentiated(self)
         return self.device.export(compute.clone(read(self), self.device))
 
 
@@ -145,7 +151,7 @@ def _rebuild(values: NDArray[Any], device: Device, dtype: DType | None, lengths:
     return Array(Value(values.shape, values.dtype, device, device.from_host(values)), dtype, lengths)
 
 
-def _refuse_if_watched(array: Array) -> None:
+def _refuse_if_differentiated(array: Array) -> None:
     if is_differentiated(array):
         raise StateError(
             f"The gradient through this array of shape {array.shape} is being taken, and would be lost in NumPy or in "
@@ -154,7 +160,7 @@ def _refuse_if_watched(array: Array) -> None:
 
 
 class ValueRead(StateError):
-    """Python asked for an array's values in a trace that runs nothing."""
+    """An array's values were read in a trace that runs nothing, such as that of `ops.compile`."""
 
 
 def _computed(value: Value) -> Data:
@@ -169,7 +175,7 @@ def _computed(value: Value) -> Data:
 
 
 def _own_data(value: Value) -> Data:
-    """The data, for a reader that may keep it after the value is gone."""
+    """The value's data, copied if it is a parameter's memory, since the caller may keep it after the loan ends."""
     data = _computed(value)
     return data if value.loan is None else compute.clone(data, value.device)
 
@@ -179,13 +185,13 @@ def _on_host(array: Array) -> NDArray[Any]:
 
 
 def read(array: Array) -> Data:
-    """The array's data, as stored on its device. What is pending runs first."""
+    """The array's data as it is stored on its device. Pending operations run first."""
     data = _own_data(value := array._value)
     return Densify(value.shape[0], value.device).run(data)[0] if value.sparse else data
 
 
 def as_tensor(data: Data, value: Value, lengths: NDArray[np.int32] | None) -> Tensor:
-    """A Tensor on the data of a value of that type."""
+    """`data` as a Tensor, without a copy if possible. `value` gives its shape, dtype and device."""
     if type(data) is RowSparse:
         return row_sparse(*data, value.shape, value.device)
     if value.dtype.kind != "f":
@@ -213,12 +219,12 @@ def with_lengths(array: Array, lengths: Array | None) -> Array:
 
 
 def with_dtype(array: Array, dtype: DType | None) -> Array:
-    """The same stored 0s and 1s as booleans, for `BOOL`, or as numbers, for None."""
+    """The same stored 0s and 1s, seen as booleans if `dtype` is `BOOL`, or as numbers if it is None."""
     return Array(array._value, dtype, array._lengths)
 
 
 def record(primitive: Primitive, inputs: Sequence[Array | None], outputs: list[Value]) -> None:
-    """Append an operation to the open trace."""
+    """Append an operation to the open trace. Sparse inputs are made dense first, unless the primitive takes them."""
     trace = _trace.current()
     values: list[Value | None] = []
     for array in inputs:

@@ -1,4 +1,4 @@
-"""The two things that a forward pass changes, random streams and running statistics, and the way back from both."""
+"""Undoing the two kinds of state that a forward pass changes: random streams and running statistics."""
 
 import functools
 import weakref
@@ -13,12 +13,12 @@ from singa.tensor import compute
 
 
 class Changes:
-    """Notes all that is changed within a block, by layers at any depth. If the block fails, that is undone."""
+    """A journal of what layers at any depth change within a block. If the block raises, the changes are undone."""
 
-    __slots__ = ("__weakref__", "_outer", "_token", "steps")
+    __slots__ = ("__weakref__", "_outer", "_token", "undo_actions")
 
     def __enter__(self) -> Self:
-        self.steps: list[Callable[[], object]] = []
+        self.undo_actions: list[Callable[[], object]] = []
         self._outer, self._token = _innermost(), _current.set(weakref.ref(self))
         return self
 
@@ -27,15 +27,15 @@ class Changes:
         if error is not None:
             self.undo()
         elif self._outer is not None:
-            self._outer.steps += self.steps
+            self._outer.undo_actions += self.undo_actions
 
     def undo(self) -> None:
         """Put everything back as it was before the block."""
-        while self.steps:
-            self.steps.pop()()
+        while self.undo_actions:
+            self.undo_actions.pop()()
 
 
-# It is weak, because Ctrl-C can end a block without its `__exit__`. That block must not collect steps for ever.
+# The reference is weak, because Ctrl-C can end a block without its `__exit__`. That journal must not grow for ever.
 _current: ContextVar[weakref.ref[Changes] | None] = ContextVar("changes", default=None)
 
 
@@ -50,7 +50,7 @@ def next_draw(stream: Stream, sample_size: int) -> Draw:
 
 
 def store(storage: Storage, data: Data) -> None:
-    """Give `storage` new contents. Its old array is all that the way back needs, so nothing is copied."""
+    """Give `storage` new contents. An undo puts the old array back, so only an exported array has to be copied."""
     earlier = compute.clone(storage.array, storage.device) if storage.exported else storage.array
     _on_undo(functools.partial(_put, storage, earlier, borrowed=True))
     _put(storage, data, borrowed=False)
@@ -65,6 +65,6 @@ def _put(storage: Storage, data: Data, *, borrowed: bool) -> None:
         storage.borrowed = borrowed
 
 
-def _on_undo(step: Callable[[], object]) -> None:
+def _on_undo(action: Callable[[], object]) -> None:
     if changes := _innermost():
-        changes.steps.append(step)
+        changes.undo_actions.append(action)

@@ -1,4 +1,4 @@
-"""The ways in for code that the graph cannot look into: a gradient that is a Python function, and a call of one."""
+"""Python code that the graph cannot look into: custom gradients, and calls of arbitrary functions."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from singa.tensor import compute
 from singa.tensor.internal import data_of
 
 Backward = Callable[[list[Any], list[bool]], Sequence[Array | None]]
-"""From the outputs' gradients, and which inputs want one, to the inputs' gradients."""
+"""Takes the outputs' gradients and which inputs want a gradient, and returns the inputs' gradients."""
 
 
 class Custom(Primitive):
-    """It stands only on tapes. Its results were computed apart."""
+    """A custom gradient. It appears only on tapes and never runs: other operations compute its results."""
 
     name = "custom"
 
@@ -35,7 +35,7 @@ rules[Custom.name] = lambda visit: visit.primitive.rule(visit)
 
 
 class Python(Primitive):
-    """Calls a function with Tensors when the program gets there, at every replay too."""
+    """Calls a function with Tensors when the program reaches this operation, in every replay too."""
 
     name, differentiable, has_effect, takes_sparse = "python", False, True, True
 
@@ -61,7 +61,11 @@ class Python(Primitive):
 
 
 def python(function: Callable[..., Any], inputs: Sequence[Array], like: Array | None = None) -> Array:
-    """What `function` returns for the inputs as Tensors: any object, or a Tensor that becomes an array `like` that."""
+    """Record a call of `function` on the inputs as Tensors.
+
+    The function may return any object. With `like`, it returns a Tensor, which gets the shape, dtype and device of
+    `like`.
+    """
     model = None if like is None else value_of(like)
     y = Value((), OBJECT, HOST) if model is None else Value(model.shape, model.dtype, model.device)
     record(Python(function, inputs, model), [item for x in inputs for item in (x, x.lengths) if item is not None], [y])
@@ -74,7 +78,7 @@ def with_gradient(results: Sequence[Array], inputs: Sequence[Array], backward: B
 
 
 def with_rule(results: Sequence[Array], inputs: Sequence[Array], rule: Rule) -> list[Array]:
-    """As `with_gradient`, for a lasting function that reads only its `Visit`. Then a backward walk can be reused."""
+    """As `with_gradient`, for a long-lived `rule` that reads only its `Visit`, so that the plan can be cached."""
     return _with_custom(results, inputs, Custom(rule, True))
 
 

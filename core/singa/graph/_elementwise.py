@@ -16,25 +16,25 @@ from singa.graph._kernels import KernelCall
 from singa.graph._value import Data, DType, Op, Primitive, Run, Value
 from singa.tensor import compute
 
-_FLAT = frozenset(("sign", "signbit", "floor", "ceil", "round", "trunc", "floor_divide"))
+_PIECEWISE_CONSTANT = frozenset(("sign", "signbit", "floor", "ceil", "round", "trunc", "floor_divide"))
 COMPARISONS = frozenset(("less", "less_equal", "equal", "not_equal", "signbit"))
 
 
 class Elementwise(Primitive):
     """One function of `specs.Map`. It never runs by itself: `fuse_elementwise` puts it into a `MapCall`.
 
-    Two more names stand for what layers have kernels for: 'relu', and an 'add' of any number of arrays of one shape.
+    The name may also be 'relu', or 'add' with any number of arrays of one shape. Layers have kernels for those two.
     """
 
     def __init__(self, name: str, numbers: Sequence[float | None], engine: Engine) -> None:
         self.name, self.engine = name, engine
         self.numbers = numbers
-        """For each operand: its number, or None if it is the next input."""
-        self.differentiable = name not in _FLAT and name not in COMPARISONS
+        """For each operand, the Python number that it is, or None if it is the next of the operation's inputs."""
+        self.differentiable = name not in _PIECEWISE_CONSTANT and name not in COMPARISONS
 
     @property
     def key(self) -> object:
-        return self.name, self.engine, repr(self.numbers)  # -0.0 equals 0.0
+        return self.name, self.engine, repr(self.numbers)  # repr tells -0.0 from 0.0
 
 
 class MapCall(Primitive):
@@ -61,7 +61,7 @@ class MapCall(Primitive):
 
 
 def as_kernel_call(op: Op) -> KernelCall | None:
-    """The kernel call that `op` is, or that a layer would make for the same result."""
+    """`op` as a kernel call, if it is one, or if it is an 'add' or a 'relu' that a layer's kernel can compute."""
     primitive = op.primitive
     if type(primitive) is not Elementwise:
         return primitive if isinstance(primitive, KernelCall) else None
@@ -80,8 +80,8 @@ def _layer_kernel(name: str, count: int, shape: Shape, dtype: DType, engine: Eng
     return KernelCall(spec, engine, device, shape, is_pointwise=name == "relu")
 
 
-class _Run:
-    """Element-wise operations of one shape, dtype, device and engine, which nothing else has read from yet."""
+class _MapBuilder:
+    """Collects element-wise operations of one shape, dtype, device and engine into one `MapCall`."""
 
     def __init__(self, key: tuple[Shape, DType, Device, Engine]) -> None:
         self.key = key
@@ -91,9 +91,9 @@ class _Run:
         self.instructions: list[tuple[str, list[Any]]] = []
         """An operand is a Value, the index of a number, or None for the result of the instruction before."""
         self.results: dict[Value, int] = {}
-        """The instruction that gives each."""
+        """The index of the instruction that computes each value."""
         self.unread: dict[Value, int] = {}
-        """The results that have readers outside the run so far, and how many. They are its outputs."""
+        """For each result, how many of its readers are not among `ops`. Results with such readers are the outputs."""
 
     def has_room_for(self, operands: int) -> bool:
         limits = specs.Map
@@ -127,7 +127,7 @@ class _Run:
 
     def as_op(self) -> Op:
         first, (shape, dtype, device, engine) = self.ops[0], self.key
-        if len(self.ops) == 1 and (call := as_kernel_call(first)):  # which engines without a `map` kernel have too
+        if len(self.ops) == 1 and (call := as_kernel_call(first)):  # engines without a `map` kernel have this one
             return Op(call, first.inputs, first.outputs, first.site)
         start = len(self.inputs) + len(self.numbers)
         registers: dict[Any, int] = {x: index for index, x in enumerate(self.inputs)}
@@ -153,38 +153,38 @@ def _map_spec(
 
 
 def fuse_elementwise(ops: Sequence[Op], readers: Mapping[Value | None, int]) -> list[Op]:
-    """`ops` with each element-wise one put off until something else reads it, so that it runs with its neighbours.
+    """`ops` with the element-wise ones merged into `MapCall`s. Each is delayed until another kind of call reads it.
 
-    `readers` counts the reads of each value, and has one more for a value that must be kept.
+    `readers` counts the reads of each value, plus one for a value that must be kept.
     """
     fused: list[Op] = []
-    open_runs: dict[tuple[Any, ...], _Run] = {}
-    run_of: dict[Value | None, _Run] = {}
+    builders: dict[tuple[Any, ...], _MapBuilder] = {}
+    builder_of: dict[Value | None, _MapBuilder] = {}
 
-    def close(run: _Run) -> None:
-        del open_runs[run.key]
-        for y in run.results:
-            del run_of[y]
-        fused.append(run.as_op())
+    def close(builder: _MapBuilder) -> None:
+        del builders[builder.key]
+        for y in builder.results:
+            del builder_of[y]
+        fused.append(builder.as_op())
 
     for op in ops:
         primitive, key = op.primitive, None
         if type(primitive) is Elementwise:
             y = op.outputs[0]
             key = y.shape, y.dtype, y.device, primitive.engine
-        if run_of:
+        if builder_of:
             for x in op.inputs:
-                if x in run_of and run_of[x].key != key:
-                    close(run_of[x])
+                if x in builder_of and builder_of[x].key != key:
+                    close(builder_of[x])
         if type(primitive) is not Elementwise or key is None:
             fused.append(op)
             continue
-        if key in open_runs and not open_runs[key].has_room_for(len(primitive.numbers) + 1):
-            close(open_runs[key])
-        run = run_of[y] = open_runs.get(key) or open_runs.setdefault(key, _Run(key))
-        run.add(op, primitive, readers[y])
-    for run in list(open_runs.values()):
-        close(run)
+        if key in builders and not builders[key].has_room_for(len(primitive.numbers) + 1):
+            close(builders[key])
+        builder = builder_of[y] = builders.get(key) or builders.setdefault(key, _MapBuilder(key))
+        builder.add(op, primitive, readers[y])
+    for builder in list(builders.values()):
+        close(builder)
     return fused
 
 

@@ -1,29 +1,29 @@
-"""Recording each primitive. The caller has checked the arguments, and brought the operands to one device and dtype."""
+"""Functions that record the primitives.
+
+The caller has checked the arguments, and has on_host the operands to one device and dtype.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from singa.engine import dispatch, selection, specs
+from singa.engine import dispatch
 from singa.engine.device import HOST, Device
 from singa.engine.plugin import Engine
 from singa.engine.specs import Shape
-from singa.errors import EngineError
-from singa.graph import _primitives, _trace
+from singa.graph import _primitives
 from singa.graph._array import Array, apply, record, stored_dtype
 from singa.graph._elementwise import Elementwise
-from singa.graph._kernels import KernelCall
 from singa.graph._value import OBJECT, DType, Value
 
 _MOST_TERMS = 8
 
 
 def constant(values: Any, device: Device = HOST) -> Array:
-    """A NumPy array that nobody will change."""
+    """A NumPy array as an Array. The caller must not change it afterwards."""
     return Array(Value(values.shape, values.dtype, device, device.from_host(values)))
 
 
@@ -75,7 +75,7 @@ def total(terms: Sequence[Array], engine: Engine | None = None) -> Array:
 
 
 def identity(x: Array) -> Array:
-    """The same numbers as a value of its own, whose gradient can be told from that of `x`."""
+    """`x` as a new value, so that its gradient can be told from that of `x`."""
     return apply(_primitives.Identity(), [x], x.shape, x._lengths)
 
 
@@ -137,7 +137,7 @@ def concat(parts: Sequence[Array], axis: int) -> Array:
 
 
 def split(x: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
-    """The pieces of an array that is not empty, none of which is."""
+    """The pieces of `x` with `sizes` along `axis`. Neither `x` nor any piece may be empty."""
     if len(sizes) == 1:
         return [x]
     dtype = stored_dtype(x)
@@ -149,75 +149,12 @@ def split(x: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
 def host(
     function: Callable[..., Any], inputs: Sequence[Array | None], shape: Shape = (), dtype: Any = OBJECT, **options: Any
 ) -> Array:
-    """``function(*inputs, **options)`` on the host, which gives an array of that shape and dtype, or else any object.
+    """Record ``function(*inputs, **options)`` on the host. No gradient flows through it.
 
-    It gets NumPy arrays as they are stored, so booleans as 0.0 and 1.0. No gradient flows through it.
+    The function returns an array of `shape` and `dtype`, or by default any object. It gets NumPy arrays as they are
+    stored, so booleans arrive as 0.0 and 1.0.
     """
     y = Value(shape, np.dtype(dtype), HOST)
-    brought = [x if x is None or x.device is HOST else move(x, HOST, stored_dtype(x)) for x in inputs]
-    record(_primitives.Host(function, options, y.dtype), brought, [y])
+    on_host = [x if x is None or x.device is HOST else move(x, HOST, stored_dtype(x)) for x in inputs]
+    record(_primitives.Host(function, options, y.dtype), on_host, [y])
     return Array(y)
-
-
-Decomposition = Callable[..., Array]
-_decompositions: dict[str, tuple[Decomposition, bool]] = {}
-
-
-def decomposition_of(kind: str, *, composite: bool = False) -> Callable[[Decomposition], Decomposition]:
-    """Register ``formula(call, *inputs)``, which computes a kind of kernel from primitives.
-
-    It stands in where the gradient of a gradient may be taken. That of a `composite` kind also stands in where the
-    kernel would leave the device.
-    """
-
-    def register(formula: Decomposition) -> Decomposition:
-        _decompositions[kind] = formula, composite
-        return formula
-
-    return register
-
-
-def decomposition(spec: specs.Spec) -> Decomposition | None:
-    """The formula that is registered for the spec's kind, or that a plugin's spec brings."""
-    if spec.kind in _decompositions:
-        return _decompositions[spec.kind][0]
-    return _own_formula if isinstance(spec, specs.Composite) else None
-
-
-def _own_formula(call: KernelCall, x: Array, *parameters: Array | None) -> Array:
-    spec = call.spec
-    assert isinstance(spec, specs.Composite)
-    with selection.using(call.engine.name):
-        y = spec.formula(x if call.view is None else reshape(x, call.view), *parameters)
-    if not isinstance(y, Array) or y.size != math.prod(call.shape):
-        found = f"shape {y.shape}" if isinstance(y, Array) else type(y).__name__
-        raise EngineError(f"{type(spec).__name__}.formula must return an ops.Array of shape {call.shape}, got {found}.")
-    return reshape(move(y, call.device, call.dtype), call.shape)
-
-
-def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None) -> list[Array]:
-    """The results of a kernel, and then the new values of the arguments that it writes.
-
-    A product runs with `precision`, by default the current one.
-    """
-    call = call.permitting(precision)
-    if call.has_backward and call.name in _decompositions:
-        formula, composite = _decompositions[call.name]
-        leaves_device = composite and call.device is not HOST and call.resolved.engine.device_kind != call.device.kind
-        if leaves_device or len(_trace.current().watches) > 1:
-            return [formula(call, *inputs)]
-    elif isinstance(call.spec, specs.Composite) and not _suits_a_kernel(call, inputs):
-        return [_own_formula(call, *inputs)]  # type: ignore[arg-type]
-    outputs = [Value(shape, call.dtype, call.device) for shape in call.shapes]
-    for position in call.writes:
-        outputs.append(Value(inputs[position].shape, call.dtype, call.device))  # type: ignore[union-attr]
-    record(call, inputs, outputs)
-    return [Array(y) for y in outputs]
-
-
-def _suits_a_kernel(call: KernelCall, inputs: Sequence[Array | None]) -> bool:
-    """Whether the device has a kernel for `call`, and for its backward pass if that is the last derivative needed."""
-    watches = _trace.current().watches
-    is_taped = any(x is not None and x._value in watch.values for watch in watches for x in inputs)
-    spec = (call.for_training if is_taped else call).spec
-    return len(watches) < 2 and dispatch.has_kernel(spec, call.engine, call.device)

@@ -32,17 +32,17 @@ class KernelCall(Primitive):
     engine: Engine
     device: Device
     shape: Shape
-    """Of the result. The kernel may give it in any shape of that size."""
+    """The shape of the result. The kernel may return it in any shape of that size."""
     view: Shape | None = None
-    """The first input's shape for the kernel, if it has another."""
+    """The shape in which the kernel takes its first input, if that differs from the input's own."""
     more_shapes: tuple[Shape | None, ...] = ()
-    """Of further results, if the kernel gives a tuple. None stands for one that it leaves out."""
+    """The shapes of further results, if the kernel returns a tuple. None stands for a result that it leaves out."""
     has_backward: bool = True
-    """If not, the gradient comes from a rule."""
+    """Whether the gradient comes from the kernel's backward pass. Otherwise it comes from a rule."""
     takes_scale: bool = False
-    """It is a loss, whose backward pass takes one number in place of `dy`."""
+    """Whether the kernel is a loss, whose backward pass takes one number in place of `dy`."""
     is_pointwise: bool = False
-    """The spec's `shape` may be swapped for any other of that size."""
+    """Whether the spec's `shape` may be replaced by any other of that size."""
 
     def __post_init__(self) -> None:
         self.name, self.writes, self.dtype = self.spec.kind, self.spec.writes, np.dtype(self.spec.dtype)
@@ -63,7 +63,7 @@ class KernelCall(Primitive):
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, training=True))
 
     def permitting(self, name: str | None) -> KernelCall:
-        """The same call with the precision `name`, or else the current one. Equal requests give the same object."""
+        """This call at the precision `name`, by default the current one. Equal requests return the same object."""
         if not isinstance(self.spec, Product):
             return self
         name = name or precision.current()
@@ -109,7 +109,7 @@ class KernelCall(Primitive):
         return kernel.forward(*arguments), [arguments[at] for at in self.writes]
 
     def checked(self, what: str, result: Any, shape: Shape) -> Data:
-        """`result` in `shape`. A plugin's faulty one is stopped here, before the next kernel reads past its end."""
+        """`result` in `shape`. A plugin's result of a wrong size or dtype is refused before another kernel reads it."""
         found = getattr(result, "shape", None)
         if found == shape and result.dtype == self.dtype:
             return result
@@ -123,7 +123,7 @@ class KernelCall(Primitive):
 
 
 class Update(Primitive):
-    """An optimizer's kernel, as a profile sees it. It stands in no graph."""
+    """Describes an optimizer's kernel to a profile. It is never part of a trace."""
 
     def __init__(self, resolved: Resolved) -> None:
         self._resolved = resolved
@@ -134,7 +134,7 @@ class Update(Primitive):
 
 
 class KernelGradient(Primitive):
-    """A kernel's backward pass: from what it saved and the results' gradients, to those of the wanted inputs."""
+    """A kernel's backward pass. It takes what was saved and the results' gradients, and gives the wanted gradients."""
 
     def __init__(self, call: KernelCall, inputs: Sequence[Value | None], wanted: Sequence[bool]) -> None:
         self.call, self.name, self.wanted = call, f"the backward pass of {call.name}", tuple(wanted)
@@ -144,8 +144,8 @@ class KernelGradient(Primitive):
     def resolved(self) -> Resolved:
         return self.call.resolved
 
-    def run(self, kept: Any, dy: Any, *more: Any) -> Sequence[Data]:
-        call, (saved, kernel_shape) = self.call, kept
+    def run(self, from_forward: Any, dy: Any, *more: Any) -> Sequence[Data]:
+        call, (saved, kernel_shape) = self.call, from_forward
         if call.more_shapes:
             dy = (dy, *more, *[None] * (len(call.more_shapes) - len(more)))
         elif not call.takes_scale and dy.shape != kernel_shape:

@@ -1,4 +1,4 @@
-"""An array's operators and methods. The array API standard defines each by a function of the array's namespace."""
+"""The operators and methods of `Array`. Each calls the function of `singa.ops` that the array API standard names."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from singa.graph._array import Array
 
 methods: dict[str, Callable[..., Any]] = {}
-"""The methods that no public function stands behind. `singa.ops` fills it, as it does `rules`."""
+"""Implementations of the methods that have no public function, such as ``__getitem__``. `singa.ops` fills it."""
 
 
 def _namespace() -> Any:
-    """`singa.ops`. It is built on this package, so it can be found only once both are loaded."""
+    """The module `singa.ops`. It imports this package, so it cannot be imported until first use."""
     return importlib.import_module("singa.ops")
 
 
@@ -37,7 +37,7 @@ def _binary(name: str) -> Callable[[Any, Any], Array]:
     return lambda self, other: _function(name)(self, other)
 
 
-def _both_ways(name: str) -> tuple[Callable[[Any, Any], Array], Callable[[Any, Any], Array]]:
+def _with_reflected(name: str) -> tuple[Callable[[Any, Any], Array], Callable[[Any, Any], Array]]:
     return _binary(name), lambda self, other: _function(name)(other, self)
 
 
@@ -60,24 +60,24 @@ class Operators:
     __slots__ = ()
 
     __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "abs", "bitwise_invert"))
-    __add__, __radd__ = _both_ways("add")
-    __sub__, __rsub__ = _both_ways("subtract")
-    __mul__, __rmul__ = _both_ways("multiply")
-    __truediv__, __rtruediv__ = _both_ways("divide")
-    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
-    __mod__, __rmod__ = _both_ways("remainder")
-    __pow__, __rpow__ = _both_ways("pow")
-    __matmul__, __rmatmul__ = _both_ways("matmul")
-    __and__, __rand__ = _both_ways("bitwise_and")
-    __or__, __ror__ = _both_ways("bitwise_or")
-    __xor__, __rxor__ = _both_ways("bitwise_xor")
-    __lshift__, __rlshift__ = _both_ways("bitwise_left_shift")
-    __rshift__, __rrshift__ = _both_ways("bitwise_right_shift")
+    __add__, __radd__ = _with_reflected("add")
+    __sub__, __rsub__ = _with_reflected("subtract")
+    __mul__, __rmul__ = _with_reflected("multiply")
+    __truediv__, __rtruediv__ = _with_reflected("divide")
+    __floordiv__, __rfloordiv__ = _with_reflected("floor_divide")
+    __mod__, __rmod__ = _with_reflected("remainder")
+    __pow__, __rpow__ = _with_reflected("pow")
+    __matmul__, __rmatmul__ = _with_reflected("matmul")
+    __and__, __rand__ = _with_reflected("bitwise_and")
+    __or__, __ror__ = _with_reflected("bitwise_or")
+    __xor__, __rxor__ = _with_reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _with_reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _with_reflected("bitwise_right_shift")
     __lt__, __le__, __gt__, __ge__ = map(_binary, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _equality("equal"), _equality("not_equal")
     __getitem__ = _binary("__getitem__")
     __hash__ = None  # type: ignore[assignment]
-    __array_priority__ = 1000.0  # so that ``numpy_array * array`` comes here
+    __array_priority__ = 1000.0  # so that NumPy leaves ``numpy_array * array`` to `__rmul__`
 
     sum, mean, max, min, argmax = map(_reduction, ("sum", "mean", "max", "min", "argmax"))
 
@@ -116,13 +116,13 @@ class Operators:
         raise ArgumentTypeError("An Array never changes. Make a new one with ops.where, ops.concat or ops.pad.")
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        """`singa.ops`. It serves the standard's earlier versions too."""
+        """The module `singa.ops`, for version 2024.12 of the standard or an earlier one."""
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
             raise ArgumentError(f"singa.ops follows the array API standard up to 2024.12, got {api_version!r}.")
         return _namespace()
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions get NumPy arrays. Otherwise some, such as ``np.sum``, would call the methods above."""
+        """Pass NumPy arrays to NumPy's functions. Otherwise some, such as ``np.sum``, would call the methods above."""
         if function not in (np.shape, np.ndim, np.size):
             args, kwargs = map_arrays(lambda x: np.asarray(x) if isinstance(x, Operators) else x, (args, kwargs))
         return getattr(function, "__wrapped__", function)(*args, **kwargs)

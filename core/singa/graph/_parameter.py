@@ -1,4 +1,4 @@
-"""The one record of a parameter, and a parameter as something to compute with."""
+"""How a parameter is listed, and how it is used as an array."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ class Parameter(NamedTuple):
     """A parameter as a layer, a net or a Module lists it."""
 
     name: str
-    """Within that owner: a Module puts its own name before those of its children's parameters."""
+    """The name within that owner. A Module puts its own name before the names of its children's parameters."""
     spec: ParamSpec
     tensor: Tensor
     layer: str
     """The name of the layer that made it."""
     is_state: bool = False
-    """A training forward writes it, as it does a batch norm's statistics."""
+    """Whether a forward pass in training writes it, as it does a batch norm's statistics."""
     default_filler: FillerConf | None = None
-    """How it starts if its spec does not say."""
+    """How it is initialised if its spec has no filler."""
 
 
 class ParameterArray(Array):
-    """Stands for whatever its tensor holds at the time of each use. `Module.add_parameter` gives these."""
+    """An array that reads its tensor's current values at each use. `Module.add_parameter` returns these."""
 
     __slots__ = ("tensor",)
 

@@ -26,7 +26,7 @@ class StopGradient(Identity):
 
 
 class Move(Primitive):
-    """To another device or dtype."""
+    """A copy on another device or in another dtype."""
 
     name, on_host = "move", True
 
@@ -70,7 +70,7 @@ class Permute(Primitive):
             return (compute.transpose(x, self.axes, self.device),)
         strides = _row_major_strides(x.shape)
         shape, steps = zip(*((x.shape[axis], strides[axis]) for axis in self.axes), strict=True)
-        return (_gathered(x, shape, steps, 0, self.device),)
+        return (_strided_copy(x, shape, steps, 0, self.device),)
 
 
 class Slice(Primitive):
@@ -85,7 +85,7 @@ class Slice(Primitive):
         (x,) = inputs
         if self.device is HOST:
             return (x[*(slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in self.ranges), ...],)
-        return (_gathered(x, *_block(self.ranges, x.shape), self.device),)
+        return (_strided_copy(x, *_block(self.ranges, x.shape), self.device),)
 
 
 class Place(Primitive):
@@ -131,7 +131,7 @@ class Split(Primitive):
 
 
 class Densify(Primitive):
-    """A gradient that may be `RowSparse`, as a plain matrix."""
+    """Makes a `RowSparse` gradient a dense matrix. A dense one passes through."""
 
     name, aliases, takes_sparse, rearranges = "identity", True, True, True
 
@@ -143,7 +143,7 @@ class Densify(Primitive):
 
 
 class SparseSum(Densify):
-    """The sum of gradients that may be `RowSparse`. It is sparse if they all are."""
+    """The sum of gradients that may be `RowSparse`. The sum is sparse if all of them are."""
 
     name, aliases, rearranges = "add", False, False
 
@@ -171,19 +171,24 @@ class Host(Primitive):
 
     @property
     def key(self) -> object:
-        return (self.function, self.options) if self._is_plain() else object()
+        return (self.function, self.options) if self._is_comparable() else object()
 
-    def _is_plain(self) -> bool:
-        has_plain_options = all(isinstance(value, int | str | tuple | None) for value in self.options.values())
-        return has_plain_options and not getattr(self.function, "__closure__", None)
+    def _is_comparable(self) -> bool:
+        """Whether `function` and `options` identify the work. A closure or an array among them may hide other data."""
+        has_simple_options = all(isinstance(value, int | str | tuple | None) for value in self.options.values())
+        return has_simple_options and not getattr(self.function, "__closure__", None)
 
     def repeats(self, other: Any) -> bool:
-        """Whether it gives what `other` gives for the same function and inputs. The name in a message may differ."""
+        """Whether this gives the same result as `other`, which has the same function and inputs.
+
+        The options `what` and `owner` are ignored, since they only name the caller in error messages.
+        """
         options = [
             {key: value for key, value in each.options.items() if key not in ("what", "owner")}
             for each in (self, other)
         ]
-        return self._is_plain() and other._is_plain() and options[0] == options[1] and self.dtype == other.dtype
+        are_comparable = self._is_comparable() and other._is_comparable()
+        return are_comparable and options[0] == options[1] and self.dtype == other.dtype
 
 
 def _row_major_strides(shape: Shape) -> tuple[int, ...]:
@@ -197,7 +202,7 @@ def _block(ranges: Sequence[range], shape: Shape) -> tuple[Shape, tuple[int, ...
     return tuple(map(len, ranges)), steps, sum(r.start * stride for r, stride in pairs)
 
 
-def _gathered(x: Data, shape: Shape, strides: tuple[int, ...], start: int, device: Device) -> Data:
+def _strided_copy(x: Data, shape: Shape, strides: tuple[int, ...], start: int, device: Device) -> Data:
     y = device.empty((math.prod(shape),), x.dtype)
     copy = specs.StridedCopy(shape, _row_major_strides(shape), strides, dtype=compute.NAMES[x.dtype])
     dispatch.run(copy, device, y, x.reshape((x.size,)), 0, start)

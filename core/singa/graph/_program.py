@@ -16,17 +16,16 @@ from singa.graph._value import Data, DType, Op, Primitive, Run, Site, Value
 
 
 class Origin(NamedTuple):
-    """The operation behind a call, without its values."""
+    """The operation that a call came from, without its values. `device` and `dtype` are those of its first output."""
 
     primitive: Primitive
     site: Site | None
     device: Device
     dtype: DType
-    """Of its first output, as is `device`."""
 
 
 timer: ContextVar[Callable[[Run, Origin], Run] | None] = ContextVar("timer", default=None)
-"""A profile sets it: from what a call runs, to what is run in its place."""
+"""Set by a running profile. It wraps the function of each call in one that times it."""
 
 
 class Call(NamedTuple):
@@ -35,7 +34,7 @@ class Call(NamedTuple):
     results: range
     releases: list[int]
     """The registers that nothing reads after this call."""
-    op: Origin
+    origin: Origin
 
 
 class Program:
@@ -46,7 +45,7 @@ class Program:
         self.blanks = [None] * sum([len(call.results) for call in calls])
 
     def run(self, registers: list[Data]) -> list[Data]:
-        """The results, from the data of the program's inputs. It takes over that list."""
+        """Compute the results from the data of the program's inputs. The list `registers` is changed in place."""
         registers += self.blanks
         execute(self.calls, registers)
         return [registers[register] for register in self.results]
@@ -54,8 +53,8 @@ class Program:
 
 def execute(calls: Sequence[Call], registers: list[Data]) -> None:
     read, timed = registers.__getitem__, timer.get()
-    for run, arguments, results, releases, op in calls:
-        registers[results.start : results.stop] = (timed(run, op) if timed else run)(*map(read, arguments))
+    for run, arguments, results, releases, origin in calls:
+        registers[results.start : results.stop] = (timed(run, origin) if timed else run)(*map(read, arguments))
         for register in releases:
             registers[register] = None
 
@@ -65,9 +64,8 @@ def timed_update(resolved: Resolved) -> Run:
     kernel, timed = resolved.kernel, timer.get()
     if timed is None:
         return kernel.forward
-    return timed(
-        kernel.forward, Origin(Update(resolved), Site("", "update"), kernel.device, np.dtype(kernel.spec.dtype))
-    )
+    origin = Origin(Update(resolved), Site("", "update"), kernel.device, np.dtype(kernel.spec.dtype))
+    return timed(kernel.forward, origin)
 
 
 def plan(
@@ -75,24 +73,34 @@ def plan(
 ) -> tuple[Program, list[Value | None]]:
     """The program that computes `results`, and the values that it takes as inputs.
 
-    A program that is kept for other data names the `varying` inputs, which come first. More work goes into its plan.
+    For a program that will be run again, `varying` lists the inputs that change between runs, and they come first. Such
+    a program is worth more planning: its host work is not repeated, and is moved away from the kernels.
     """
-    to_keep = varying is not None
-    ops, results = _without_repeats(ops, results, to_keep)
-    ops = fuse_elementwise(*needed(ops, results))
-    ops = _with_host_work_apart(ops) if to_keep else ops
+    is_reused = varying is not None
+    ops, results = _without_repeats(ops, results, is_reused)
+    ops = fuse_elementwise(*_without_dead_code(ops, results))
+    ops = _with_host_work_apart(ops) if is_reused else ops
     made = {y for op in ops for y in op.outputs}
     inputs = [
         x for x in dict.fromkeys([*(varying or ()), *(x for op in ops for x in op.inputs), *results]) if x not in made
     ]
-    in_parameters = {x for x in inputs if x is not None and x.loan is not None}
-    for op in ops:
-        if op.primitive.aliases and op.inputs[0] in in_parameters:
-            in_parameters.update(op.outputs)
-    ops += [Op(Clone(y.device), [y], [y]) for y in dict.fromkeys(results) if y in in_parameters]  # updates change those
+    ops += _copies_of_parameter_views(ops, inputs, results)
+    return _assign_registers(ops, inputs, results), inputs
 
+
+def _copies_of_parameter_views(ops: Sequence[Op], inputs: Sequence[Value | None], results: Sequence[Value]) -> list[Op]:
+    """A copy of each result that may share a parameter's memory, since an update would change that result."""
+    views = {x for x in inputs if x is not None and x.loan is not None}
+    for op in ops:
+        if op.primitive.aliases and op.inputs[0] in views:
+            views.update(op.outputs)
+    return [Op(Clone(y.device), [y], [y]) for y in dict.fromkeys(results) if y in views]
+
+
+def _assign_registers(ops: Sequence[Op], inputs: Sequence[Value | None], results: Sequence[Value]) -> Program:
     registers, count = {x: register for register, x in enumerate(inputs)}, len(inputs)
-    calls, last_use = [], dict[int, list[int]]()
+    calls: list[Call] = []
+    last_use: dict[int, list[int]] = {}  # for each register, the `releases` of the last call that uses it
     for op in ops:
         arguments, releases, first = [registers[x] for x in op.inputs], list[int](), count
         for y in op.outputs:
@@ -105,11 +113,11 @@ def plan(
     program = Program(calls, [registers[y] for y in results])
     for register in last_use.keys() - program.results:
         last_use[register].append(register)
-    return program, inputs
+    return program
 
 
-def needed(ops: Sequence[Op], results: Sequence[Value]) -> tuple[list[Op], Counter[Value | None]]:
-    """Those of `ops` that lead to `results` or have an effect, and how often each value is then read."""
+def _without_dead_code(ops: Sequence[Op], results: Sequence[Value]) -> tuple[list[Op], Counter[Value | None]]:
+    """The operations that lead to `results` or have an effect, and the number of reads of each value."""
     reads: list[Value | None] = list(results)
     wanted, kept = set(reads), []
     for op in reversed(ops):
@@ -120,8 +128,10 @@ def needed(ops: Sequence[Op], results: Sequence[Value]) -> tuple[list[Op], Count
     return kept[::-1], Counter(reads)
 
 
-def _without_repeats(ops: Sequence[Op], results: Sequence[Value], of_host: bool) -> tuple[list[Op], list[Value]]:
-    """Leave out identities, which matter only to the backward walk, and perhaps host work that has been done before."""
+def _without_repeats(
+    ops: Sequence[Op], results: Sequence[Value], merge_host_work: bool
+) -> tuple[list[Op], list[Value]]:
+    """Drop identities, which only the backward walk needs, and with `merge_host_work` repeated host work too."""
     original: dict[Any, Any] = {}
     earlier: dict[tuple[Any, ...], list[Op]] = {}
     kept = []
@@ -129,7 +139,7 @@ def _without_repeats(ops: Sequence[Op], results: Sequence[Value], of_host: bool)
         if not original.keys().isdisjoint(op.inputs):
             op = Op(op.primitive, [original.get(x, x) for x in op.inputs], op.outputs, op.site)
         same = op.inputs if isinstance(op.primitive, Identity) else None
-        if of_host and isinstance(op.primitive, Host):
+        if merge_host_work and isinstance(op.primitive, Host):
             alike = earlier.setdefault((op.primitive.function, *op.inputs), [])
             same = next((other.outputs for other in alike if op.primitive.repeats(other.primitive)), None)
             alike.append(op)
@@ -141,9 +151,9 @@ def _without_repeats(ops: Sequence[Op], results: Sequence[Value], of_host: bool)
 
 
 def _with_host_work_apart(ops: Sequence[Op]) -> list[Op]:
-    """Host work first if it waits for no kernel, and last if no kernel waits for it.
+    """Move host work to the start if it needs no kernel's result, and to the end if no kernel needs its result.
 
-    So labels are checked before anything runs, the kernels make one stretch, and a GPU is waited for only once.
+    Then labels are checked before any kernel runs, the kernels form one stretch, and a GPU is waited for only once.
     """
     before, middle, after = list[Op](), list[Op](), list[Op]()
     from_kernels: set[Value | None] = set()

@@ -21,11 +21,11 @@ _MOST_PROGRAMS = 64
 
 
 class NotReplayable(BaseException):
-    """No error: it ends a trace for replay that has met a part whose Python must run at every call."""
+    """Ends the tracing of a function that cannot be replayed. It is not an error, so ``except Exception`` misses it."""
 
 
 def require_eager(reason: str) -> None:
-    """Say that the running function cannot be replayed."""
+    """Declare that the running function cannot be replayed, because its Python must run at every call."""
     if _trace.current().recording:
         raise NotReplayable(reason)
 
@@ -51,8 +51,8 @@ class Replay:
         self._constants = [None if x is None else _trace.data_of(x) for x in inputs[len(varying) :]]
         self._sources = list(recording.sources.values())
         self._settings, self._assumed = recording.settings, recording.assumed
-        self._deliveries = [_delivery(y, plain) for y in outputs]
-        self._with_lengths = [position for position, y in enumerate(outputs) if y.lengths is not None]
+        self._result_makers = [_result_maker(y, plain) for y in outputs]
+        self._positions_with_lengths = [position for position, y in enumerate(outputs) if y.lengths is not None]
         self._build, self._written = _tree.builder(result, itertools.count()), list(trace.writes)
         self.notes, self.changes_state = recording.notes, recording.draws or bool(trace.writes)
 
@@ -65,9 +65,9 @@ class Replay:
         registers += map(operator.call, self._sources)
         registers += self._constants
         results = iter(self._program.run(registers))
-        outputs = list(map(operator.call, self._deliveries, results))
-        for position in self._with_lengths:
-            outputs[position] = _given_lengths(outputs[position], next(results))
+        outputs = list(map(operator.call, self._result_makers, results))
+        for position in self._positions_with_lengths:
+            outputs[position] = _attach_lengths(outputs[position], next(results))
         for storage in self._written:
             _changes.store(storage, next(results))
         return self._build(outputs)
@@ -78,8 +78,8 @@ def _stand_in(given: Argument) -> Array:
     return Array(Value(given.data.shape, given.data.dtype, given.device), BOOL if given.is_bool else None, lengths)
 
 
-def _delivery(like: Array, plain: bool) -> Callable[[Data], Any]:
-    """The function that makes a result from its data. It holds none of the trace's values."""
+def _result_maker(like: Array, plain: bool) -> Callable[[Data], Any]:
+    """A function that wraps a result's data as an Array or a Tensor. It keeps none of the trace's values alive."""
     model, is_bool = value_of(like), like.dtype == BOOL
     shape, dtype, device, sparse = model.shape, model.dtype, model.device, model.sparse
     if plain and dtype.kind == "O":
@@ -97,35 +97,37 @@ def _delivery(like: Array, plain: bool) -> Callable[[Data], Any]:
     return as_array
 
 
-def _given_lengths(result: Any, lengths: Data) -> Any:
+def _attach_lengths(result: Any, lengths: Data) -> Any:
     if isinstance(result, Array):
         return with_lengths(result, Array(Value(lengths.shape, INT32, HOST, lengths)))
     return borrowing(data_of(result), result.device, lengths)
 
 
 class Replays:
-    """Calls functions of arrays, with the Python of each run only once for each set of shapes.
+    """A cache of replays. It calls functions of arrays, and runs their Python only once for each set of shapes.
 
-    With `plain`, results come back as Tensors and Python objects, and NumPy arguments are read where they are.
+    With `plain`, results come back as Tensors and Python objects, and NumPy arguments are not copied. `on_refusal` is
+    called with the reason when a function cannot be replayed.
     """
 
     def __init__(self, *, plain: bool = False, on_refusal: Callable[[str], object] = str) -> None:
         self._plain, self._on_refusal = plain, on_refusal
         self._argument = functools.partial(_sources.argument, "An input", copy=not plain)
-        self._replays: dict[Any, Replay | None] = {}
+        self._replays: dict[Any, Replay | None] = {}  # None if the function cannot be replayed for that key
         self._latest: Replay | None = None
 
     def __call__(self, function: Callable[..., Any], *args: Any, replay: bool = True) -> Any:
-        """``function(*args)``. Functions are told apart by `args` alone. With no `replay`, this one is traced anew."""
+        """``function(*args)``. The cache's key comes from `args`, not `function`. ``replay=False`` skips the cache."""
         if not replay or _trace.active() is not None:
             return self._eager(function, args)
         arrays: list[Any] = []
-        outline = _tree.outline(args, arrays)
+        structure = _tree.structure(args, arrays)
         arguments = list(map(self._argument, arrays))
-        key = outline, selection.current(), precision.current(), *map(Argument.signature, arguments)
+        key = structure, selection.current(), precision.current(), *map(Argument.signature, arguments)
         found = self._replays.get(key)
-        if not found.is_current() if found else key not in self._replays:
-            found = self._traced(key, function, args, arguments)
+        is_stale = not found.is_current() if found else key not in self._replays
+        if is_stale:
+            found = self._trace_anew(key, function, args, arguments)
         if found is None:
             return self._eager(function, args)
         if found is not self._latest:
@@ -137,13 +139,15 @@ class Replays:
         with _changes.Changes():
             return found.run(arguments)
 
-    def _traced(self, key: Any, function: Callable[..., Any], args: Any, arguments: list[Argument]) -> Replay | None:
+    def _trace_anew(
+        self, key: Any, function: Callable[..., Any], args: Any, arguments: list[Argument]
+    ) -> Replay | None:
         try:
             found = Replay(function, args, arguments, self._plain)
         except NotReplayable as refusal:
             found = None
             self._on_refusal(str(refusal))
-        # A new dict, because other threads may be reading the old one. The oldest programs make way.
+        # Build a new dict, because other threads may be reading the old one. The oldest programs are dropped.
         self._replays = dict([*self._replays.items()][1 - _MOST_PROGRAMS :]) | {key: found}
         return found
 
@@ -157,10 +161,10 @@ class Replays:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with no programs, since those refer to the original's parameters."""
-        return _fresh, (self._plain, self._on_refusal)
+        return _empty_replays, (self._plain, self._on_refusal)
 
 
-def _fresh(plain: bool, on_refusal: Callable[[str], object]) -> Replays:
+def _empty_replays(plain: bool, on_refusal: Callable[[str], object]) -> Replays:
     return Replays(plain=plain, on_refusal=on_refusal)
 
 

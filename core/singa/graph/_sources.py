@@ -20,13 +20,13 @@ from singa.graph._value import OBJECT, Data, DType, Value
 from singa.tensor import Tensor, compute, convert
 from singa.tensor.internal import FLOAT32, FLOAT64, INT32, data_of, is_as_stored, storage_of
 
-_AS_THEY_ARE = FLOAT32, INT32, np.dtype(np.int64)
+_NEED_NO_CAST = FLOAT32, INT32, np.dtype(np.int64)
 _LAYOUT = operator.attrgetter("device", "array.dtype", "is_parameter")
 _LAYOUT_AND_ROLE = operator.attrgetter("device", "array.dtype", "spec.is_static", "spec.sparse_update")
 
 
 class Argument(NamedTuple):
-    """An array of any kind, taken apart."""
+    """An array that was passed in, from any library, as its data and what describes that."""
 
     data: Data
     device: Device
@@ -34,7 +34,7 @@ class Argument(NamedTuple):
     lengths: NDArray[np.int32] | None
 
     def signature(self) -> tuple[Any, ...]:
-        """All that a trace can tell of it, and the layout that a recording relies on."""
+        """All that a trace can depend on, and the strides, which a recording of the kernels depends on."""
         data = self.data
         return (
             data.shape,
@@ -52,8 +52,8 @@ class Argument(NamedTuple):
 
 
 def argument(what: str, x: Any, *, copy: bool) -> Argument:
-    """Without `copy`, the caller promises that a NumPy array stays as it is for as long as results depend on it."""
-    if type(x) is np.ndarray and x.dtype in _AS_THEY_ARE and not copy and x.flags.aligned:
+    """`x` as an `Argument`. Without `copy`, a NumPy array must not change for as long as results depend on it."""
+    if type(x) is np.ndarray and x.dtype in _NEED_NO_CAST and not copy and x.flags.aligned:
         return Argument(x, HOST, False, None)
     if isinstance(x, Array):
         return Argument(read(x), x.device, x.dtype == BOOL, None if x.lengths is None else read(x.lengths))
@@ -78,19 +78,19 @@ def argument(what: str, x: Any, *, copy: bool) -> Argument:
 
 
 def argument_array(what: str, x: Any) -> Array:
-    """What a user's code has just made, as an Array. A Tensor counts as a constant, even if it is a parameter."""
+    """The result of a user's code as an Array. A Tensor becomes a constant, even if it is a parameter."""
     return x if isinstance(x, Array) else argument(what, x, copy=True).as_array()
 
 
 def as_array(what: str, x: Any, *, copy: bool = True) -> Array:
-    """An Array as it is, or a Tensor or another library's array as one. See `argument`."""
+    """`x` as an Array, from an Array, a Tensor or another library's array. For `copy`, see `argument`."""
     if isinstance(x, Array):
         return x
     return from_tensor(x) if isinstance(x, Tensor) else argument(what, x, copy=copy).as_array()
 
 
 def from_tensor(tensor: Tensor) -> Array:
-    """The values that `tensor` has now. A trace that is kept reads them again at each run."""
+    """The values that `tensor` has now. A replay reads them again at each run."""
     x = Array(leaf(storage_of(tensor)))
     if is_as_stored(tensor):
         return x
@@ -101,12 +101,13 @@ def from_tensor(tensor: Tensor) -> Array:
 
 
 def leaf(storage: Storage) -> Value:
+    """The value of `storage` in the open trace. It becomes a source of gradients for each tape that wants it."""
     trace = _trace.current()
     if storage in trace.writes:
         return trace.writes[storage]
     value, version = trace.leaves.get(storage, (None, None))
     if value is None or version != storage.version:
-        value = _read(trace, storage)
+        value = _new_leaf(trace, storage)
         trace.leaves[storage] = value, storage.version
     for watch in trace.watches:
         if value not in watch.values and watch.wants(storage) and value.dtype.kind == "f":
@@ -115,16 +116,16 @@ def leaf(storage: Storage) -> Value:
     return value
 
 
-def _read(trace: _trace.Trace, storage: Storage) -> Value:
+def _new_leaf(trace: _trace.Trace, storage: Storage) -> Value:
     array, spec = storage.array, storage.spec
     value = Value(array.shape, array.dtype, HOST if array.dtype == INT32 else storage.device)
     if trace.recording:
-        # These run for each parameter at each step, so they are made of functions that are written in C.
+        # These run for each parameter at each step, so they are built from callables that are implemented in C.
         contents = operator.attrgetter("array") if value.device is storage.device else _contents
         trace.recording.sources[value] = functools.partial(contents, storage)
         assume(functools.partial(_LAYOUT if spec is None else _LAYOUT_AND_ROLE, storage))
         value.loan = Loan()
-    elif storage.exported:  # its writes cannot be seen
+    elif storage.exported:  # another library may write to it unseen
         value.data = compute.clone(_contents(storage), value.device)
     elif spec is None:
         value.data, storage.borrowed = _contents(storage), True
@@ -154,19 +155,19 @@ def draw(stream: Stream, sample_size: int) -> Array:
 
 
 def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
-    """An array without values, for a trace that is only looked at or is run later."""
+    """An array without values, for a trace that is only inspected or is run later."""
     return Array(Value(shape, dtype, device))
 
 
 def assume(setting: Callable[[], object]) -> None:
-    """Say that the trace holds only for as long as ``setting()`` gives what it gives now."""
+    """Declare that a replay of this trace is valid only while ``setting()`` returns what it returns now."""
     if recording := _trace.current().recording:
         recording.assumed.append(setting())
         recording.settings.append(setting)
 
 
 def note(action: Callable[[], object]) -> None:
-    """Call `action` now, and again whenever this trace is replayed after another."""
+    """Call `action` now, and again whenever this trace is replayed after a different one."""
     action()
     if recording := _trace.current().recording:
         recording.notes.append(action)

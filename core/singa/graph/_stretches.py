@@ -1,4 +1,7 @@
-"""Taking Python out of a program that is run again and again: its stretches of kernels are recorded, and repeated."""
+"""Running a program without the Python between its kernels.
+
+A *stretch* is a sequence of consecutive calls that an engine's `Recorder` can record, and later play as one call.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from singa.engine.repetition import Repetition
 from singa.graph._program import Call, Program, execute, timer
 from singa.graph._value import Data
 
-_FIRST_RECORDING = 3  # the run that is recorded. A shape that comes only once or twice would not repay it.
-_LONGEST_WAIT = 64
+_FIRST_RECORDING = 3  # the run that is recorded; a shape that comes only once or twice would not repay the cost
+_LONGEST_WAIT = 64  # the most runs between a recording that has gone stale and the next one
 
 
 class RepeatedProgram:
@@ -25,7 +28,7 @@ class RepeatedProgram:
         self._recorded: tuple[Repetition, list[Call]] | None = None
         self._runs, self._wait = 0, _FIRST_RECORDING
         self.refusal: str | None = None
-        """Why the program stays in Python, once that is known."""
+        """Why the program cannot be recorded, once that is known."""
 
     def run(self, registers: list[Data]) -> list[Data]:
         """As `Program.run`."""
@@ -38,7 +41,7 @@ class RepeatedProgram:
                 registers += program.blanks
                 read = registers.__getitem__
                 for run, arguments, results, releases, _ in parts:
-                    if run is None:
+                    if run is None:  # a stretch
                         for register, data in zip(results, play(list(map(read, arguments))), strict=True):
                             registers[register] = data
                     else:
@@ -46,14 +49,15 @@ class RepeatedProgram:
                     for register in releases:
                         registers[register] = None
                 return list(map(read, program.results))
-            # If that keeps happening, as when predictions alternate with steps that replace statistics, wait longer.
+            # The recording is stale. That can happen again and again, as when predictions alternate with steps that
+            # replace the statistics, so wait twice as long each time before recording anew.
             self._recorded, self._runs, self._wait = None, 0, min(2 * self._wait, _LONGEST_WAIT)
         self._runs += 1
         return program.run(registers) if self._runs < self._wait else self._record(registers)
 
     def _record(self, registers: list[Data]) -> list[Data]:
         program = self._program
-        used = [found.kernel for call in program.calls if (found := call.op.primitive.resolved)]
+        used = [found.kernel for call in program.calls if (found := call.origin.primitive.resolved)]
         kernels = [kernel for kernel in used if kernel.recorder]
         if not kernels or not recorder.is_enabled():
             self.refusal = "none of its kernels can be recorded" if recorder.is_enabled() else "SINGA_REPLAY is 0"
@@ -61,10 +65,13 @@ class RepeatedProgram:
         first = kernels[0]
         assert first.recorder is not None
         recording, parts = Repetition(first.recorder(first.device)), list[Call]()
-        groups = [(kind, list(calls)) for kind, calls in itertools.groupby(program.calls, lambda c: _joins(c, first))]
-        outside = {register for kind, calls in groups if not kind for call in calls for register in call.arguments}
+        grouped = itertools.groupby(program.calls, lambda call: _is_recordable(call, first))
+        groups = [(is_stretch, list(calls)) for is_stretch, calls in grouped]
+        # The registers that are read outside the stretches.
+        outside = {at for is_stretch, calls in groups if not is_stretch for call in calls for at in call.arguments}
         outside.update(program.results)
-        # Constants other than arrays are part of the recording. What one stretch has met, the later ones know.
+        # The registers that the recording holds already, so that a stretch need not take them as inputs: constants
+        # that are not arrays, and then whatever an earlier stretch has taken or made.
         known = {at for at, data in enumerate(registers) if at >= self._varying and not hasattr(data, "shape")}
         registers += program.blanks
         for is_stretch, calls in groups:
@@ -80,20 +87,19 @@ class RepeatedProgram:
             stretch = functools.partial(_run_stretch, calls, registers, inputs, outputs)
             recording.add(stretch, [registers[register] for register in inputs])
             releases = [at for call in calls for at in call.releases if at in outside or at in inputs]
-            parts.append(Call(None, inputs, outputs, releases, calls[0].op))  # type: ignore[arg-type]
+            parts.append(Call(None, inputs, outputs, releases, calls[0].origin))  # type: ignore[arg-type]
         self.refusal = recording.finish()
         self._recorded = None if self.refusal else (recording, parts)
         return [registers[register] for register in program.results]
 
 
-def _joins(call: Call, first: Any) -> bool:
-    """Whether `call` belongs in the recording that the kernel `first` has begun."""
-    primitive = call.op.primitive
+def _is_recordable(call: Call, first: Any) -> bool:
+    """Whether `call` can go into a recording with the kernel `first`."""
+    primitive, _, device, dtype = call.origin
     if found := primitive.resolved:
-        return (
-            not primitive.branches and found.kernel.recorder is first.recorder and found.kernel.device is first.device
-        )
-    return primitive.rearranges and call.op.device is first.device and call.op.dtype == first.spec.dtype
+        kernel = found.kernel
+        return not primitive.reads_values and kernel.recorder is first.recorder and kernel.device is first.device
+    return primitive.rearranges and device is first.device and dtype == first.spec.dtype
 
 
 def _run_stretch(

@@ -1,4 +1,4 @@
-"""The backward walk. It records further operations, so gradients are fused, replayed and differentiated too."""
+"""The backward walk. It records ordinary operations, so gradients too are fused, replayed and differentiated."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from singa.engine.storage import Storage
 from singa.errors import UnsupportedError
 from singa.graph import _functions, _trace
 from singa.graph._array import Array, record, value_of, with_lengths
-from singa.graph._familiar import Outline
 from singa.graph._kernels import KernelCall, KernelGradient
+from singa.graph._plan_cache import Signature
 from singa.graph._primitives import SparseSum
 from singa.graph._value import OBJECT, Op, Value, backward_of
 from singa.tensor import Tensor
@@ -26,20 +26,20 @@ class Visit(NamedTuple):
     inputs: list[Any]
     outputs: list[Array]
     dys: list[Any]
-    """The gradient of each output, or None for one that has none. At least one has."""
+    """The gradient of each output, or None for an output without one. At least one is not None."""
     wanted: list[bool]
     """Which inputs need a gradient."""
 
 
 Rule = Callable[[Visit], Sequence[Array | None]]
-"""Gives a gradient for each input, with that input's shape, dtype and device. An unwanted one may be None."""
+"""Returns a gradient for each input, with that input's shape, dtype and device. It may be None if it is not wanted."""
 
 rules: dict[str, Rule] = {}
-"""By the primitives' names. `singa.ops` fills it."""
+"""The gradient rule for each primitive's name. `singa.ops` fills it."""
 
 
 class One(Array):
-    """The gradient of a result with respect to itself. A rule can tell it by its class, and skip a product with it."""
+    """The gradient of a result with respect to itself. A rule can recognise this class, and skip multiplying by it."""
 
     __slots__ = ()
 
@@ -59,7 +59,10 @@ def is_trained(storage: Storage) -> bool:
 
 
 class Tape(_trace.Watch):
-    """Within its block, it notes the operations that depend on the arrays it watches and the tensors it `wants`."""
+    """Within its block, collects the operations that depend on the arrays passed to `watch`, or on wanted tensors.
+
+    `wants` picks the tensors by their storage. By default they are the parameters that are not static.
+    """
 
     def __init__(self, wants: Callable[[Storage], bool] = is_trained) -> None:
         super().__init__(wants)
@@ -67,20 +70,20 @@ class Tape(_trace.Watch):
     def __enter__(self) -> Self:
         trace = _trace.current()
         trace.watches.append(self)
-        self._batch = trace.batch  # while it stays the same, none of the tape's operations has run
+        self._generation = trace.generation  # while the two are equal, none of the tape's operations has run
         return self
 
     def __exit__(self, *error: object) -> None:
         _trace.current().watches.remove(self)
 
     def watch(self, x: Array) -> Array:
-        """`x` as a source of gradients. Use the result in its place."""
+        """Make `x` a source of gradients. Use the returned array in its place."""
         watched = _functions.identity(x)
         self.values.add(value_of(watched))
         return watched
 
     def copy(self) -> Self:
-        """A tape of the same operations, for a walk that leaves this one whole."""
+        """A copy of the tape, so that a walk does not use up this one."""
         twin = copy.copy(self)
         twin.values, twin.ops = set(self.values), list(self.ops)
         return twin
@@ -100,31 +103,44 @@ class Tape(_trace.Watch):
     ) -> list[Array | None]:
         """The gradients of `sources`, given ``(output, its gradient)`` pairs. None for a source that reaches no output.
 
-        It uses up the tape. `on_final` gets each source's position and gradient as soon as nothing more can be added.
+        The walk uses up the tape. `on_final` is called with each source's position and gradient as soon as that
+        gradient is complete.
         """
         trace = _trace.current()
         starts = [(value_of(y), dy) for y, dy in seeds if value_of(y) in self.values]
         leaves = [[value_of(x)] if isinstance(x, Array) else self.leaves.get(storage_of(x), []) for x in sources]
-        if on_final or not trace.may_be_familiar() or self._batch is not trace.batch:
+        if on_final or not trace.may_use_plan_cache() or self._generation is not trace.generation:
             return self._walk(starts, sources, leaves, on_final)
+        return self._walk_with_plan_cache(starts, sources, leaves)
 
+    def _walk_with_plan_cache(
+        self,
+        starts: Sequence[tuple[Value, Array]],
+        sources: Sequence[Array | Tensor],
+        leaves: Sequence[Sequence[Value]],
+    ) -> list[Array | None]:
+        """Run the forward and the backward pass as one program. The walk is skipped if that program is cached."""
+        trace = _trace.current()
         customs = [op for op in self.ops if op.primitive.name == "custom"]
-        outline = Outline([*trace.ops, *customs], trace.leaves)
-        outline.signature += [(outline.refer([y, value_of(dy)]), type(dy)) for y, dy in starts]
-        outline.signature += map(outline.refer, leaves)
-        outline.signature += [(x.shape, isinstance(x, Tensor) and x.is_transpose()) for x in sources]
-        outline.signature.append([x in self.values for x in outline.inputs])
-        found: list[Array | None] = []
+        signature = Signature([*trace.ops, *customs], trace.leaves)
+        signature.parts += [(signature.numbers_of([y, value_of(dy)]), type(dy)) for y, dy in starts]
+        signature.parts += map(signature.numbers_of, leaves)
+        signature.parts += [(x.shape, isinstance(x, Tensor) and x.is_transpose()) for x in sources]
+        signature.parts.append([x in self.values for x in signature.inputs])
+        found: list[Array | None] = []  # these Arrays keep the gradients from being dropped as unused
 
-        def walk(swap: dict[Any, Any]) -> list[Value | None]:
+        def walk(stand_ins: dict[Any, Any]) -> list[Value | None]:
+            def swapped(x: Any) -> Any:
+                return stand_ins.get(x, x)
+
             for op in customs:
-                op.inputs = [swap.get(x, x) for x in op.inputs]
-            self.values = {swap.get(x, x) for x in self.values}
-            swapped = [(swap.get(y, y), type(dy)(swap.get(value_of(dy), value_of(dy)))) for y, dy in starts]
-            found.extend(self._walk(swapped, sources, [[swap.get(x, x) for x in each] for each in leaves], None))
+                op.inputs = list(map(swapped, op.inputs))
+            self.values = set(map(swapped, self.values))
+            new_starts = [(swapped(y), type(dy)(swapped(value_of(dy)))) for y, dy in starts]
+            found.extend(self._walk(new_starts, sources, [list(map(swapped, each)) for each in leaves], None))
             return [None if x is None else value_of(x) for x in found]
 
-        results = trace.run_familiar(outline, walk)
+        results = trace.run_with_plan_cache(signature, walk)
         self.ops.clear()
         return [None if x is None else Array(x) for x in results]
 
@@ -137,7 +153,7 @@ class Tape(_trace.Watch):
     ) -> list[Array | None]:
         trace = _trace.current()
         trace.settle(fuse=not trace.watches)
-        parts: dict[Value | None, list[Array]] = {}
+        parts: dict[Value | None, list[Array]] = {}  # the terms of each value's gradient so far
         for y, dy in starts:
             parts.setdefault(y, []).append(dy)
         found: list[Array | None] = [None] * len(sources)
@@ -145,7 +161,7 @@ class Tape(_trace.Watch):
 
         def finish(position: int) -> None:
             if terms := [term for leaf in leaves[position] for term in parts.get(leaf, ())]:
-                gradient = found[position] = _in_shape_of(sources[position], _sum(terms))
+                gradient = found[position] = _reshaped_like(sources[position], _sum(terms))
                 if on_final:
                     on_final(position, gradient)
 
@@ -153,8 +169,8 @@ class Tape(_trace.Watch):
         while self.ops:
             op = self.ops.pop()
             trace.site = backward_of(op.site)
-            self._go_back(op, parts)
-            op.tapes -= 1
+            self._backpropagate(op, parts)
+            op.tape_count -= 1
             for position in final_after.pop(op, ()):
                 finish(position)
         trace.site = site
@@ -163,7 +179,10 @@ class Tape(_trace.Watch):
         return found
 
     def _first_readers(self, leaves: Sequence[Sequence[Value]]) -> dict[Op | None, list[int]]:
-        """The sources whose gradients are complete once the walk has passed each operation, or has ended."""
+        """For each operation, the positions of the sources that it is the first to read. Unread ones are under None.
+
+        The walk goes backwards, so a source's gradient is complete once the walk has passed its first reader.
+        """
         first = {x: index for index in range(len(self.ops) - 1, -1, -1) for x in self.ops[index].inputs}
         sources: dict[Op | None, list[int]] = {}
         for position in reversed(range(len(leaves))):
@@ -171,7 +190,7 @@ class Tape(_trace.Watch):
             sources.setdefault(self.ops[min(indices)] if indices else None, []).append(position)
         return sources
 
-    def _go_back(self, op: Op, parts: dict[Value | None, list[Array]]) -> None:
+    def _backpropagate(self, op: Op, parts: dict[Value | None, list[Array]]) -> None:
         """Pass the gradients of the outputs of `op` on to its inputs."""
         wanted = [x in self.values for x in op.inputs]
         self.values.difference_update(op.outputs)
@@ -180,7 +199,7 @@ class Tape(_trace.Watch):
         dys = [_sum(parts.pop(y)) if y in parts else None for y in op.outputs]
         gradients: Sequence[Array | None]
         if op.saved is not None and isinstance(op.primitive, KernelCall):
-            gradients = _by_kernel(op.primitive, op.inputs, op.saved, dys, wanted)
+            gradients = _kernel_gradients(op.primitive, op.inputs, op.saved, dys, wanted)
         elif rule := rules.get(op.primitive.name):
             inputs, outputs = [None if x is None else Array(x) for x in op.inputs], [Array(y) for y in op.outputs]
             gradients = rule(Visit(op.primitive, inputs, outputs, dys, wanted))
@@ -193,29 +212,29 @@ class Tape(_trace.Watch):
                 parts.setdefault(x, []).append(gradient)
 
 
-def _by_kernel(
+def _kernel_gradients(
     call: KernelCall, inputs: Sequence[Value | None], saved: Value, dys: list[Any], wanted: list[bool]
 ) -> list[Array | None]:
-    by_row = dys[0] if call.takes_scale and dys[0].dtype != OBJECT else None
-    if isinstance(call.spec, specs.Fused):  # such a kernel scales each row by itself
-        by_row = None
-    if by_row is not None:  # a loss's kernel can scale all rows only alike
+    row_scales = dys[0] if call.takes_scale and dys[0].dtype != OBJECT else None
+    if isinstance(call.spec, specs.Fused):  # a fused kernel takes a scale for each row itself
+        row_scales = None
+    if row_scales is not None:  # a plain loss kernel takes only one scale, so its rows are scaled below
         dys[0] = _functions.host_object(1.0)
     outputs = {at: Value(x.shape, x.dtype, x.device) for at, x in enumerate(inputs) if x is not None and wanted[at]}
     for position, gradient in outputs.items():
         gradient.sparse = inputs[position].sparse_gradient  # type: ignore[union-attr]
     record(KernelGradient(call, inputs, wanted), [Array(saved), *dys[: len(call.shapes)]], list(outputs.values()))
     gradients = [Array(outputs[at]) if at in outputs else None for at in range(len(inputs))]
-    if by_row is not None and (dx := gradients[0]) is not None:
-        rows = _functions.reshape(dx, (by_row.size, dx.size // by_row.size))
-        factors = _functions.reshape(by_row, (by_row.size, 1))
+    if row_scales is not None and (dx := gradients[0]) is not None:
+        rows = _functions.reshape(dx, (row_scales.size, dx.size // row_scales.size))
+        factors = _functions.reshape(row_scales, (row_scales.size, 1))
         scaled = _functions.elementwise("multiply", [rows, factors], rows.shape, call.dtype, call.device)
         gradients[0] = _functions.reshape(scaled, dx.shape)
     return gradients
 
 
-def _in_shape_of(source: Array | Tensor, gradient: Array) -> Array:
-    """A Tensor may see its storage, whose gradient this is, in another shape."""
+def _reshaped_like(source: Array | Tensor, gradient: Array) -> Array:
+    """`gradient` in the shape of `source`. For a Tensor it arrives in the layout of the storage, which may differ."""
     if isinstance(source, Tensor) and source.is_transpose():
         return _functions.permute(_functions.reshape(gradient, source.shape[::-1]), (1, 0))
     return with_lengths(_functions.reshape(gradient, source.shape), None)

@@ -17,9 +17,9 @@ from singa.engine.random import Stream
 from singa.engine.storage import Storage
 from singa.errors import StateError
 from singa.graph import _changes, _program
-from singa.graph._familiar import FEWEST_OPS, Outline, Planned, without_data
 from singa.graph._fusion import fuse_kernels
 from singa.graph._kernels import KernelCall
+from singa.graph._plan_cache import FEWEST_CACHED_OPS, CachedPlan, Signature, without_data
 from singa.graph._stretches import RepeatedProgram
 from singa.graph._value import OBJECT, PENDING, Data, Op, Primitive, Site, Value
 from singa.tensor.internal import access_check
@@ -29,48 +29,55 @@ R = TypeVar("R")
 
 
 class Watch:
-    """The part of a tape that a trace keeps up: the values that depend on its sources, and the operations on them."""
+    """The part of a `Tape` that the trace updates: the values that depend on its sources, and their operations."""
 
     def __init__(self, wants: Callable[[Storage], bool]) -> None:
         self.wants = wants
+        """Tells whether a tensor's storage is a source of gradients."""
         self.values: set[Value | None] = set()
         self.ops: list[Op] = []
         self.leaves: dict[Storage, list[Value]] = {}
-        """The values that were read from each tensor that it wants."""
+        """The values that were read from each such storage."""
 
 
 class Recording:
-    """What a trace needs besides its operations to be run again."""
+    """What a replay needs besides the trace's operations."""
 
     def __init__(self) -> None:
         self.sources: dict[Value, Callable[[], Data]] = {}
         """Inputs that are read afresh for each run: parameters, and random draws."""
         self.draws = False
+        """Whether any source is a random draw."""
         self.settings: list[Callable[[], object]] = []
+        """Functions that read the settings on which the trace depends."""
         self.assumed: list[object] = []
-        """What each of `settings` gave. If one now gives something else, the trace is out of date."""
+        """What each of `settings` returned. If one now returns something else, the trace is out of date."""
         self.notes: list[Callable[[], object]] = []
-        """To be called when this trace runs after another."""
+        """Callbacks that restore what `summary()` reports, when this trace is replayed after a different one."""
 
 
 class Trace:
+    """The pending operations of one outermost call, and the context in which layers record them."""
+
     def __init__(self, recording: Recording | None = None) -> None:
         self.recording = recording
-        """Set if the trace is kept for later. Then it runs nothing, and no value can be read."""
+        """Set if the trace is made for a replay or an export. Then it runs nothing, and no value can be read."""
         self.ops: list[Op] = []
-        self._settled = 0  # how many of `ops` have had their chance to be fused
-        self.batch = object()
-        """It is replaced whenever `ops` run."""
+        self._settled = 0  # how many of `ops` have been through fusion
+        self.generation = object()
+        """A token that is replaced whenever the pending operations run."""
         self.watches: list[Watch] = []
         self.leaves: dict[Storage, tuple[Value, int]] = {}
         """The value of each tensor that was read, and the tensor's version then."""
         self.writes: dict[Storage, Value] = {}
+        """The values that tensors, such as running statistics, get once the operations have run."""
         self.training: bool | None = None
         self.site: Site | None = None
         self.stream: Stream | None = None
-        """That of the innermost Module."""
+        """The random stream of the innermost layer."""
 
     def record(self, primitive: Primitive, inputs: Sequence[Value | None], outputs: list[Value]) -> None:
+        """Append an operation. Host work and views of integers run at once instead, if their inputs are known."""
         if primitive.runs_at_once or (primitive.aliases and outputs[0].dtype.kind != "f"):
             data = [None if x is None else x.data for x in inputs]
             if not any(item is PENDING for item in data):
@@ -94,7 +101,7 @@ class Trace:
         if isinstance(primitive, KernelCall) and primitive.has_backward:
             op.primitive, op.saved = primitive.for_training, Value((), OBJECT, HOST)
             results, op.outputs = [*results[: len(primitive.shapes)], op.saved], [*results, op.saved]
-        op.tapes = len(watches)
+        op.tape_count = len(watches)
         for watch in watches:
             watch.ops.append(op)
             watch.values.update(results)
@@ -103,76 +110,83 @@ class Trace:
         return any(value in watch.values for watch in self.watches)
 
     def settle(self, *, fuse: bool) -> None:
-        """Fuse the newest kernel calls. Their backward passes can be recorded only afterwards."""
+        """Fix the operations recorded since the last call, with `fuse` after fusing their kernels.
+
+        A backward walk has to come after this, since it must see the fused kernels.
+        """
         if fuse and len(self.ops) > self._settled + 1:
             self.ops[self._settled :] = fuse_kernels(self.ops[self._settled :])
         self._settled = len(self.ops)
 
     def flush(self) -> None:
-        """Run what is pending. Only the values that someone may still ask for are kept."""
-        if self.may_be_familiar() and not any(op.tapes for op in self.ops):
-            self.run_familiar(Outline(self.ops, self.leaves), lambda swap: [])
+        """Run the pending operations. Only the values that an Array or a tape still refers to are kept."""
+        if self.may_use_plan_cache() and not any(op.tape_count for op in self.ops):
+            self.run_with_plan_cache(Signature(self.ops, self.leaves), lambda stand_ins: [])
         else:
-            self._run_once()
+            self._run_uncached()
 
-    def may_be_familiar(self) -> bool:
-        return len(self.ops) >= FEWEST_OPS and not (self._settled or self.watches or self.recording)
+    def may_use_plan_cache(self) -> bool:
+        return len(self.ops) >= FEWEST_CACHED_OPS and not (self._settled or self.watches or self.recording)
 
-    def run_familiar(
-        self, outline: Outline, go_on: Callable[[dict[Any, Any]], list[Value | None]]
+    def run_with_plan_cache(
+        self, signature: Signature, record_more: Callable[[dict[Any, Any]], list[Value | None]]
     ) -> list[Value | None]:
-        """Run what is pending and what `go_on` records, and return that one's results.
+        """Run the pending operations and those that `record_more` adds, and return the results of `record_more`.
 
-        If the outline has come before, `go_on` may be left out. It gets the stand-in of each input that has one, and
-        keeps handles on its results.
+        `record_more` is the backward walk, and is not called if the signature has a cached plan. It gets a dict from
+        the trace's inputs to their stand-ins, which may be empty. It must keep Arrays on its results, so that they are
+        computed.
         """
         kept = [y for op in self.ops for y in op.outputs if y.hold()] + list(self.writes.values())
-        outline.signature.append(outline.refer(kept))
-        planned = outline.recall()
-        if planned is False:
-            results = go_on({})
-            self._run_once()
+        signature.parts.append(signature.numbers_of(kept))
+        seen_before, plan = signature.look_up()
+        if not seen_before:  # a plan for the cache costs more, so it waits for the second time
+            signature.store(None)
+            results = record_more({})
+            self._run_uncached()
             return results
-        registers = [data_of(x) for x in outline.inputs]
-        if planned is True:
-            outline.remember(planned := self._plan(outline.stand_ins(), kept, go_on))
-        for site, fusion in planned.fusions:
+        registers = [data_of(x) for x in signature.inputs]
+        if plan is None:
+            signature.store(plan := self._plan(signature.stand_ins(), kept, record_more))
+        for site, fusion in plan.fusions:
             site.fusion = fusion
-        results = [x and without_data(x) for x in planned.gradients]
-        writes = self._start_anew()
-        _deliver([*kept, *filter(None, results)], planned.program.run(registers + planned.constants), writes)
+        results = [x and without_data(x) for x in plan.gradients]
+        writes = self._clear_pending()
+        _store_results([*kept, *filter(None, results)], plan.program.run(registers + plan.constants), writes)
         return results
 
-    def _plan(self, swap: dict[Any, Any], kept: list[Value], go_on: Callable[..., list[Value | None]]) -> Planned:
+    def _plan(
+        self, stand_ins: dict[Any, Any], kept: list[Value], record_more: Callable[..., list[Value | None]]
+    ) -> CachedPlan:
         sites = {op.site for op in self.ops if op.site}
         for op in self.ops:
-            op.inputs = [swap.get(x, x) for x in op.inputs]
-        results = go_on(swap)
+            op.inputs = [stand_ins.get(x, x) for x in op.inputs]
+        results = record_more(stand_ins)
         self.settle(fuse=True)
-        wanted = [swap.get(y, y) for y in (*kept, *filter(None, results))]
-        program, inputs = _program.plan(self.ops, wanted, list(swap.values()))
-        constants = [None if x is None else data_of(x) for x in inputs[len(swap) :]]
+        wanted = [stand_ins.get(y, y) for y in (*kept, *filter(None, results))]
+        program, inputs = _program.plan(self.ops, wanted, list(stand_ins.values()))
+        constants = [None if x is None else data_of(x) for x in inputs[len(stand_ins) :]]
         fusions = [(site, site.fusion) for site in sites if site.fusion]
-        return Planned(
-            RepeatedProgram(program, len(swap)), constants, [x and without_data(x) for x in results], fusions
-        )
+        gradients = [x and without_data(x) for x in results]
+        return CachedPlan(RepeatedProgram(program, len(stand_ins)), constants, gradients, fusions)
 
-    def _run_once(self) -> None:
+    def _run_uncached(self) -> None:
         if not self.ops:
             return
         self.settle(fuse=len(self.watches) < 2)  # fused kernels have no second derivative
-        ops, writes = self.ops, self._start_anew()
+        ops, writes = self.ops, self._clear_pending()
         kept = [y for op in ops for y in op.outputs if y.hold()]
-        kept += [x for op in ops if op.tapes for x in (*op.inputs, *op.outputs) if x is not None and x.data is PENDING]
+        taped = [x for op in ops if op.tape_count for x in (*op.inputs, *op.outputs)]
+        kept += [x for x in taped if x is not None and x.data is PENDING]
         kept += writes.values()
         program, inputs = _program.plan(ops, kept)
         registers = [None if x is None else data_of(x) for x in inputs]
-        del ops, inputs  # so that the registers are all that holds the activations
-        _deliver(kept, program.run(registers), writes)
+        del ops, taped, inputs  # so that only the registers keep the activations alive
+        _store_results(kept, program.run(registers), writes)
 
-    def _start_anew(self) -> dict[Storage, Value]:
-        """Drop what is pending, which is about to run, and return its writes."""
-        writes, self.ops, self.writes, self._settled, self.batch = self.writes, [], {}, 0, object()
+    def _clear_pending(self) -> dict[Storage, Value]:
+        """Forget the pending operations, which are about to run, and return their writes."""
+        writes, self.ops, self.writes, self._settled, self.generation = self.writes, [], {}, 0, object()
         return writes
 
     def check_access(self, storage: Storage) -> None:
@@ -190,7 +204,7 @@ class Trace:
             )
 
 
-def _deliver(values: Sequence[Value], results: Sequence[Data], writes: dict[Storage, Value]) -> None:
+def _store_results(values: Sequence[Value], results: Sequence[Data], writes: dict[Storage, Value]) -> None:
     for value, data in zip(values, results, strict=True):
         value.data = data
     for storage, value in writes.items():
@@ -229,7 +243,7 @@ def using(trace: Trace | None) -> Iterator[None]:
 
 
 def traced(function: Callable[P, R]) -> Callable[P, R]:
-    """Let `function` record operations. An outermost call runs them before it returns, or else changes nothing."""
+    """Let `function` record operations. The outermost call runs them before it returns, and is undone if it raises."""
 
     @functools.wraps(function)
     def with_trace(*args: Any, **kwargs: Any) -> Any:

@@ -10,13 +10,13 @@ from singa.errors import ArgumentTypeError
 from singa.tensor import Tensor
 
 _ARRAY = object()
-_PLAIN = frozenset((type(None), str, FunctionType))  # whose values equal none of another type
+_SIMPLE_TYPES = frozenset((type(None), str, FunctionType))  # their values never equal a value of another type
 
 
 def is_array(x: object) -> bool:
     """Whether `x` is an Array, a Tensor, a NumPy array or scalar, or another library's array.
 
-    The empty ``Tensor()`` is none: like None, it stands for an absent one.
+    The empty ``Tensor()`` does not count. Like None, it stands for an absent array.
     """
     return hasattr(type(x), "__array__") and not (type(x) is Tensor and x.is_empty())
 
@@ -40,12 +40,12 @@ def arrays_in(tree: Any) -> list[Any]:
 
 
 def with_arrays(tree: Any, arrays: Iterator[Any]) -> Any:
-    """`tree` with the next of `arrays` in the place of each of its own."""
+    """`tree` with each of its arrays replaced by the next item of `arrays`."""
     return map_arrays(lambda _: next(arrays), tree)
 
 
 def builder(tree: Any, positions: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
-    """A quick `with_arrays`: a function from a list to `tree`, with the items at `positions` in its arrays' places."""
+    """A faster `with_arrays` for repeated use: a function that builds `tree` from a list's items at `positions`."""
     if is_array(tree):
         return operator.itemgetter(next(positions))
     if isinstance(tree, Mapping):
@@ -61,20 +61,21 @@ def builder(tree: Any, positions: Iterator[int]) -> Callable[[Sequence[Any]], An
     return lambda items: make([part(items) for part in parts])
 
 
-def outline(tree: Any, arrays: list[Any]) -> Any:
-    """All of `tree` but its arrays, as a key for a dict. The arrays are appended to `arrays`."""
+def structure(tree: Any, arrays: list[Any]) -> Any:
+    """A hashable key for everything in `tree` except its arrays. The arrays are appended to `arrays`."""
     kind = type(tree)
     if kind is not tuple and kind is not dict and is_array(tree):
         arrays.append(tree)
         return _ARRAY
     if isinstance(tree, (tuple, list)):
-        return kind, *[item if type(item) in _PLAIN else outline(item, arrays) for item in tree]
+        return kind, *[item if type(item) in _SIMPLE_TYPES else structure(item, arrays) for item in tree]
     if kind is dict or isinstance(tree, Mapping):
-        return dict, *[(key, outline(item, arrays)) for key, item in tree.items()]
+        return dict, *[(key, structure(item, arrays)) for key, item in tree.items()]
     if isinstance(tree, Tensor):
         return Tensor
     if type(tree).__hash__ is None:
         raise ArgumentTypeError(
             f"A compiled function takes arrays, tuples, lists, dicts and hashable values, got {type(tree).__name__}."
         )
-    return type(tree), repr(tree) if isinstance(tree, float) else tree  # -0.0 equals 0.0, and NaN nothing
+    # By its repr, -0.0 differs from 0.0, and NaN equals itself.
+    return type(tree), repr(tree) if isinstance(tree, float) else tree

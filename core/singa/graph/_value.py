@@ -12,19 +12,21 @@ from singa.engine.specs import Shape
 from singa.engine.storage import Loan
 
 Data: TypeAlias = Any
-"""What a value holds once it is computed: an array of its device, or a Python object."""
+"""A computed value's contents: an array on its device, or a Python object."""
 DType: TypeAlias = np.dtype[Any]
 Run: TypeAlias = Callable[..., Sequence[Data]]
+"""A function from the data of an operation's inputs to the data of its outputs."""
 
 PENDING: Data = object()
+"""The `data` of a value that has not been computed yet."""
 OBJECT = np.dtype(object)
-"""The dtype of a value that is no array, such as a random draw or what a kernel saved for its backward pass."""
+"""The dtype of a value that is not an array, such as a random draw or what a kernel saved for its backward pass."""
 
 
 class Hold:
-    """Shared by the arrays that stand for one value, which refers to it weakly.
+    """A token that all Arrays on one value share. The value refers to it weakly, and so knows whether any is alive.
 
-    Counting them in a finalizer would lose Ctrl-C, since Python ignores an exception that is raised in one.
+    A count kept by a finalizer could swallow Ctrl-C, since Python ignores an exception that is raised in a finalizer.
     """
 
     __slots__ = ("__weakref__",)
@@ -44,13 +46,13 @@ class Value:
     def __init__(self, shape: Shape, dtype: DType, device: Device, data: Data = PENDING) -> None:
         self.shape, self.dtype, self.device, self.data = shape, dtype, device, data
         self.hold: Callable[[], Hold | None] = _not_held
-        """Gives None unless an `Array` stands for it. Then only the recorded operations can still read it."""
+        """Returns None if no `Array` refers to this value. Then only recorded operations can still read it."""
         self.loan: Loan | None = None
-        """Set if `data` is a parameter's own memory, which the loan keeps from being written."""
+        """Set if `data` is a parameter's own memory. While the loan lives, writes to the parameter go to a copy."""
         self.sparse = False
-        """Its data may be `RowSparse`."""
+        """Whether `data` may be a `RowSparse`."""
         self.sparse_gradient = False
-        """It is a parameter whose gradient should stay `RowSparse` if a kernel gives it so."""
+        """Whether this is a parameter whose gradient stays a `RowSparse` if a kernel returns one."""
 
 
 class Primitive:
@@ -61,42 +63,43 @@ class Primitive:
     aliases = False
     """Its outputs may share memory with its first input."""
     takes_sparse = False
+    """Its inputs may be `RowSparse`. For other primitives, such inputs are made dense first."""
     has_effect = False
     """It runs even if nothing reads its outputs."""
     runs_at_once = False
     """It runs as soon as its inputs are known, so that its errors come from the line that records it."""
     rearranges = False
-    """It only makes views and calls the device's copying kernels, so it can be recorded."""
-    branches = False
-    """Its Python looks at its inputs' values, so a recording would not hold for others."""
+    """It only makes views and calls the device's copying kernels, so a `Recorder` can record it."""
+    reads_values = False
+    """Its Python depends on its inputs' values, so a `Recorder` must not record it."""
     on_host = False
-    """It is NumPy's work, and does the same whenever it runs."""
+    """The host computes it from its inputs alone, so the planner may move it before or after the kernels."""
 
     @property
     def key(self) -> object:
-        """It is equal for primitives that do the same, and holds no data."""
+        """A key for the plan cache, equal for primitives that compute the same function. It holds no array data."""
         return type(self), vars(self)
 
     @property
     def resolved(self) -> Resolved | None:
-        """The kernel that it calls."""
+        """The kernel that this primitive calls, if any."""
         return None
 
     def run(self, *inputs: Any) -> Sequence[Data]:
-        """The data of the outputs, from that of the inputs."""
+        """Compute the outputs' data from the inputs' data."""
         raise NotImplementedError
 
     def bind(self) -> Run:
-        """`run`, for a program. Kernels are chosen here."""
+        """The function that a program calls for this primitive. Kernels are chosen here."""
         return self.run
 
 
 class Fusion(NamedTuple):
-    """The fused kernel that took a layer in, or that would have."""
+    """The fused kernel that a layer ran in, or would have run in but for `obstacle`."""
 
     identifier: str
     obstacle: str | None = None
-    """The identifier of another engine's kernel for one of the members, for whose sake the run was not fused."""
+    """The identifier of a member's kernel from another engine, which kept the layers from being fused."""
 
 
 class Site:
@@ -105,7 +108,7 @@ class Site:
     def __init__(self, name: str, phase: str = "forward") -> None:
         self.name, self.phase = name, phase
         self.path = name
-        """The name, after those of the Modules that called it."""
+        """The name, prefixed with the names of the Modules that called the layer."""
         self.input_shape: Shape | None = None
         self.output_shapes: Sequence[Shape] = ()
         self.calls = 0
@@ -114,22 +117,22 @@ class Site:
 
 
 def backward_of(site: Site | None) -> Site:
-    """The site of the operations that a backward walk records for those of `site`."""
-    twin = Site(site.name if site else "", "backward")
-    twin.path = site.path if site else ""
-    return twin
+    """The site for the operations of the backward pass of `site`."""
+    backward = Site(site.name if site else "", "backward")
+    backward.path = site.path if site else ""
+    return backward
 
 
 class Op:
     """One use of a primitive. An absent input, such as a missing bias, is None."""
 
-    __slots__ = ("inputs", "outputs", "primitive", "saved", "site", "tapes")
+    __slots__ = ("inputs", "outputs", "primitive", "saved", "site", "tape_count")
 
     def __init__(
         self, primitive: Primitive, inputs: Sequence[Value | None], outputs: Sequence[Value], site: Site | None = None
     ) -> None:
         self.primitive, self.inputs, self.outputs, self.site = primitive, inputs, outputs, site
         self.saved: Value | None = None
-        """The last of the outputs, if the primitive is a kernel whose backward pass may follow."""
-        self.tapes = 0
-        """How many backward walks may still come by."""
+        """For a kernel on a tape, the last of `outputs`: what it saves for its backward pass."""
+        self.tape_count = 0
+        """How many tapes hold this operation and have yet to walk back through it."""

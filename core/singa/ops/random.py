@@ -25,7 +25,7 @@ __all__ = ["bernoulli", "normal", "uniform"]
 class _Fill(graph.KernelCall):
     """The random kernel starts at the first row of the global batch, so a later rank keeps only the tail."""
 
-    branches = True
+    reads_values = True
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         (draw, a, b), spec = inputs, self.spec

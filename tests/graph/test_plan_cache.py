@@ -8,7 +8,7 @@ import pytest
 
 import singa
 from singa import layer, ops, optimizer
-from singa.graph import _familiar, _program, _trace
+from singa.graph import _plan_cache, _program, _trace
 from support.oracle import normal
 
 
@@ -59,7 +59,7 @@ def test_reused_plans_give_the_bits_of_fresh_ones(host_engine, monkeypatch):
     plans, plan = [], _program.plan
     monkeypatch.setattr(_program, "plan", lambda ops, *rest: (plans.extend(ops), plan(ops, *rest))[1])
     reused, planned = history(), len(plans)
-    monkeypatch.setattr(_trace, "FEWEST_OPS", 10**9)
+    monkeypatch.setattr(_trace, "FEWEST_CACHED_OPS", 10**9)
     assert history() == reused
     assert planned < (len(plans) - planned) / 2
 
@@ -81,14 +81,14 @@ def test_one_formula_serves_the_weights_that_it_is_given(host_engine):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_a_dropped_model_takes_its_plans_along(training):
-    _familiar._known.clear()
+    _plan_cache._cache.clear()
     model, arguments = Moody(), (np.zeros((5, 2), int), np.arange(3))
     model(*arguments)
     for _ in range(6):
         ops.grad(lambda: ops.sum(model(*arguments)), model.named_parameters())() if training else model(*arguments)  # noqa: F821
-    assert _familiar._known
+    assert _plan_cache._cache
     reference = weakref.ref(model)
     del model
     gc.collect()
     assert reference() is None
-    assert not _familiar._known
+    assert not _plan_cache._cache
