@@ -21,7 +21,7 @@ class Outer(config.Config):
     high: float = 2.0
 
 
-def test_defaults_and_the_live_alternative():
+def test_defaults_and_the_selected_alternative():
     settings = OptimizationConfig({"optimizer": {"sgd": {"momentum": 0.9}}})
     assert settings.optimizer.get() is None
     assert settings.as_dict() == {key: {"type": None} for key in ("optimizer", "learning_rate", "warmup")} | {
@@ -34,7 +34,7 @@ def test_defaults_and_the_live_alternative():
     assert dataclasses.is_dataclass(settings)
 
 
-def test_copies_are_whole():
+def test_copies_keep_the_alternatives_that_are_not_selected():
     one_of = config.OptimizerConfig(type="adam", sgd={"momentum": 0.5})
     assert one_of.replace(type="sgd").get().momentum == 0.5
     assert one_of.type == "adam"

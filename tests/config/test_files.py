@@ -38,6 +38,7 @@ SPELLINGS = {
     "markers": f"---\n{YAML}...\n".encode(),
     "nulls": f"{YAML}    name: CosineDecay\nwarmup:\nema: null\n".encode(),
     "merge": YAML.replace("decay_steps: 10000", "<<: {decay_steps: 10000, initial_learning_rate: 9}").encode(),
+    "anchor defined twice": YAML.replace("true", "&a true").replace("0.001", "&a 0.001").encode(),
     "tuple": YAML.replace("[bias", "!!python/tuple [bias").encode(),
     "json": json.dumps(SETTINGS).replace("0.001", "1e-3").encode(),
     "json with tabs": json.dumps(SETTINGS, indent="\t").encode("utf-8-sig"),
@@ -69,7 +70,7 @@ def test_every_kind_of_override(tmp_path):
         override_params_dict(OptimizationConfig(), "absent.yaml")
 
 
-def test_an_assignments_value_is_text_unless_it_is_more():
+def test_an_assignments_unquoted_value_is_a_number_null_or_text():
     found = _text.assignments("a=None, b=C:\\x, y #2, c='1', d=2024-01-01, e=, f.g=-3")
     assert found == {"a": "None", "b": "C:\\x, y #2", "c": "1", "d": "2024-01-01", "e": None, "f": {"g": -3}}
 

@@ -1,4 +1,7 @@
-"""A model as JSON, and back. Only this project's own classes are ever built, and those that installed plugins list."""
+"""Describing a model as JSON, and building it again.
+
+A description can name only singa's own classes, and the layers that installed plugins have registered.
+"""
 
 import contextlib
 import dataclasses
@@ -21,23 +24,26 @@ from singa.net import FeedForwardNet
 from singa.net.internal import Node, wiring_of
 
 
-def _classes(module: Any, base: type, *abstract: str) -> dict[str, Any]:
+def _public_subclasses(module: Any, base: type, *abstract: str) -> dict[str, Any]:
     public = {name: getattr(module, name) for name in module.__all__ if name not in abstract}
     return {name: item for name, item in public.items() if isinstance(item, type) and issubclass(item, base)}
 
 
-_LAYERS = _classes(layer, layer.Layer, "KernelLayer", "Layer", "Module") | {
+_LAYERS = _public_subclasses(layer, layer.Layer, "KernelLayer", "Layer", "Module") | {
     kind.__name__: kind for kind in internal.CAFFE_ONLY_LAYERS
 }
-_LOSSES = _classes(loss, loss.Loss, "Loss")
-_METRICS = _classes(metric, metric.Metric, "Metric")
+_LOSSES = _public_subclasses(loss, loss.Loss, "Loss")
+_METRICS = _public_subclasses(metric, metric.Metric, "Metric")
 _ATTRIBUTES = {"ParamAttr": attr.ParamAttr, "ExtraAttr": attr.ExtraAttr}
-# `build` sets each layer up from the shapes that it really got, however it came by them.
+# These arguments are not stored, since `build` sets each layer up from its recorded input shapes.
 _SHAPE_ARGUMENTS = "input_sample_shape", "input_sample_shapes"
 
 
 def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """What `build` needs, or the obstacle to that; and the files of the model's recipes."""
+    """The description for `build`, and the files that the model's recipes hold.
+
+    If the model cannot be described, the description is ``{"obstacle": reason}``.
+    """
     files: dict[str, bytes] = {}
     try:
         if isinstance(model, layer.Module):
@@ -46,7 +52,7 @@ def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
             raise UnsupportedError("it is not one net or Module.")
         return {
             "layers": [_describe_node(model, node, files) for node in wiring_of(model).nodes],
-            "loss": model.loss and _describe_measure(model.loss, _LOSSES),
+            "loss": model.loss and _describe_loss_or_metric(model.loss, _LOSSES),
             **_describe_metrics(model.metric),
         }, files
     except UnsupportedError as obstacle:
@@ -54,13 +60,13 @@ def describe(model: Any) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 
 def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Collection[Shape]) -> Any:
-    """The model, with weights of zero. `shapes` are those of the stored ones."""
+    """Build the described model, with weights of zero. `shapes` are the shapes of the stored weights."""
     if "module" in description:
         with _allocating_only(shapes):
             return _build_layer(description["module"], files, description["module"].get("inputs"))
-    measures = (("loss", _LOSSES), ("metric", _METRICS))
     net = FeedForwardNet(
-        *(_construct(description[key], known) if description[key] else None for key, known in measures)
+        _construct(description["loss"], _LOSSES) if description["loss"] else None,
+        _construct(description["metric"], _METRICS) if description["metric"] else None,
     )
     if "metrics" in description:
         net.metric = {name: _construct(record, _METRICS) for name, record in description["metrics"].items()}
@@ -68,19 +74,22 @@ def build(description: Mapping[str, Any], files: Mapping[str, bytes], shapes: Co
         with _allocating_only(shapes):
             made = _build_layer(record, files, record["inputs"])
             net.add(made, [wiring_of(net).node(name, "sources").layer for name in record["sources"]])
-        _restore_static(made, record)  # a plugin's layer may have made its parameters only now
+        _restore_frozen(made, record)  # a plugin's layer may have made its parameters only now
     return net
 
 
 @contextlib.contextmanager
 def _allocating_only(shapes: Collection[Shape]) -> Iterator[None]:
-    """A damaged description may ask for any amount of memory. Only parameters like the stored ones get any."""
-    known, left = set(shapes), 2 * sum(map(math.prod, shapes))  # a tied parameter may be made twice
+    """Within the block, new parameters start at zero and must have one of `shapes`.
+
+    Otherwise a damaged description could ask for any amount of memory.
+    """
+    known, budget = set(shapes), 2 * sum(map(math.prod, shapes))  # a tied parameter may be made twice
 
     def zeros(name: str, shape: Shape) -> NDArray[np.float32]:
-        nonlocal left
-        left -= math.prod(shape)
-        if tuple(shape) not in known or left < 0:
+        nonlocal budget
+        budget -= math.prod(shape)
+        if tuple(shape) not in known or budget < 0:
             raise ShapeError(f"its net needs {name} of shape {shape}, which it does not hold.")
         return np.zeros(shape, np.float32)
 
@@ -108,8 +117,12 @@ def _describe_layer(built: layer.Layer, files: dict[str, bytes]) -> dict[str, An
         arguments = {key: value for key, value in internal.arguments_of(built).items() if key not in _SHAPE_ARGUMENTS}
         record = {"class": type(built).__name__}
     elif (origin := _plugins.origin(built)) and (given := internal.given_arguments(built)):
-        arguments, extras = given[1], {"settings": internal.settings_of(built), "inputs": internal.set_up_for(built)}
-        record = origin | {"positional": _encode(given[0])} | extras
+        positional, arguments = given
+        record = origin | {
+            "positional": _encode(positional),
+            "settings": internal.settings_of(built),
+            "inputs": internal.set_up_for(built),
+        }
     else:
         raise UnsupportedError(f"its layer {built.name} is not built in.")
     return record | {
@@ -132,7 +145,7 @@ def _build_layer(record: Mapping[str, Any], files: Mapping[str, bytes], inputs: 
     if inputs is not None:
         made.setup(inputs)
     made.as_type(record["dtype"])
-    _restore_static(made, record)
+    _restore_frozen(made, record)
     return made
 
 
@@ -145,11 +158,12 @@ def _build_plugin_layer(record: Mapping[str, Any], inputs: Any) -> layer.Layer:
         needs_a_call = isinstance(made, layer.Module) and internal.lacks_parameters(made)
         internal.set_up(made, [tuple(shape) for shape in inputs])
         if needs_a_call:
-            made.get_output_sample_shape()  # its call on zeros sets the children up
+            made.get_output_sample_shape()  # this calls the Module on zeros, which sets its children up
     return made
 
 
-def _restore_static(made: layer.Layer, record: Mapping[str, Any]) -> None:
+def _restore_frozen(made: layer.Layer, record: Mapping[str, Any]) -> None:
+    """Freeze the parameters that the record lists as static, and unfreeze the others."""
     static = set(record["static"])
     for spec in made.param_specs:
         if spec.is_static != (spec.name in static):
@@ -157,15 +171,15 @@ def _restore_static(made: layer.Layer, record: Mapping[str, Any]) -> None:
 
 
 def _describe_metrics(given: Any) -> dict[str, Any]:
-    """One of the user's own is left out, since no output needs it."""
+    """Describe the built-in metrics. A user's own metric is left out, since the net can predict without it."""
     built_in = {name: each for name, each in by_name(given).items() if type(each) in _METRICS.values()}
-    records = {name: _describe_measure(each, _METRICS) for name, each in built_in.items()}
+    records = {name: _describe_loss_or_metric(each, _METRICS) for name, each in built_in.items()}
     if isinstance(given, list | tuple | Mapping):
         return {"metric": None, "metrics": records}
     return {"metric": next(iter(records.values()), None)}
 
 
-def _describe_measure(measure: Any, known: Mapping[str, Any]) -> dict[str, Any]:
+def _describe_loss_or_metric(measure: Any, known: Mapping[str, Any]) -> dict[str, Any]:
     if type(measure) not in known.values():
         raise UnsupportedError(f"its {getattr(measure, '__name__', type(measure).__name__)} is not built in.")
     names = inspect.signature(type(measure)).parameters
@@ -180,7 +194,7 @@ def _construct(record: Mapping[str, Any], known: Mapping[str, Any]) -> Any:
 
 
 def _encode(value: Any) -> Any:
-    """JSON has one kind of object and one of list, so each of ours is an object whose only key says which it is."""
+    """An argument as JSON. Tuples, dicts and attributes become objects whose only key names the type."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, attr.ExtraAttr):

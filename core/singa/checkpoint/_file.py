@@ -1,7 +1,7 @@
 """The checkpoint file.
 
-Weights stand under their own names, and all other arrays under a prefix. The rest is JSON, in the metadata.
-A second entry there holds a checksum of all that; the earliest files have none.
+Weights are stored under their own names, and all other arrays under a prefix. Everything else is JSON in one metadata
+entry. A second entry holds a checksum of the whole; a file may lack it.
 """
 
 import contextlib
@@ -44,20 +44,23 @@ Arrays = dict[str, NDArray[Any]]
 
 
 class Contents(NamedTuple):
-    """The state of a run, beside its weights."""
+    """The state of a run, apart from its weights."""
 
     training: Any = None
-    """A trainer's, as JSON."""
+    """The state of a trainer, as JSON."""
     loop: Any = None
-    """That of a hand-written loop, as JSON."""
+    """The state of a hand-written loop, as JSON."""
     optimizer_arrays: Arrays = {}  # noqa: RUF012 - it is never changed
     figure_arrays: Arrays = {}  # noqa: RUF012
-    """What the metrics have gathered in the pass so far."""
+    """The metrics' running totals for the pass that is under way."""
 
 
 @dataclass(eq=False, repr=False)
 class Checkpoint:
-    """What `load` found in a file. Where it takes a `net`, that may also be a Module, or a list of nets and Modules."""
+    """The contents of a checkpoint file, as `load` returns them.
+
+    The `net` that its methods take may also be a Module, or a list of nets and Modules.
+    """
 
     path: Path
     step: int
@@ -71,11 +74,14 @@ class Checkpoint:
 
     @property
     def describes_net(self) -> bool:
-        """Whether `build_net` can work, which takes built-in layers or Modules, and a built-in loss."""
+        """Whether `build_net` can work. The layers must be built in or from a plugin, and the loss built in."""
         return "layers" in self._net or "module" in self._net
 
     def build_net(self, *, averaged: bool = True) -> Any:
-        """The net or Module, with its loss, metrics and weights, on the current `layer.engine`. See `load_weights`."""
+        """Build the net or Module, with its loss, metrics and weights, on the current `layer.engine`.
+
+        `averaged` is as in `load_weights`.
+        """
         if not self.describes_net:
             raise UnsupportedError(
                 f"{self.path} does not describe its net: {self._net.get('obstacle')} "
@@ -88,25 +94,30 @@ class Checkpoint:
         return net
 
     def load_weights(self, net: Model, *, averaged: bool = True) -> None:
-        """Copy the weights into a net with the same parameters; if `averaged`, the run's moving averages if any."""
+        """Copy the weights into a net with the same parameters.
+
+        With `averaged`, a parameter gets its moving average instead, if the run kept one.
+        """
         arrays, loop = self._contents.optimizer_arrays, self._contents.loop
-        with parsing(self.path):
-            owners = [] if not averaged else [f"{owner}/" for owner in loop["optimizers"]] if loop else [""]
-        for each in self._fitted("load_weights", net):
-            averages = [arrays.get(owner + _AVERAGE + each.name) for owner in owners]
+        prefixes = []
+        if averaged:
+            with parsing(self.path):
+                prefixes = [f"{name}/{_AVERAGE}" for name in loop["optimizers"]] if loop else [_AVERAGE]
+        for each in self._matching_parameters("load_weights", net):
+            averages = [arrays.get(prefix + each.name) for prefix in prefixes]
             fitting = [array for array in averages if array is not None and array.size == each.tensor.size()]
             each.tensor.copy_from_numpy(fitting[0] if fitting else self.weights[each.name])
 
     def restore(self, net: Model, optimizers: Mapping[str, Optimizer]) -> None:
-        """Put a hand-written loop back as `save` found it: the weights, the optimizers and all random state.
+        """Restore what `save` stored of a hand-written loop: the weights, the optimizers and all random state.
 
         If the file does not fit, nothing changes.
         """
         loop, optimizers = self._contents.loop, _checked_optimizers("restore", optimizers)
         if loop is None:
-            cure = "Use the trainer's restore." if self._contents.training else "Give checkpoint.save the optimizers."
-            raise ArgumentError(f"{self.path} holds no hand-written loop. {cure}")
-        self._fitted("restore", net)
+            advice = "Use the trainer's restore." if self._contents.training else "Give checkpoint.save the optimizers."
+            raise ArgumentError(f"{self.path} holds no hand-written loop. {advice}")
+        self._matching_parameters("restore", net)
         with parsing(self.path):
             streams, generators = Streams.from_json(loop), GlobalGenerators.from_json(loop["generators"])
             states = {
@@ -115,7 +126,7 @@ class Checkpoint:
             }
         if states.keys() != optimizers.keys():
             raise ArgumentError(f"{self.path} has the optimizers {list(states)}, but got {list(optimizers)}.")
-        for name, optimizer in optimizers.items():  # try them all before one changes
+        for name, optimizer in optimizers.items():  # on copies first, so that an error changes none of them
             with prefixed(f"{self.path}, optimizer {name!r}: "):
                 copy.copy(optimizer).load_state_dict(*states[name])
         for name, optimizer in optimizers.items():
@@ -127,7 +138,7 @@ class Checkpoint:
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, step={self.step})"
 
-    def _fitted(self, what: str, net: Model) -> list[Parameter]:
+    def _matching_parameters(self, what: str, net: Model) -> list[Parameter]:
         require_model(what, net)
         parameters = parameters_of(net)
         require_same_parameters(str(self.path), self.weights, parameters)
@@ -139,16 +150,16 @@ def contents_of(saved: Checkpoint) -> Contents:
 
 
 def load(path: PathLike) -> Checkpoint:
-    """Read a checkpoint, or the latest one in a folder."""
+    """Read a checkpoint. If `path` is a folder, read the `latest` checkpoint in it."""
     file = _folder.latest(path) if Path(path_text("load: path", path)).is_dir() else Path(path)
     if file is None:
-        inner = Path(path, "checkpoints")  # where a run file's run keeps them
+        inner = Path(path, "checkpoints")  # where `singa train` keeps them
         hint = f" Did you mean {inner}?" if inner.is_dir() else ""
         raise MissingFileError(f"The folder {path} has no checkpoint.{hint}")
     try:
         return _read(file)
     except FormatError as error:
-        whole = next(filter(_is_whole, _folder.beside(file)), None)
+        whole = next(filter(_is_whole, _folder.others_of_run(file)), None)
         if whole is None:
             raise
         raise FormatError(f"{error} The newest whole one is {whole}. Name that, or remove {file.name}.") from error
@@ -176,14 +187,15 @@ def _read(file: Path) -> Checkpoint:
         found._contents = Contents(
             record["training"], record.get("loop"), _section(arrays, _OPTIMIZER), _section(arrays, _FIGURES)
         )
-        if spoiled := next((name for name, array in weights.items() if np.isnan(array).any()), None):
+        if with_nan := next((name for name, array in weights.items() if np.isnan(array).any()), None):
             if record["training"] and CHECKSUM not in entries:  # a run never writes NaN weights
-                raise ValueError(f"its parameter {spoiled} holds NaN")
-            warnings.warn(f"The parameter {spoiled} in {file} holds NaN.", stacklevel=3)
+                raise ValueError(f"its parameter {with_nan} holds NaN")
+            warnings.warn(f"The parameter {with_nan} in {file} holds NaN.", stacklevel=3)
     return found
 
 
 def _section(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
@@ -197,8 +209,14 @@ def save(
 ) -> None:
     """Write a net, a Module or a list of them, atomically, on rank 0. `metadata` is a dict of JSON values.
 
-    With `optimizers`, a dict by names of your choice, it holds all that a hand-written loop needs to go on exactly.
-    See `Checkpoint.restore`.
+    With `optimizers`, a dict by names of your choice, the file also holds all that a hand-written loop needs to resume
+    exactly. See `Checkpoint.restore`.
+
+    >>> from singa import zoo
+    >>> save("mlp.safetensors", zoo.mlp(classes=2), {"classes": ["cat", "dog"]}, step=100)
+    >>> saved = load("mlp.safetensors")
+    >>> saved.step, saved.metadata, saved.build_net().layers[-1].get_output_sample_shape()
+    (100, {'classes': ['cat', 'dog']}, (2,))
     """
     require_model("save", net)
     metadata, step = checked_metadata(metadata), _checks.integer("save: step", step, 0, 2**63)
@@ -247,7 +265,7 @@ def write(path: PathLike, net: Model, metadata: Mapping[str, Any], step: int, co
 
 
 def checked_metadata(metadata: Any) -> dict[str, Any]:
-    """`metadata` as it will come back from a file."""
+    """Check that `metadata` is a dict of JSON values, and return it as it will be read back from a file."""
     if not isinstance(metadata, Mapping | None):
         raise ArgumentTypeError(f"metadata must be a dict, got {metadata!r}.")
     return json.loads(_to_json("metadata", dict(metadata or {}), allow_nan=False))  # type: ignore[no-any-return]
@@ -266,7 +284,7 @@ def require_same_parameters(source: str, weights: Arrays, parameters: Sequence[P
 
 @contextlib.contextmanager
 def parsing(path: Path) -> Iterator[None]:
-    """A block that takes the file's JSON apart, and so may trip over any value of the wrong kind."""
+    """Within the block, the errors that malformed JSON records cause become a `FormatError` that names the file."""
     try:
         yield
     except (FormatError, EngineError):
@@ -277,7 +295,10 @@ def parsing(path: Path) -> Iterator[None]:
 
 
 def _require_finite(path: PathLike, parameters: Sequence[Parameter], weights: Arrays, step: int) -> None:
-    """An update can ruin the weights a step before the cost shows it. A constant, such as a mask, may be infinite."""
+    """Refuse to save NaN or infinite weights, which an update can produce a step before the cost shows them.
+
+    A static parameter, such as a mask, may be infinite.
+    """
     for each in parameters:
         name = each.name
         if (each.is_state or not each.spec.is_static) and not np.isfinite(weights[name]).all():

@@ -15,7 +15,7 @@ Model: TypeAlias = FeedForwardNet | Layer | Sequence[FeedForwardNet | Layer]
 
 
 def require_model(what: str, model: Any) -> None:
-    """Refuse what is no model, and one whose parameters are not all there yet."""
+    """Raise unless `model` is a net, a layer or a list of them, and all its parameters have been made."""
     for part in _parts(model):
         if not isinstance(part, FeedForwardNet | Layer):
             raise ArgumentTypeError(f"{what}: net must be a FeedForwardNet, a Module or a list of them, got {part!r}.")
@@ -24,7 +24,7 @@ def require_model(what: str, model: Any) -> None:
 
 
 def parameters_of(model: Model) -> list[Parameter]:
-    """A shared one stands once."""
+    """All parameters of the model. A shared parameter is listed once."""
     found: dict[str, Parameter] = {}
     for part in _parts(model):
         for each in internal.parameters_of(part) if isinstance(part, Layer) else wiring_of(part).parameters():
@@ -34,7 +34,7 @@ def parameters_of(model: Model) -> list[Parameter]:
 
 
 def streams_of(model: Model) -> dict[str, Stream]:
-    """The random stream of every layer, by path. Change one in place to restore it."""
+    """The random stream of every layer, by path. They are not copies, so they can be restored in place."""
     streams: dict[str, Stream] = {}
     for part in _parts(model):
         for layer in [part] if isinstance(part, Layer) else part.layers:

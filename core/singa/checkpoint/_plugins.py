@@ -1,4 +1,4 @@
-"""A plugin's layer is stored as its identifier, which is looked up among the installed engines and nowhere else."""
+"""Plugins' layers in checkpoints. One is stored as its identifier, and looked up only among the installed engines."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ _DISTRIBUTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
 def origin(built: Layer) -> dict[str, Any] | None:
-    """The record's entries that say where the layer's class comes from. None if no plugin lists that class."""
+    """The entries of a layer's record that name its class and its plugin. None if no plugin registers the class."""
     if (found := internal.listing(type(built))) is None:
         return None
     engine, kind = found
@@ -19,6 +19,7 @@ def origin(built: Layer) -> dict[str, Any] | None:
 
 
 def find(identifier: str, distribution: Any) -> type[Layer]:
+    """The layer class with that identifier. If it is missing, the error names the `distribution` to install."""
     name, _, kind = identifier.partition("_")
     installed = registry.installed()
     if (engine := installed.engines.get(name)) and kind in engine.layers:

@@ -17,7 +17,7 @@ _TWISTER, _TWISTER_WORDS = "MT19937", 624
 
 
 class GlobalGenerators(NamedTuple):
-    """The states of `random`, of `numpy.random`, and of PyTorch's if that is in use. Plain readers draw on them."""
+    """The states of `random`, of `numpy.random`, and of PyTorch if it is imported. Users' readers shuffle with them."""
 
     python: Any
     numpy: Any
@@ -28,23 +28,20 @@ class GlobalGenerators(NamedTuple):
         library = sys.modules.get("torch")
         torch = library.get_rng_state().numpy().tobytes().hex() if library else None
         state: Any = np.random.get_state(legacy=False)
-        if state["bit_generator"] != _TWISTER:  # the user has put in another, whose state is theirs to keep
+        if state["bit_generator"] != _TWISTER:  # the user has set another generator, and has to save its state
             return cls(random.getstate(), None, torch)
         words, place = state["state"]["key"].tolist(), state["state"]["pos"]
         return cls(random.getstate(), (_TWISTER, words, place, state["has_gauss"], state["gauss"]), torch)
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
+        """Read a stored state, and try it on spare generators so that `reinstate` cannot fail half-way."""
         (version, words, gauss), numpy, *more = record
         torch = bytes.fromhex(more[0]).hex() if any(more) else None
-        state = cls(
-            (version, tuple(words), gauss),
-            None if numpy is None else tuple(numpy),
-            torch,
-        )
+        state = cls((version, tuple(words), gauss), None if numpy is None else tuple(numpy), torch)
         random.Random().setstate(state.python)
         if numpy is not None:
-            _checks.integer("the place in NumPy's generator", numpy[2], 0, _TWISTER_WORDS)  # NumPy takes it on trust
+            _checks.integer("the place in NumPy's generator", numpy[2], 0, _TWISTER_WORDS)  # NumPy does not check it
             np.random.RandomState().set_state(state.numpy)
         return state
 
@@ -57,7 +54,7 @@ class GlobalGenerators(NamedTuple):
 
 
 class Streams(NamedTuple):
-    """Copies of a model's places in our own generator, and of the place that tensors share."""
+    """Copies of singa's random streams: one for each layer, by path, and the one that fills tensors."""
 
     layers: dict[str, Stream]
     fills: Stream

@@ -33,23 +33,25 @@ class Rebuildable(Module):
             _CLASSES[f"{package}.{cls.__name__}"] = cls
 
     def _recipe(self) -> Recipe:
-        """Raise `UnsupportedError`, with the cause, if this one cannot be described."""
+        """The recipe for this module. Raises `UnsupportedError`, with the cause, if it cannot be described."""
         raise NotImplementedError
 
     @classmethod
     def _from_recipe(cls, name: str, recipe: Recipe) -> Self:
-        """The module with all its parameters, whose values do not matter.
+        """Build the module with all its parameters, whose values do not matter.
 
-        The recipe is from a file: it must not be able to name code to run, or a path or an address to read.
+        The recipe comes from a file, so nothing in it may be used as code to run, or as a path or an address to read.
         """
         raise NotImplementedError
 
 
 def stored_name(kind: type) -> str | None:
+    """The name under which checkpoints store the class, such as ``onnx.Model``. None if it is not rebuildable."""
     return next((name for name, known in _CLASSES.items() if known is kind), None)
 
 
 def find(name: str) -> type[Rebuildable] | None:
+    """The class with that stored name, or None."""
     if (package := name.partition(".")[0]) in _PACKAGES:
         importlib.import_module(f"singa.{package}")
     return _CLASSES.get(name)

@@ -27,21 +27,28 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_SHORT_FORMS = {"lr": "learning_rate"}  # too far from their keys to be found by spelling
+_SHORT_FORMS = {"lr": "learning_rate"}  # abbreviations that a spelling suggestion would not find
 
 
 class Config:
-    """Settings. A subclass declares them as a dataclass does, and becomes one.
+    """A record of typed settings. A subclass declares its fields as a dataclass does, and becomes a dataclass.
 
-    The constructor takes a dict, keywords, or both, over the defaults. A nested dict fills the nested config.
+    The constructor takes a dict, keywords, or both, which override the defaults. A nested dict fills the nested config.
     `restrictions` are rules for `validate`, such as ``'a.b <= c'``.
+
+    >>> class Training(Config):
+    ...     epochs: int = 1
+    ...     rate: float = 0.1
+    >>> Training({"epochs": 5}).replace(rate=0.5)
+    Training(epochs=5, rate=0.5)
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    _needed: ClassVar[tuple[str, ...]] = ()  # fields that `validate` wants to be other than None
+    _needed: ClassVar[tuple[str, ...]] = ()  # the fields that `validate` requires not to be None
 
     def __init_subclass__(cls) -> None:
-        # Leave the class such that a @dataclass on top of it finds the same fields, and no method to write.
+        # A subclass may also be decorated with @dataclass. So put back the Field objects that this call consumes, and
+        # copy our methods into the class, where the decorator will not overwrite them.
         declared = {name: value for name, value in vars(cls).items() if isinstance(value, dataclasses.Field)}
         dataclasses.dataclass(cls, init=False, repr=False, eq=False)
         for name in "__init__", "__repr__", "__eq__", *declared:
@@ -61,7 +68,7 @@ class Config:
 
     @classmethod
     def from_yaml(cls, path: PathLike, *, section: str | None = None) -> Self:
-        """The defaults, overridden from a YAML or JSON file, or from the `section` with that dotted path."""
+        """A config with the defaults overridden by a YAML or JSON file, or by its `section`, a dotted path."""
         settings: Any = _text.read(path)
         with prefixed(f"{path}: "):
             for key in section.split(".") if section else ():
@@ -74,7 +81,7 @@ class Config:
 
     def override(self, override_params: "Settings", is_strict: bool = True) -> None:
         """Merge in place, all or nothing. Lists are replaced whole. Unless `is_strict`, unknown keys are added."""
-        for target in copy.deepcopy(self), self:  # a rehearsal first
+        for target in copy.deepcopy(self), self:  # the copy goes first, so that an error leaves self unchanged
             target._merge(override_params, "", is_strict)
 
     def replace(self, **fields: Any) -> Self:
@@ -109,8 +116,9 @@ class Config:
 
     def __getattribute__(self, key: str) -> Any:
         value = super().__getattribute__(key)
-        shielded = isinstance(value, list | dict) and key[0] != "_" and vars(self).get("_locked")
-        return copy.deepcopy(value) if shielded else value
+        # A locked config hands out copies of its lists and dicts, so that they cannot be changed in place.
+        needs_copy = isinstance(value, list | dict) and key[0] != "_" and vars(self).get("_locked")
+        return copy.deepcopy(value) if needs_copy else value
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries()
@@ -126,44 +134,43 @@ class Config:
         return _field_types(typing.cast(typing.Hashable, cls))
 
     def _entries(self) -> dict[str, Any]:
+        """All settings by name, with nested configs left as they are."""
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def _live(self) -> dict[str, Any]:
-        """The fields that have an effect."""
+        """The settings that have an effect. A one-of leaves out the alternatives that are not selected."""
         return self._entries()
 
-    def _everything(self) -> dict[str, Any]:
-        return {key: _plain(value, Config._everything) for key, value in self._entries().items()}
+    def _as_full_dict(self) -> dict[str, Any]:
+        """Like `as_dict`, but with the settings that have no effect too."""
+        return {key: _plain(value, Config._as_full_dict) for key, value in self._entries().items()}
 
     def _section_type(self, key: str) -> "type[Config] | None":
+        """The class of the nested config at `key`, or None if that is a plain setting."""
         options = _values.alternatives(self._annotations().get(key, type(vars(self).get(key))))
         return next((option for option in options if isinstance(option, type) and issubclass(option, Config)), None)
 
     def _merge(self, settings: Any, path: str, strict: bool) -> None:
-        """`path` is that of this config, with a dot at its end, or empty."""
+        """Merge `settings` in place. `path` is this config's dotted path with a final dot, or is empty at the top."""
         if settings is None:
             return
         if isinstance(settings, Config):
-            settings = settings._everything()
+            settings = settings._as_full_dict()
         if not isinstance(settings, Mapping):
-            where = path[:-1] or type(self).__name__
-            raise ArgumentTypeError(
-                f"{where} must be a section of `key: value` lines, got {settings!r:.80}.{self._cure(settings, path)}"
-            )
+            where, hint = path[:-1] or type(self).__name__, self._scalar_hint(settings)
+            raise ArgumentTypeError(f"{where} must be a section of `key: value` lines, got {settings!r:.80}.{hint}")
         if path.count(".") >= _text.MOST_DEPTH:
             raise ArgumentError(f"{path:.60}: settings may be nested {_text.MOST_DEPTH} deep at most.")
         for key, value in settings.items():
             self._require_unlocked(f"{path}{key}")
-            if key not in self._entries() and (strict or not _is_free_name(self, key)):
+            if key not in self._entries() and (strict or not _can_be_added(self, key)):
                 raise SettingError(f"{path}{key} is not a setting.{self._hint(key, path)}")
             vars(self)[key] = self._merged(key, value, f"{path}{key}", strict)
 
     def _merged(self, key: str, value: Any, path: str, strict: bool) -> Any:
-        annotation, current, section_type = (
-            self._annotations().get(key, Any),
-            vars(self).get(key),
-            self._section_type(key),
-        )
+        """The new value of the setting `key`, once `value` has been checked and merged into it."""
+        annotation, current = self._annotations().get(key, Any), vars(self).get(key)
+        section_type = self._section_type(key)
         if section_type is None and annotation is Any and isinstance(value, Mapping | Config):
             section_type, strict = Config, False
         if section_type is None or (value is None and type(None) in _values.alternatives(annotation)):
@@ -174,17 +181,17 @@ class Config:
         return section
 
     def _hint(self, key: object, path: str) -> str:
-        """The nearest valid name, or where a misplaced one belongs."""
+        """For the error about an unknown key: the nearest valid name, or the section in which the key belongs."""
         fields, word = self._entries(), str(key).lower()
         word = _SHORT_FORMS.get(word, word)
-        homes = [name for name, section in fields.items() if isinstance(section, Config) and word in section]
-        if homes and word not in fields:
-            home = next((name for name in homes if name in self._live()), homes[0])
-            return f" Did you mean '{path}{home}.{word}'?"
+        sections = [name for name, section in fields.items() if isinstance(section, Config) and word in section]
+        if sections and word not in fields:
+            section_name = next((name for name in sections if name in self._live()), sections[0])
+            return f" Did you mean '{path}{section_name}.{word}'?"
         return _checks.suggestion(word, fields) or f" The settings here are {', '.join(fields) or 'none'}."
 
-    def _cure(self, value: object, path: str) -> str:
-        """What to write in place of a bare `value` that stands for this whole section."""
+    def _scalar_hint(self, value: object) -> str:
+        """For the error about a plain `value` in place of this whole section: what to write instead."""
         return f" Its settings are {', '.join(fields)}." if (fields := self._entries()) else ""
 
     def _validate(self, path: str) -> None:
@@ -203,8 +210,11 @@ class Config:
                 raise SettingError(f"The restriction {path}{left} {sign} {right} does not hold for {a!r} and {b!r}.")
 
     def _operand(self, text: str) -> Any:
-        if text == "None" or not isinstance(_text.scalar(text), str):
-            return None if text == "None" else _text.scalar(text)
+        """One side of a restriction: a literal, or the value of the setting with that dotted path."""
+        if text == "None":
+            return None
+        if not isinstance(literal := _text.scalar(text), str):
+            return literal
         value: Any = self
         for key in text.split("."):
             if not isinstance(value, Config) or key not in value:
@@ -224,7 +234,7 @@ class Config:
 
 
 class OneOfConfig(Config):
-    """Holds every alternative, and in `type` the name of the live one, in any case.
+    """A choice among alternatives. It holds them all, and `type` names the selected one, in upper or lower case.
 
     Setting an alternative's fields does not select it.
     """
@@ -232,13 +242,13 @@ class OneOfConfig(Config):
     type: str | None = None
 
     def get(self) -> Any:
-        """The live alternative, or None."""
+        """Return the selected alternative, or None if `type` is None."""
         return None if self.type is None else getattr(self, self.type)
 
     def _live(self) -> dict[str, Any]:
         return {"type": None} if self.type is None else {"type": self.type, self.type: self.get()}
 
-    def _names(self) -> list[str]:
+    def _alternatives(self) -> list[str]:
         return [key for key in self._annotations() | self._entries() if key != "type"]
 
     def _merge(self, settings: Any, path: str, strict: bool) -> None:
@@ -248,12 +258,12 @@ class OneOfConfig(Config):
         if settings is None and path:
             settings = {"type": None}
         if isinstance(settings, Mapping):
-            spelling, respelt = {name.lower(): name for name in self._names()}, {}
+            spelling, respelt = {name.lower(): name for name in self._alternatives()}, {}
             for key, value in settings.items():
                 if (name := spelling.get(str(key).lower(), key)) in respelt:
                     raise SettingError(f"{path}{name} is given twice.")
                 respelt[name] = value
-            settings = dict(sorted(respelt.items(), key=lambda item: item[0] != "type"))  # so that hints know the type
+            settings = dict(sorted(respelt.items(), key=lambda item: item[0] != "type"))  # `type` first, for the hints
         super()._merge(settings, path, strict)
 
     def _merged(self, key: str, value: Any, path: str, strict: bool) -> Any:
@@ -261,33 +271,39 @@ class OneOfConfig(Config):
         if key != "type" or value is None:
             return value
         try:
-            return _checks.choice(path, value, self._names())
+            return _checks.choice(path, value, self._alternatives())
         except ArgumentError as error:
-            raise ArgumentError(f"{error}{_checks.suggestion(value.lower(), self._names())}") from None
+            raise ArgumentError(f"{error}{_checks.suggestion(value.lower(), self._alternatives())}") from None
 
 
 def override_params_dict(params: C, dict_or_string_or_yaml_file: Any, is_strict: bool = True) -> C:
-    """Override `params`, and return it.
+    """Override `params` in place, and return it.
 
     The source is a dict, assignments such as ``a.b=1, c=[2,3]``, inline YAML or JSON, or the path of such a file.
+
+    >>> override_params_dict(Config({"rate": 0.1, "sizes": [1]}), "rate=1e-3, sizes=[2,3]")
+    Config(rate=0.001, sizes=[2, 3])
     """
     source = dict_or_string_or_yaml_file
-    if isinstance(source, str) and (settings := _text.assignments(source.strip())) is None:
-        looks_inline = source.lstrip().startswith("{") or "\n" in source or ": " in source
-        settings = _text.parse(source, "the override") if looks_inline and not os.path.isfile(source) else None
-    elif isinstance(source, Mapping | Config) or source is None:
-        settings = typing.cast(Any, source) or {}
-    elif isinstance(source, os.PathLike):
-        settings = None
-    elif not isinstance(source, str):
+    if not isinstance(source, str | os.PathLike | Mapping | Config | None):
         raise ArgumentError(f"An override must be a dict, a string or a path, got {source!r:.80}.")
-    if settings is None:
+    if isinstance(source, str) and (inline := _inline_settings(source)) is not None:
+        params.override(inline, is_strict)
+    elif isinstance(source, str | os.PathLike):
         settings = _text.read(source)
         with prefixed(f"{source}: "):
             params.override(settings, is_strict)
-    else:
-        params.override(settings, is_strict)
+    elif source is not None:
+        params.override(source, is_strict)
     return params
+
+
+def _inline_settings(text: str) -> Any:
+    """The settings that `text` spells as assignments, YAML or JSON. None if it should be taken for a path."""
+    if (settings := _text.assignments(text.strip())) is not None:
+        return settings
+    looks_inline = text.lstrip().startswith("{") or "\n" in text or ": " in text
+    return _text.parse(text, "the override") if looks_inline and not os.path.isfile(text) else None
 
 
 @functools.cache
@@ -300,7 +316,7 @@ def _plain(value: Any, convert: Callable[[Config], Any]) -> Any:
     return convert(value) if isinstance(value, Config) else copy.deepcopy(value)
 
 
-def _is_free_name(config: Config, key: object) -> bool:
+def _can_be_added(config: Config, key: object) -> bool:
     return isinstance(key, str) and not key.startswith("_") and not hasattr(type(config), key)
 
 

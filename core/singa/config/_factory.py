@@ -33,7 +33,14 @@ _WARMUPS: dict[str, type[schedule.Schedule]] = {
 
 
 class OptimizerFactory:
-    """Builds what an `OptimizationConfig`, or a dict for one, describes. Later changes to it have no effect."""
+    """Builds the schedule and the optimizer that an `OptimizationConfig`, or a dict for one, describes.
+
+    The config is copied, so later changes to it have no effect.
+
+    >>> factory = OptimizerFactory({"optimizer": {"type": "sgd", "sgd": {"learning_rate": 0.5}}})
+    >>> factory.build_optimizer().current_rate()
+    0.5
+    """
 
     def __init__(self, config: OptimizationConfig | Mapping[str, Any]) -> None:
         self._config = OptimizationConfig(config)
@@ -44,7 +51,7 @@ class OptimizerFactory:
             config.validate()  # for its restrictions, which a copy does not take over
 
     def build_learning_rate(self) -> schedule.Schedule:
-        """The schedule, inside its warm-up."""
+        """Return the schedule, wrapped in its warm-up if there is one."""
         rule, curve, warmup = self._config.optimizer, self._config.learning_rate, self._config.warmup
         rate: schedule.Schedule
         if curve.type is None:
@@ -59,7 +66,7 @@ class OptimizerFactory:
             return _WARMUPS[warmup.type].from_config({"schedule": rate, **_arguments(warmup.get())})
 
     def build_optimizer(self, lr: float | Callable[[int], float] | None = None) -> optimizer.Optimizer:
-        """The optimizer, at the rate `lr`. The default is `build_learning_rate`'s."""
+        """Return the optimizer. `lr` is a rate or a schedule, by default the result of `build_learning_rate`."""
         rule, ema = self._config.optimizer, self._config.ema
         arguments = _arguments(rule.get())
         del arguments["learning_rate"]
@@ -75,7 +82,11 @@ class OptimizerFactory:
 
 
 def _arguments(config: Config) -> dict[str, Any]:
-    """None leaves an argument to its default, unless the setting has a default of its own that None turns off."""
+    """The settings as keyword arguments.
+
+    A setting of None is left out, so that the constructor's default applies. But if the setting's own default is not
+    None, the None turns something off, and is passed on.
+    """
     defaults = type(config)().as_dict()
     given = {key: value for key, value in config.as_dict().items() if key != "name"}
     return {key: value for key, value in given.items() if value is not None or defaults.get(key) is not None}

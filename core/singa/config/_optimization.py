@@ -59,7 +59,7 @@ class LAMBConfig(_Optimizer):
 
 
 class RMSPropConfig(_Optimizer):
-    """`singa.optimizer.RMSProp`. `epsilon` is inside the root if there is momentum, and otherwise outside."""
+    """`singa.optimizer.RMSProp`. `epsilon` is inside the square root only if there is momentum."""
 
     name: str | None = "RMSprop"
     rho: float = 0.9
@@ -97,7 +97,7 @@ class StepwiseLrConfig(Config):
 
 
 class DecayConfig(Config):
-    """What the schedules that fall over `decay_steps` share."""
+    """The settings common to the schedules that decay over `decay_steps`."""
 
     name: str | None = None
     initial_learning_rate: float | None = None
@@ -173,10 +173,10 @@ class LrConfig(OneOfConfig):
     inverse_sqrt: InverseSqrtLrConfig = field(default_factory=InverseSqrtLrConfig)
     piecewise: PiecewiseLrConfig = field(default_factory=PiecewiseLrConfig)
 
-    def _cure(self, value: object, path: str) -> str:
+    def _scalar_hint(self, value: object) -> str:
         if isinstance(value, int | float):
             return f" For a fixed rate, write {{type: constant, constant: {{learning_rate: {value}}}}}."
-        return super()._cure(value, path)
+        return super()._scalar_hint(value)
 
 
 class LinearWarmupConfig(Config):
@@ -217,7 +217,7 @@ class EMAConfig(Config):
 
 
 class OptimizationConfig(Config):
-    """All that `OptimizerFactory` needs.
+    """The settings from which `OptimizerFactory` builds a schedule and an optimizer.
 
     >>> OptimizationConfig({"optimizer": {"type": "AdamW"}}).optimizer.get().epsilon
     1e-07

@@ -1,4 +1,4 @@
-"""The one reader of settings: YAML, JSON and assignments become dicts, lists and scalars, and nothing else."""
+"""Reading settings from YAML, JSON and ``a.b=c`` assignments. The result holds only dicts, lists and scalars."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from singa.formats.internal import PathLike, open_to_read
 
 MOST_BYTES = 2**20
 MOST_DEPTH = 32
-MOST_VALUES = 100_000  # counted with every alias written out
+MOST_VALUES = 100_000  # counted with every alias expanded
 
 _WORDS = {
     spelling: value
@@ -26,6 +26,7 @@ _LONGEST_NUMBER = 400
 _TAG = "tag:yaml.org,2002:"
 _HARMLESS_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map", "python/tuple")}
 
+# For a syntax error: patterns of common mistakes, and the advice for each.
 _ADVICE = {
     "^```": "Remove the ``` lines.",
     "^ *\t": "Indent with spaces, not tabs.",
@@ -40,7 +41,7 @@ _ASSIGNMENT = re.compile(rf"{_NAME}\s*({_QUOTED}|{_LIST}|.*?)\s*(?:,(?={_NAME})|
 
 
 class _Pairs(list[Any]):
-    """A mapping as it was written: keys and values in turn, repeats included."""
+    """A mapping as it was written: a flat list that alternates between key and value, and may repeat a key."""
 
 
 def read(path: PathLike) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def decode(data: bytes, path: PathLike) -> str:
 
 
 def parse(text: str, origin: str) -> Any:
-    """The value that `text` spells. `origin` opens any error."""
+    """The value of a YAML or JSON text. Error messages start with `origin`."""
     text = text.lstrip("\ufeff")
     try:
         try:  # JSON first, since it may have tabs and escapes that PyYAML refuses
@@ -101,7 +102,7 @@ def assignments(text: str) -> dict[str, Any] | None:
 
 
 def scalar(text: str) -> Any:
-    """An unquoted value. Unlike in YAML 1.1, ``1e-3`` is a number, ``010`` is ten, and dates and times are text."""
+    """The value of unquoted text. Unlike in YAML 1.1, ``1e-3`` is a number, ``010`` is ten, and dates are text."""
     if text in _WORDS:
         return _WORDS[text]
     if len(text) > _LONGEST_NUMBER:
@@ -121,47 +122,20 @@ def dump(settings: Mapping[str, Any]) -> str:
         def ignore_aliases(self, data: Any) -> bool:
             return True
 
-    def text(dumper: Dumper, value: str) -> Any:
+    def represent_text(dumper: Dumper, value: str) -> Any:
         plain = scalar(value) == value and value.isprintable()
         return dumper.represent_scalar(_TAG + "str", value, None if plain else '"')
 
-    Dumper.add_representer(str, text)
+    Dumper.add_representer(str, represent_text)
     return yaml.dump(settings, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
 def _yaml_tree(text: str) -> Any:
-    """Build from the parser's events, so that no tag constructs an object and no nesting recurses."""
+    """The only document in `text`, as `_Pairs`, lists and scalars."""
     import yaml
 
-    documents: list[Any] = []
-    anchors: dict[str | None, Any] = {}
-    open_nodes = [documents]
     try:
-        for event in yaml.parse(text, yaml.SafeLoader):
-            parent, line = open_nodes[-1], event.start_mark.line + 1 if event.start_mark else 0
-            tag = getattr(event, "tag", None)
-            if tag is not None and tag not in _HARMLESS_TAGS:
-                raise FormatError(f"line {line}: the tag {tag!r} is not allowed.")
-            node: Any
-            if isinstance(event, yaml.AliasEvent):
-                if event.anchor not in anchors:
-                    raise FormatError(f"line {line}: the alias *{event.anchor} has no anchor before it.")
-                parent.append(anchors[event.anchor])
-                continue
-            if isinstance(event, yaml.ScalarEvent):
-                is_key = isinstance(parent, _Pairs) and len(parent) % 2 == 0
-                is_text = tag == _TAG + "str" if tag else event.style is not None
-                node = event.value if is_key or is_text else scalar(event.value)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                open_nodes.append(node := _Pairs() if isinstance(event, yaml.MappingStartEvent) else [])
-                if len(open_nodes) > MOST_DEPTH + 1:
-                    raise FormatError(f"line {line}: settings may be nested {MOST_DEPTH} deep at most.")
-            else:
-                if isinstance(event, yaml.CollectionEndEvent):
-                    open_nodes.pop()
-                continue
-            parent.append(node)
-            anchors[event.anchor] = node
+        documents = [document for document in _yaml_documents(text) if document is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
@@ -171,13 +145,49 @@ def _yaml_tree(text: str) -> Any:
         raise
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise FormatError(f"this is not YAML or JSON ({str(error).splitlines()[0]}).") from None
-    documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise FormatError("there are several YAML documents. Remove the `---` between them.")
     return documents[0] if documents else None
 
 
+def _yaml_documents(text: str) -> list[Any]:
+    """Build the documents from the events of PyYAML's parser. An alias is the same object as its anchor.
+
+    PyYAML's loaders have no limit on nesting, refuse an anchor that is defined again, and keep a node with two marks
+    for each value, which makes 300 MiB of a 1 MiB file. A subclass that mends the first two is no shorter than this.
+    """
+    import yaml
+
+    documents: list[Any] = []
+    anchors: dict[str | None, Any] = {}
+    open_nodes = [documents]
+    for event in yaml.parse(text, yaml.SafeLoader):
+        parent, line = open_nodes[-1], event.start_mark.line + 1 if event.start_mark else 0
+        tag = getattr(event, "tag", None)
+        if tag is not None and tag not in _HARMLESS_TAGS:
+            raise FormatError(f"line {line}: the tag {tag!r} is not allowed.")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise FormatError(f"line {line}: the alias *{event.anchor} has no anchor before it.")
+            parent.append(anchors[event.anchor])
+        elif isinstance(event, yaml.ScalarEvent):
+            is_key = isinstance(parent, _Pairs) and len(parent) % 2 == 0
+            is_text = tag == _TAG + "str" if tag else event.style is not None
+            parent.append(event.value if is_key or is_text else scalar(event.value))
+            anchors[event.anchor] = parent[-1]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            if len(open_nodes) > MOST_DEPTH:
+                raise FormatError(f"line {line}: settings may be nested {MOST_DEPTH} deep at most.")
+            parent.append(_Pairs() if isinstance(event, yaml.MappingStartEvent) else [])
+            anchors[event.anchor] = parent[-1]
+            open_nodes.append(parent[-1])
+        elif isinstance(event, yaml.CollectionEndEvent):
+            open_nodes.pop()
+    return documents
+
+
 def _expand(node: Any, path: tuple[str, ...], budget: Iterator[int]) -> Any:
+    """Copy a tree into dicts and lists, expanding aliases and ``<<``. Each value takes one item from `budget`."""
     if next(budget, None) is None:
         raise FormatError(f"there are more than {MOST_VALUES} values once aliases are written out.")
     if not isinstance(node, list):

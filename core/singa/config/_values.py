@@ -12,7 +12,7 @@ from singa import _checks
 from singa.config._text import MOST_DEPTH, scalar
 from singa.errors import ArgumentError, ArgumentTypeError
 
-_NAMES = {
+_TYPE_NAMES = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -25,6 +25,7 @@ _NAMES = {
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or the annotation alone if it is not a union."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
 
@@ -35,7 +36,7 @@ def checked(path: str, value: Any, annotation: Any) -> Any:
         value = value.item()
     kinds = {typing.get_origin(option) or option: typing.get_args(option) for option in alternatives(annotation)}
     if Any in kinds:
-        return _free(path, value, flat=True)
+        return _untyped(path, value, flat=True)
     if type(value) in (type(None), bool) and type(value) in kinds:
         return value
     if isinstance(value, str) and str in kinds:
@@ -49,10 +50,10 @@ def checked(path: str, value: Any, annotation: Any) -> Any:
         if kind in kinds and isinstance(value, list | tuple):
             item_type = next(iter(kinds[kind]), Any)
             items = [checked(f"{path}[{index}]", item, item_type) for index, item in enumerate(value)]
-            return kind(_free(path, items, flat=True))
+            return kind(_untyped(path, items, flat=True))
     if dict in kinds and isinstance(value, Mapping):
-        return _free(path, value, flat=False)
-    wanted = " or ".join(_NAMES.get(kind, "a section") for kind in kinds if kind is not type(None))
+        return _untyped(path, value, flat=False)
+    wanted = " or ".join(_TYPE_NAMES.get(kind, "a section") for kind in kinds if kind is not type(None))
     hint = ""
     if str in kinds and isinstance(value, bool | Real):
         hint = " Put it in quotes."
@@ -63,18 +64,18 @@ def checked(path: str, value: Any, annotation: Any) -> Any:
     raise ArgumentTypeError(f"{path} must be {wanted}, got {value!r:.80}.{hint}")
 
 
-def _free(path: str, value: Any, flat: bool, depth: int = 0) -> Any:
-    """A copy of a value of no declared type: a scalar, a list, or unless `flat`, any nest of lists and dicts."""
+def _untyped(path: str, value: Any, flat: bool, depth: int = 0) -> Any:
+    """A copy of a value with no declared type: a scalar, a list, or, unless `flat`, nested lists and dicts."""
     if value is None or isinstance(value, str | int | float):
         return value
     if depth >= MOST_DEPTH:
         raise ArgumentError(f"{path:.60}: settings may be nested {MOST_DEPTH} deep at most.")
     if isinstance(value, list | tuple) and not (flat and depth):
-        items = [_free(f"{path}[{index}]", item, flat, depth + 1) for index, item in enumerate(value)]
+        items = [_untyped(f"{path}[{index}]", item, flat, depth + 1) for index, item in enumerate(value)]
         return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, Mapping) and not flat:
         return {
-            _checks.text(f"A key of {path}", key): _free(f"{path}.{key}", item, flat, depth + 1)
+            _checks.text(f"A key of {path}", key): _untyped(f"{path}.{key}", item, flat, depth + 1)
             for key, item in value.items()
         }
     raise ArgumentTypeError(f"{path} must be text, a number, a bool, None or a flat list of those, got {value!r:.80}.")

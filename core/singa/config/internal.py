@@ -12,10 +12,13 @@ __all__: list[str] = []
 
 
 def passed_over(config: Config) -> Iterator[tuple[str, str | None, str]]:
-    """Each one-of whose only settings are those of an idle alternative: its name, its type and that alternative."""
+    """Find the one-of sections that have settings for some alternative, but none for the selected one.
+
+    Yields the section's name, its `type`, and the first alternative that has settings.
+    """
     for name, section in config._entries().items():
         if isinstance(section, OneOfConfig):
             blank = type(section)()
-            filled = [key for key in section._names() if getattr(section, key) != getattr(blank, key)]
+            filled = [key for key in section._alternatives() if getattr(section, key) != getattr(blank, key)]
             if filled and section.type not in filled:
                 yield name, section.type, filled[0]

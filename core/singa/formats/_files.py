@@ -1,4 +1,4 @@
-"""Opening files: clear errors for readers, and all or nothing for writers."""
+"""Checking paths, opening files with clear errors, and writing them atomically."""
 
 import contextlib
 import errno
@@ -24,7 +24,10 @@ def path_text(what: str, path: Any) -> str:
 
 
 def file_path(what: str, path: Any) -> str:
-    """As `path_text`, for a file or for the start of files' names. An ending added to ``out/`` would hide the file."""
+    """Like `path_text`, but refuses a path that can only be a folder, such as ``out/``.
+
+    The path may be a prefix that gets an ending, and ``out/`` would then become the hidden file ``out/.bin``.
+    """
     text = path_text(what, path)
     if os.path.basename(text) in ("", os.curdir, os.pardir):
         raise ArgumentError(f"{what} is a folder, {text}. Give a name in it, such as {os.path.join(text, 'weights')}.")
@@ -32,7 +35,7 @@ def file_path(what: str, path: Any) -> str:
 
 
 def storable_text(what: str, text: Any) -> str:
-    """`text`, if a file can hold it as UTF-8."""
+    """Check that `text` is a string that UTF-8 can encode, and return it."""
     if not isinstance(text, str):
         raise ArgumentTypeError(f"{what}: names and metadata must be strings, got {text!r}.")
     try:
@@ -43,14 +46,14 @@ def storable_text(what: str, text: Any) -> str:
 
 
 def named(what: str, items: Any) -> dict[str, Any]:
-    """`items`, if it is a dict whose keys a file can hold."""
+    """Check that `items` is a mapping whose keys are storable text, and return it as a dict."""
     if not isinstance(items, Mapping):
         raise ArgumentTypeError(f"{what} must be a dict by name, got {_checks.kind_of(items)}.")
     return {storable_text(what, name): item for name, item in items.items()}
 
 
 def open_to_read(path: PathLike) -> BinaryIO:
-    """Open a binary file. One that is absent, or is a folder, is a `MissingFileError`."""
+    """Open a binary file. Raises `MissingFileError` if it is absent or is a folder."""
     name = path_text("The file to read", path)
     try:
         return open(name, "rb")
@@ -71,6 +74,10 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
     Until then, and after an error, a full disk or a kill, the old file stays whole. The new file keeps the old one's
     permissions, and a symbolic link is written through. A kill may leave a hidden ``.<name>.<random>.tmp`` beside it.
+
+    >>> with atomic_write("notes.txt") as file:
+    ...     file.write(b"whole")
+    5
     """
     name = file_path("The file to write", path)
     try:
@@ -78,7 +85,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     except FileNotFoundError:
         old_mode = None
     if old_mode is not None and not stat.S_ISREG(old_mode):
-        with open(name, "wb") as stream:  # a pipe or a device must not be replaced, and a folder refuses by itself
+        with open(name, "wb") as stream:  # a pipe or a device must not be replaced; for a folder, open raises
             yield stream
         return
     if old_mode is not None and not os.access(name, os.W_OK):

@@ -1,4 +1,4 @@
-"""One writer for a folder. The system holds the lock, so it ends with the process and leaves no file behind."""
+"""A lock that gives a folder one writer. It is a `flock`, so it ends with the process and leaves no file behind."""
 
 import contextlib
 import os
@@ -53,11 +53,11 @@ def _lock(folder: Path) -> int | None:
     return None
 
 
-def _leave_to_parent() -> None:
-    """A forked worker would otherwise keep the lock after its run was killed."""
+def _close_inherited_locks() -> None:
+    """Runs in a forked worker, which would otherwise keep the lock after its parent was killed."""
     while _held:
         os.close(_held.popitem()[1].descriptor)
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_leave_to_parent)
+    os.register_at_fork(after_in_child=_close_inherited_locks)

@@ -1,4 +1,4 @@
-"""Paddle's archive of parameters: a tar with two members for each, its values and a ParameterConfig message."""
+"""Paddle's archive of parameters: a tar with two members per parameter, its values and a ParameterConfig message."""
 
 import gzip
 import io
@@ -17,12 +17,13 @@ from singa.formats import _protobuf
 
 _HEADER = struct.Struct("<IIQ")  # the version, the bytes in an element, the number of elements
 _VERSION, _ELEMENT = 0, np.dtype("<f4")
-_CONFIG = ".protobuf"
+_CONFIG_ENDING = ".protobuf"
 _CHUNK = 1 << 20
 _MOST_AXES = 32
 
 
 def tensor_bytes(values: NDArray[Any]) -> bytes:
+    """A tensor as Paddle stores it: a header, and the values as float32."""
     return _HEADER.pack(_VERSION, _ELEMENT.itemsize, values.size) + values.astype(_ELEMENT, copy=False).tobytes()
 
 
@@ -39,23 +40,26 @@ def read_tensor(file: IO[bytes], name: str, shape: tuple[int, ...]) -> NDArray[n
 def write_archive(file: IO[bytes], parameters: Iterable[tuple[str, NDArray[Any]]]) -> None:
     parameters = list(parameters)
     for name, _ in parameters:
-        if name.endswith((_CONFIG, "/")) or not name.isprintable():
+        if name.endswith((_CONFIG_ENDING, "/")) or not name.isprintable():
             raise ArgumentError(f"A parameter called {name!r} cannot be a member of a tar.")
     with tarfile.open(fileobj=file, mode="w|", encoding="utf-8") as archive:
         for name, values in parameters:
             config = _config_class()(name=name.encode(), size=values.size, dims=values.shape)
-            for member_name, content in (name, tensor_bytes(values)), (name + _CONFIG, config.SerializeToString()):
+            for member_name, content in (
+                (name, tensor_bytes(values)),
+                (name + _CONFIG_ENDING, config.SerializeToString()),
+            ):
                 member = tarfile.TarInfo(member_name)
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
 
 
 def read_archive(file: IO[bytes]) -> dict[str, NDArray[np.float32]]:
-    """The parameters, in the archive's order. Its members' names are only ever keys, never paths."""
+    """The parameters by name, in the archive's order. Nothing is extracted to the disk."""
     members = _members(file)
     parameters: dict[str, NDArray[np.float32]] = {}
-    for member in [name for name in members if name.endswith(_CONFIG)]:
-        name, shape = _described(member, members.pop(member))
+    for member in [name for name in members if name.endswith(_CONFIG_ENDING)]:
+        name, shape = _name_and_shape(member, members.pop(member))
         if name in parameters:
             raise FormatError(f"The archive has two parameters called {name!r}.")
         if name not in members:
@@ -63,12 +67,12 @@ def read_archive(file: IO[bytes]) -> dict[str, NDArray[np.float32]]:
         parameters[name] = read_tensor(io.BytesIO(members.pop(name)), name, shape)
     if members:
         name = next(iter(members))
-        raise FormatError(f"The archive has {name!r} but no {name + _CONFIG!r}. It may have been cut short.")
+        raise FormatError(f"The archive has {name!r} but no {name + _CONFIG_ENDING!r}. It may have been cut short.")
     return parameters
 
 
 class _StrictMember(tarfile.TarInfo):
-    """`tarfile` takes a damaged header for the end of the archive, which would lose parameters in silence."""
+    """Raises on a damaged header. `tarfile` takes one for the end of the archive, and would silently lose the rest."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -100,7 +104,7 @@ def _members(file: IO[bytes]) -> dict[str, bytearray]:
     return members
 
 
-def _described(member: str, content: bytearray) -> tuple[str, tuple[int, ...]]:
+def _name_and_shape(member: str, content: bytearray) -> tuple[str, tuple[int, ...]]:
     config = _protobuf.parse_message(_config_class(), bytes(content), f"The archive's member {member!r}")
     shape = tuple(config.dims) or (1, config.size)
     if not config.name or not config.size or len(shape) > _MOST_AXES or math.prod(shape) != config.size:

@@ -23,8 +23,8 @@ from singa.formats._snapshot import VERSION_KEY
 from singa.singa_wrap import SINGA_VERSION
 
 _LONGEST_KEY = 4096
-# What the unpickler raises when its instructions make no sense.
-_NONSENSE = pickle.UnpicklingError, struct.error, AttributeError, LookupError, OverflowError, TypeError, ValueError
+# The errors that the unpickler raises on a damaged file.
+_DAMAGE = pickle.UnpicklingError, struct.error, AttributeError, LookupError, OverflowError, TypeError, ValueError
 # Instructions that make instances and sets, or that reach outside the file.
 _REFUSED = "INST OBJ NEWOBJ NEWOBJ_EX EXT1 EXT2 EXT4 PERSID BINPERSID EMPTY_SET FROZENSET ADDITEMS NEXT_BUFFER"
 
@@ -37,7 +37,7 @@ def write_pickle(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def read_pickle(path: str) -> dict[str, NDArray[Any]]:
-    """The arrays in the file's dict, which may be read-only. Its other entries are left out."""
+    """The arrays in the file's dict, by name. They may be read-only. Entries that are not arrays are left out."""
     content = read_bytes(path)
     try:
         found = _Unpickler(content).load()
@@ -46,26 +46,26 @@ def read_pickle(path: str) -> dict[str, NDArray[Any]]:
         return {_text(name): value.values for name, value in found.items() if isinstance(value, _Array)}
     except EOFError:
         raise FormatError(f"{path} is cut short, or is not a pickle.") from None
-    except _NONSENSE as error:
+    except _DAMAGE as error:
         cause = error if isinstance(error, pickle.UnpicklingError) else "it is damaged, or is not a pickle"
         raise FormatError(f"Cannot read {path} as a pickle checkpoint: {cause}.") from None
 
 
 def _text(value: Any) -> str:
-    """Python 2 wrote its strings as bytes."""
+    """A name as a string. Python 2 wrote its strings as bytes."""
     if not isinstance(value, str | bytes):
         raise pickle.UnpicklingError(f"expected a name, got {type(value).__name__}")
     return value if isinstance(value, str) else value.decode()
 
 
 class _Array:
-    """Stands for an array, whose values a later instruction brings."""
+    """A placeholder for an array. A later BUILD instruction sets its values."""
 
     values: NDArray[Any]
 
 
 class _DType:
-    """Stands for a dtype, whose byte order a later instruction brings."""
+    """A placeholder for a dtype. A later BUILD instruction sets its byte order."""
 
     def __init__(self, code: Any, *flags: Any) -> None:
         if not re.fullmatch("b1|[iu][1248]|f[248]", _text(code[:8])):
@@ -80,7 +80,7 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, content: bytes) -> None:
         super().__init__(io.BytesIO(content), encoding="bytes")
-        self._room = len(content)
+        self._bytes_left = len(content)
 
     def find_class(self, module: str, name: str) -> Any:
         admitted = {
@@ -99,17 +99,17 @@ class _Unpickler(pickle._Unpickler):
             raise pickle.UnpicklingError(f"it asks for {full_name!r}, but only plain containers and arrays are read")
         return admitted[key]
 
-    def _spend(self, size: int) -> None:
-        """A pickle can refer to one long value many times over, so all that is made must fit into the file."""
-        self._room -= size
-        if self._room < 0:
+    def _count_bytes(self, size: int) -> None:
+        """Refuse to build more data than the file has bytes. A pickle can refer to one long value many times over."""
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise pickle.UnpicklingError("it describes more data than it holds")
 
     def _values(self, data: Any, dtype: Any, shape: Any, order: Any = "C") -> NDArray[Any]:
-        self._spend(len(data))
+        self._count_bytes(len(data))
         flat = np.frombuffer(data.encode("latin-1") if isinstance(data, str) else data, dtype.dtype)
-        whole = len(shape) <= 32 and all(type(size) is int and 0 <= size < 2**63 for size in shape)
-        if not whole or math.prod(shape) != flat.size or not isinstance(order, str):
+        is_valid = len(shape) <= 32 and all(type(size) is int and 0 <= size < 2**63 for size in shape)
+        if not is_valid or math.prod(shape) != flat.size or not isinstance(order, str):
             raise pickle.UnpicklingError(f"an array of {flat.size} values has a shape that does not fit")
         return flat.reshape(shape, order="F" if order == "F" else "C")
 
@@ -120,10 +120,10 @@ class _Unpickler(pickle._Unpickler):
         return array
 
     def _ordered_dict(self, pairs: Any = ()) -> dict[Any, Any]:
-        self._spend(len(pairs))
+        self._count_bytes(len(pairs))
         return _with_items({}, [item for key, value in pairs for item in (key, value)])
 
-    # Instructions
+    # Replacements for the unpickler's instructions
 
     def _build(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
@@ -172,7 +172,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def _with_items(target: Any, items: list[Any]) -> dict[Any, Any]:
-    """`items` are keys and values in turn."""
+    """Add `items`, which alternate between key and value, to the dict `target`, and return it."""
     if not isinstance(target, dict) or not all(map(_is_key, items[::2])):
         raise pickle.UnpicklingError("it has a key that is no string or integer, or is too long")
     target.update(zip(items[::2], items[1::2], strict=True))
@@ -180,7 +180,7 @@ def _with_items(target: Any, items: list[Any]) -> dict[Any, Any]:
 
 
 def _is_key(key: Any) -> bool:
-    """Only what is quick to hash and compare. Hashing a deeply nested tuple even overflows the C stack."""
+    """Whether `key` is quick to hash and compare. Hashing a deeply nested tuple can even overflow the C stack."""
     if isinstance(key, int):
         return abs(key) < sys.hash_info.modulus
     return isinstance(key, str | bytes) and len(key) <= _LONGEST_KEY

@@ -12,7 +12,10 @@ from singa.errors import FormatError
 
 @functools.cache
 def message_classes(schema: str) -> dict[str, Any]:
-    """The classes of ``schemas/<schema>.proto``, by name. Their pool is their own, so Caffe's may be loaded too."""
+    """The classes of ``schemas/<schema>.proto``, by name.
+
+    They have a descriptor pool of their own, so they do not clash with Caffe's if that is imported too.
+    """
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     compiled = (resources.files("singa.formats") / "schemas" / f"{schema}.binpb").read_bytes()

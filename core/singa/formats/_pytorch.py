@@ -1,4 +1,4 @@
-"""PyTorch's own files, which are not read here, and the names that its wrappers give to weights."""
+"""Recognising PyTorch's files, which singa does not read, and the prefixes that its wrappers add to names."""
 
 import os
 import re
@@ -11,20 +11,21 @@ from singa.formats._files import PathLike
 T = TypeVar("T")
 
 ENDINGS = ".pt", ".pth", ".ckpt"
-# A zip archive that starts with its pickle; or, in the older format, the pickle of a fixed number.
-_START = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
-# Those of DataParallel and torch.compile.
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
+# A zip archive whose first member is data.pkl; or, in the older format, the pickle of a magic number.
+_SIGNATURE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
+# DataParallel adds the first prefix, and torch.compile the second.
+_WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 def is_pytorch_file(path: PathLike) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return bool(_START.match(file.read(512)))
+        return bool(_SIGNATURE.match(file.read(512)))
 
 
 def not_converted(path: PathLike) -> FormatError:
+    """The error for a PyTorch file. It gives the line that converts the file to safetensors."""
     name = os.fspath(path)
     target = f"{os.path.splitext(name)[0]}.safetensors"
     return FormatError(
@@ -34,6 +35,9 @@ def not_converted(path: PathLike) -> FormatError:
 
 
 def unwrapped(stored: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
-    """`stored` without the wrappers' prefixes, but for names that are `wanted` as they stand, or would then clash."""
-    bare = {name: name if name in wanted else _WRAPPERS.sub("", name) for name in stored}
+    """`stored` with the wrappers' prefixes taken off its names.
+
+    A name keeps its prefix if it is in `wanted` as it stands, or if the bare name is stored too.
+    """
+    bare = {name: name if name in wanted else _WRAPPER_PREFIXES.sub("", name) for name in stored}
     return {name if bare[name] in stored else bare[name]: value for name, value in stored.items()}

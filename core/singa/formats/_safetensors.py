@@ -1,4 +1,10 @@
-"""Named arrays and text metadata in the safetensors format."""
+"""Named arrays and text metadata in the safetensors format.
+
+The `safetensors` library lays out and checks the arrays. Only the metadata is handled here, because the library
+cannot do it: `save` writes it in a random order, so equal contents would give different files; `deserialize` does
+not return it; and `safe_open` refuses a file whose arrays are cut short, has no bfloat16 for NumPy, and as a second
+read could see a newer file than `deserialize` did.
+"""
 
 import json
 import zlib
@@ -13,7 +19,7 @@ from singa.formats import _pytorch
 from singa.formats._files import PathLike, atomic_write, named, open_to_read, read_bytes, storable_text
 
 CHECKSUM = "singa.crc32"
-"""The metadata entry that `read_safetensors` holds a file to, if the file has it."""
+"""The name of an optional metadata entry with the file's `checksum`, which `read_safetensors` verifies."""
 
 _METADATA = "__metadata__"
 _LENGTH_BYTES = 8
@@ -28,16 +34,20 @@ _DTYPES = {
 def write_safetensors(
     path: PathLike, arrays: Mapping[str, ArrayLike], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Write `arrays`, which may have any strides, and `metadata` atomically."""
+    """Write `arrays`, which may have any strides, and `metadata` atomically.
+
+    >>> write_safetensors("w.safetensors", {"w": [1.0, 2.0]}, {"unit": "kg"})
+    >>> read_safetensors("w.safetensors")
+    ({'w': array([1., 2.])}, {'unit': 'kg'})
+    """
     from safetensors.numpy import save
 
-    notes = {} if metadata is None else named(f"{path}: metadata", metadata)
-    notes = {key: storable_text(f"{path}: {key}", text) for key, text in notes.items()}
-    dense = {name: _dense(path, name, array) for name, array in named(f"{path}: arrays", arrays).items()}
-    content = memoryview(save(dense))
+    texts = {} if metadata is None else named(f"{path}: metadata", metadata)
+    texts = {key: storable_text(f"{path}: {key}", text) for key, text in texts.items()}
+    contiguous = {name: _contiguous(path, name, array) for name, array in named(f"{path}: arrays", arrays).items()}
+    content = memoryview(save(contiguous))
     data_start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    # The library would write the metadata in a random order, and equal contents should give equal files.
-    entries = ({_METADATA: notes} if notes else {}) | json.loads(bytes(content[_LENGTH_BYTES:data_start]))
+    entries = ({_METADATA: texts} if texts else {}) | json.loads(bytes(content[_LENGTH_BYTES:data_start]))
     header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _LENGTH_BYTES)
     if len(header) > _LARGEST_HEADER:
@@ -46,7 +56,7 @@ def write_safetensors(
         file.writelines([len(header).to_bytes(_LENGTH_BYTES, "little"), header, content[data_start:]])
 
 
-def _dense(path: PathLike, name: str, values: ArrayLike) -> NDArray[Any]:
+def _contiguous(path: PathLike, name: str, values: ArrayLike) -> NDArray[Any]:
     if name == _METADATA:
         raise ArgumentError(f"{path}: safetensors keeps the name {_METADATA!r} for itself.")
     try:
@@ -59,7 +69,7 @@ def _dense(path: PathLike, name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 def read_safetensors(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """``(arrays, metadata)``. The arrays are sorted by name and writable; bfloat16 becomes float32."""
+    """Return ``(arrays, metadata)``. The arrays are sorted by name and writable; bfloat16 becomes float32."""
     import safetensors
 
     content = read_bytes(path)
@@ -87,7 +97,7 @@ def checksum(arrays: Mapping[str, NDArray[Any]], metadata: Mapping[str, str]) ->
 
 
 def read_safetensors_metadata(path: PathLike) -> dict[str, str]:
-    """The metadata alone. The arrays are neither read nor checked."""
+    """Return only the metadata. The arrays are neither read nor checked."""
     with open_to_read(path) as file:
         size = file.seek(0, 2)
         file.seek(0)

@@ -17,7 +17,7 @@ from singa.singa_wrap import SINGA_VERSION
 
 VERSION_KEY = "SINGA_VERSION"
 
-_MARK = b"sg\x01\x00"  # a record with a key
+_MARK = b"sg\x01\x00"  # opens each record
 _LENGTH = struct.Struct("<Q")
 _LARGEST_TENSOR = 2**31 - 1024  # in bytes, since a protobuf message ends at 2 GiB
 _MOST_AXES = 32
@@ -66,14 +66,14 @@ def find_snapshot(prefix: str) -> str:
 
 
 def read_snapshot(path: str) -> dict[str, NDArray[Any]]:
-    """The arrays of a ``.bin`` file, which may be read-only."""
+    """The arrays of a ``.bin`` file, by name. They may be read-only."""
     rest = memoryview(read_bytes(path))
     arrays: dict[str, NDArray[Any]] = {}
     while rest:
         if rest[: len(_MARK)] != _MARK:
             raise FormatError(f"{path} is not a SINGA snapshot, or is damaged after {len(arrays)} tensors.")
-        key, rest = _take(path, rest[len(_MARK) :])
-        value, rest = _take(path, rest)
+        key, rest = _split_field(path, rest[len(_MARK) :])
+        value, rest = _split_field(path, rest)
         try:
             name = str(key, "utf-8")
         except UnicodeDecodeError:
@@ -85,8 +85,8 @@ def read_snapshot(path: str) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def _take(path: str, content: memoryview) -> tuple[memoryview, memoryview]:
-    """The field at the start, without its length, and what follows it."""
+def _split_field(path: str, content: memoryview) -> tuple[memoryview, memoryview]:
+    """Split `content` into the length-prefixed field at its start and the rest."""
     end = _LENGTH.size + int.from_bytes(content[: _LENGTH.size], "little")
     if end > len(content):
         raise FormatError(f"{path} is cut short: a record needs {end} more bytes, and {len(content)} are left.")
@@ -122,11 +122,11 @@ def _decode(what: str, content: memoryview) -> NDArray[Any]:
     shape = tuple(message.shape) or (0,)
     if math.prod(shape) != flat.size or math.prod(filter(None, shape)) > _LARGEST_TENSOR:
         raise FormatError(f"{what} has shape {shape} and {flat.size} values.")
-    return _arranged(what, flat, shape, list(message.layout))
+    return _with_layout(what, flat, shape, list(message.layout))
 
 
-def _arranged(what: str, flat: NDArray[Any], shape: tuple[int, ...], layout: list[int]) -> NDArray[Any]:
-    """`layout` is SINGA 1.1's flag for a transposed matrix, or SINGA 1.2's stride for each axis."""
+def _with_layout(what: str, flat: NDArray[Any], shape: tuple[int, ...], layout: list[int]) -> NDArray[Any]:
+    """`flat` in that shape. `layout` is SINGA 1.1's flag for a transposed matrix, or SINGA 1.2's strides."""
     if len(shape) == 2 and layout == [1]:
         return flat.reshape(shape[::-1]).T
     if len(shape) == 1 or len(layout) != len(shape) or not flat.size:

@@ -2,11 +2,11 @@
 
 import re
 
-# A leading quote counts too, since a spreadsheet takes it off a cell that it finds between tabs.
+# Leading quotes are skipped, since a spreadsheet strips them from a cell of a tab-separated file.
 _FORMULA = re.compile(r'[\t\r]|[\s"]*[=+@-]')
 _NUMBER = re.compile(r"\s*[-+][0-9.,]+([eE][-+]?[0-9]+)?\s*")
 
 
 def inert(text: str) -> str:
-    """`text`, after an apostrophe if a spreadsheet would take it for a formula."""
+    """`text` with an apostrophe in front if a spreadsheet would take it for a formula, and otherwise unchanged."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -14,11 +14,12 @@ _WORD = 0xFFFFFFFF
 
 
 def opening_event(first_step: int) -> bytes:
-    """The start of a file. It has TensorBoard drop what earlier files of the run hold from `first_step` on."""
+    """The first records of a file. They tell TensorBoard to drop earlier files' events from `first_step` on."""
     return _record(file_version="brain.Event:2") + _record(step=first_step, session_log={"status": _SESSION_START})
 
 
 def scalars_event(step: int, values: Mapping[str, float]) -> bytes:
+    """The record for the scalars of one step."""
     return _record(step=step, summary={"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]})
 
 
