@@ -32,6 +32,18 @@ def test_round_trip_of_any_layout(tmp_path_factory, stored, metadata):
         assert found[name].flags.writeable
 
 
+def test_equal_contents_give_equal_files(tmp_path):
+    for name in "ab":
+        write_safetensors(tmp_path / name, {"w": np.ones(2)}, {key: key for key in "abcdefghij"})
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_the_metadata_is_read_even_if_the_arrays_are_cut_short(tmp_path):
+    write_safetensors(path := tmp_path / "w", {"w": np.ones(2)}, {"step": "3"})
+    path.write_bytes(path.read_bytes()[:-1])
+    assert read_safetensors_metadata(path) == {"step": "3"}
+
+
 def test_bfloat16_becomes_float32(tmp_path):
     (path := tmp_path / "w").write_bytes(by_hand({"dtype": "BF16", "shape": [2]}, bytes.fromhex("803f20c0")))
     np.testing.assert_array_equal(read_safetensors(path)[0]["w"], np.float32([1, -2.5]), strict=True)
@@ -83,6 +95,6 @@ def test_fuzz(tmp_path, read):
         ({"w": [[1], [1, 2]]}, None, ArgumentError, "w is not an array"),
     ],
 )
-def test_arguments_of_the_wrong_build_are_named(tmp_path, named, metadata, error, cause):
+def test_arguments_of_the_wrong_type_are_named(tmp_path, named, metadata, error, cause):
     with pytest.raises(error, match=cause):
         write_safetensors(tmp_path / "w", named, metadata)

@@ -1,4 +1,8 @@
-"""Files that the first release wrote. Every later one must read them, so they are never written again."""
+"""Stored files that every release must read. They are never written again.
+
+The first release wrote ``weights.*`` and ``dtypes.*``. The others hold the same weights in the variants that singa
+reads but does not write, and were put together from the description of each format.
+"""
 
 from pathlib import Path
 
@@ -24,7 +28,21 @@ def sample_net():
     return model
 
 
-@pytest.mark.parametrize("name", ["weights.bin", "weights.pickle", "weights.safetensors"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "weights.bin",
+        "weights.pickle",
+        "weights.safetensors",
+        "singa-1.0.model",  # with names such as conv_weight, and a transposed matrix
+        "singa-1.2.bin",  # with strides, and a transposed matrix
+        "python-2.pickle",  # with names such as conv_weight
+        *(f"protocol-{number}.pickle" for number in (0, 1, 2, 3, 5)),
+        "float16.safetensors",
+        "bfloat16.safetensors",
+        "wrapped.safetensors",  # with names such as _orig_mod.module.conv/weight
+    ],
+)
 def test_weights_load_and_mean_the_same(name):
     model = sample_net()
     model.load(SAMPLES / name)

@@ -67,7 +67,7 @@ def test_round_trip(tmp_path_factory, stored):
     ],
     ids=["plain", "flag", "strides", "transposed strides", "three axes", "vector", "integers"],
 )
-def test_both_variants_are_read(tmp_path, message, expected):
+def test_the_layouts_of_singa_1_1_and_1_2_are_read(tmp_path, message, expected):
     (tmp_path / "s.model").write_bytes(record("ff", b"SINGA_VERSION") + record(message))
     assert {name: array.tolist() for name, array in read(tmp_path / "s").items()} == {"w": expected}
 

@@ -224,6 +224,13 @@ def test_every_built_in_layer_is_rebuilt(tmp_path, dtype):
     assert b"device" not in (tmp_path / "net").read_bytes()
 
 
+def test_the_stored_sample_with_every_built_in_layer_predicts():
+    """It is `every_layer`, and its metadata holds an input and the output for it."""
+    stored = checkpoint.load(SAMPLE.with_name("checkpoint-1-layers.safetensors"))
+    x = {name: np.array(values) for name, values in stored.metadata["input"].items()}
+    np.testing.assert_allclose(stored.build_net().predict(x), stored.metadata["output"], atol=1e-5)
+
+
 @pytest.mark.parametrize("build", [zoo.convnet, zoo.resnet20, zoo.lstm])
 def test_the_zoo_is_rebuilt(build, tmp_path):
     model = build()

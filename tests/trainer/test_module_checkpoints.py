@@ -61,7 +61,7 @@ def net_around_a_module():
     return model
 
 
-def test_a_net_around_one_is_rebuilt_with_all_its_metrics(tmp_path):
+def test_a_net_around_a_module_is_rebuilt_with_all_its_metrics(tmp_path):
     model = net_around_a_module()
     assert rebuilt(model, tmp_path / "net").evaluate(*points()) == model.evaluate(*points())
 
@@ -79,6 +79,14 @@ def test_the_stored_sample_with_a_module_files_and_figures_resumes():
     assert ends[0] == pytest.approx(ends[1]) and resumed.net.layers[1].notes == b"notes"
     for name, values in unbroken.parameters.items():
         np.testing.assert_allclose(resumed.parameters[name], values, atol=1e-5)
+
+
+def test_the_stored_sample_of_a_module_without_a_net_is_rebuilt():
+    """Its metadata holds an input and the output for it."""
+    stored = checkpoint.load(SAMPLES / "checkpoint-1-bare-module.safetensors")
+    model = stored.build_net()
+    assert (type(model), model.widths, model.notes) == (Stack, (8, 5, 3), b"notes")
+    np.testing.assert_allclose(model(np.array(stored.metadata["input"])), stored.metadata["output"], atol=1e-5)
 
 
 def test_a_users_subclass_is_not_described(tmp_path):
