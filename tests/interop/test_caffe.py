@@ -3,6 +3,7 @@
 import copy
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,13 @@ def test_it_trains_and_comes_back_from_a_checkpoint(convert, tmp_path):
     np.testing.assert_array_equal(checkpoint.load(tmp_path / "c").build_net().predict(x), model.predict(x))
 
 
+def test_the_stored_checkpoint_with_the_layers_that_only_caffe_has_predicts():
+    """Its metadata holds an input and the output for it."""
+    stored = checkpoint.load(Path(__file__).with_name("samples") / "checkpoint-1-caffe.safetensors")
+    found = stored.build_net().predict(np.array(stored.metadata["input"]))
+    np.testing.assert_allclose(found, stored.metadata["output"], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kind", "arguments", "count"),
     [
@@ -161,6 +169,12 @@ def test_a_regression_on_a_python_data_layer(convert, bottoms):
     source = "in Python >data,label python_param { module: 'reader' }"
     model = convert(definition(source, FC, "target Flatten label", f"loss EuclideanLoss {bottoms}", shape=None))
     assert names(model.create_net()) == ["data", "flat0", "fc"]
+
+
+def test_a_target_that_comes_first_is_told_from_a_deconvolutions_output(convert):
+    up = "up Deconvolution data convolution_param { num_output: 2 kernel_size: 2 stride: 2 }"
+    model = convert(definition("in HDF5Data >data,large", up, "loss EuclideanLoss large,up", shape=None))
+    assert names(model.create_net()) == ["data", "up"]
 
 
 def test_a_pooling_window_outside_the_image_gives_a_warning(convert):

@@ -1,4 +1,4 @@
-"""Caffe's models as nets."""
+"""Converting Caffe's models to nets."""
 
 from singa.converter._converter import CaffeConverter
 

@@ -12,12 +12,12 @@ from singa.engine.specs import Shape
 from singa.errors import ArgumentError, UnsupportedError
 from singa.net import FeedForwardNet
 
-# A caffemodel ends at 2 GiB, so no trained net has more.
+# A caffemodel holds at most 2 GiB, so no trained net has more weights than this.
 MOST_WEIGHTS = 1 << 29
 
 
 class BlobOwner(NamedTuple):
-    """One of Caffe's layers, whose blobs belong in one of ours."""
+    """A Caffe layer whose blobs of weights are loaded into one of our layers."""
 
     name: str
     type: str
@@ -25,41 +25,50 @@ class BlobOwner(NamedTuple):
     transposed: bool = False
 
 
-def origins_of(lyr: layer.Layer) -> list[BlobOwner]:
-    """The list lives on the layer, so that it survives copies of the net."""
-    origins: list[BlobOwner] = vars(lyr).setdefault("_caffe_origins", [])
-    return origins
+def blob_owners_of(lyr: layer.Layer) -> list[BlobOwner]:
+    """The Caffe layers whose weights `lyr` takes. The list is kept on the layer, so copies of the net have it too."""
+    owners: list[BlobOwner] = vars(lyr).setdefault("_caffe_origins", [])
+    return owners
 
 
 class Assembly:
-    def __init__(self, steps: Sequence[CaffeLayer]) -> None:
+    """The net so far, and which of its layers produces each of Caffe's blobs."""
+
+    def __init__(self, layers: Sequence[CaffeLayer]) -> None:
         self.net = FeedForwardNet()
-        self.made: dict[Blob, layer.Layer] = {}
+        self.layer_of: dict[Blob, layer.Layer] = {}
         self.batch: int | None = None
         """The batch size that the definition declares."""
-        self.flattened = 0
-        self._reserved = {step.name for step in steps if not step.is_input}
-        self._repeats: dict[str, int] = {}
-        self._weights = 0
+        self.flatten_count = 0
+        """The number of Flatten layers put before InnerProducts so far, for their names."""
+        self._reserved = {caffe.name for caffe in layers if not caffe.is_input}
+        self._suffixes: dict[str, int] = {}
+        self._weight_count = 0
 
-    def name(self, wanted: str, *, own: bool = False) -> str:
-        """An unused name. Caffe's layers have the first claim to their `own` names, which may repeat."""
+    def unique_name(self, wanted: str, *, is_caffe_name: bool = False) -> str:
+        """`wanted`, with a number added if that name is taken.
+
+        The names of Caffe's layers are reserved: only a call with `is_caffe_name` gets one, and only the first time.
+        """
         name = wanted
-        while name in self.net.src_of_layer or (name in self._reserved and not (own and name == wanted)):
-            self._repeats[wanted] = self._repeats.get(wanted, 1) + 1
-            name = f"{wanted}_{self._repeats[wanted]}"
+        while name in self.net.src_of_layer or (name in self._reserved and not (is_caffe_name and name == wanted)):
+            self._suffixes[wanted] = self._suffixes.get(wanted, 1) + 1
+            name = f"{wanted}_{self._suffixes[wanted]}"
         return name
 
     def add(self, lyr: layer.Layer, *sources: layer.Layer, weights: int = 0) -> layer.Layer:
-        """`weights` is about how many the layer will make."""
-        self._weights += weights
-        if self._weights > MOST_WEIGHTS:
+        """Add a layer to the net. `weights` is roughly how many it will make, and counts towards `MOST_WEIGHTS`."""
+        self._weight_count += weights
+        if self._weight_count > MOST_WEIGHTS:
             raise UnsupportedError(f"{lyr.name} takes the net past {MOST_WEIGHTS} weights, the most for a caffemodel.")
         return self.net.add(lyr, sources)
 
     def add_input(self, blob: Blob, given: Any, is_first: bool) -> None:
-        """`given` is the caller's sample shape, for the first input, or a dict of them by the blob's name."""
-        name = blob.step.proto.top[blob.position]
+        """Add a Dummy layer for an input.
+
+        `given` is the user's `input_sample_shape`: a shape for the first input, or a dict of shapes by blob name.
+        """
+        name = blob.producer.proto.top[blob.position]
         declared = _declared_shape(blob)
         if declared:
             self.batch = self.batch or declared[0]
@@ -75,17 +84,17 @@ class Assembly:
         if sample is None:
             example = "(C, H, W)" if is_first else f"{{{name!r}: (C, H, W), ...}}"
             raise ArgumentError(f"The definition has no shape for {name!r}. Pass input_sample_shape={example}.")
-        self.made[blob] = made = self.add(layer.Dummy(self.name(name or "input"), sample))
+        self.layer_of[blob] = made = self.add(layer.Dummy(self.unique_name(name or "input"), sample))
         if not all(isinstance(size, int) for size in made.get_output_sample_shape()):
             raise ArgumentError(f"input_sample_shape must be fixed sizes, got {sample}.")
 
 
 def _declared_shape(blob: Blob) -> Shape:
-    """With its batch axis, or empty."""
-    proto = blob.step.proto
+    """The shape that the definition gives an input, batch axis included. Empty if it gives none."""
+    proto = blob.producer.proto
     if proto.type == "MemoryData" and not blob.position:
-        own = proto.memory_data_param
-        return own.batch_size, own.channels, own.height, own.width
+        is_caffe_name = proto.memory_data_param
+        return is_caffe_name.batch_size, is_caffe_name.channels, is_caffe_name.height, is_caffe_name.width
     dummy = proto.dummy_data_param
     shapes = [tuple(shape.dim) for shape in proto.input_param.shape or dummy.shape]
     shapes = shapes or list(zip(dummy.num, dummy.channels, dummy.height, dummy.width, strict=False))

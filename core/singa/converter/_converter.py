@@ -17,10 +17,16 @@ _PHASES = "train", "test"
 
 
 class CaffeConverter:
-    """Reads a Caffe model: the text files `net_proto` and `solver_proto`, and the binary ``.caffemodel`` `param_path`.
+    """Reads a Caffe model: the text files `net_proto` and `solver_proto`, and the ``.caffemodel`` at `param_path`.
 
-    `input_sample_shape` is for a definition that does not state it. A dict of shapes by blob name serves several
-    inputs, and also replaces those that the definition states.
+    `input_sample_shape` is needed if the definition does not state the input's shape. It may also be a dict of shapes
+    by blob name, which serves several inputs and replaces any shapes that the definition states.
+
+    >>> with open("net.prototxt", "w") as file:
+    ...     print('input: "x" layer { name: "squash" type: "TanH" bottom: "x" top: "y" }', file=file)
+    >>> net = CaffeConverter("net.prototxt", input_sample_shape=(3, 8, 8)).create_net()
+    >>> [each.name for each in net.layers]
+    ['x', 'squash']
     """
 
     def __init__(
@@ -49,33 +55,35 @@ class CaffeConverter:
         return parse_message(_schema.classes()["NetParameter"], read_bytes(path), path)
 
     def create_net(self, *, phase: str | None = None, stages: Sequence[str] = ()) -> FeedForwardNet:
-        """The net on the current `layer.engine`, with the weights that its fillers give.
+        """Build the net on the current `layer.engine`, with the initial weights that its fillers give.
 
         `phase` ('train' or 'test') and `stages` choose among layers with ``include`` and ``exclude`` rules. The default
-        is the definition's own phase, or else 'test', or 'train' if that alone has any input.
+        phase is the one that the definition states. If it states none, it is 'test', or 'train' if only that phase has
+        an input.
         """
         definition, unknown = read_text(self._net_path, _schema.classes()["NetParameter"])
-        own = definition.state.phase if definition.state.HasField("phase") else None
-        code = own if phase is None else _PHASES.index(_checks.choice("phase", phase, _PHASES))
+        stated = definition.state.phase if definition.state.HasField("phase") else None
+        code = stated if phase is None else _PHASES.index(_checks.choice("phase", phase, _PHASES))
         listed = stages if isinstance(stages, list | tuple | set | frozenset) else [stages]
         names = [_checks.text("create_net: each stage", stage) for stage in listed]
         wiring = _wiring.wire(self._net_path, definition, unknown, code, names)
-        for step in wiring.steps:
-            _rules.require_supported(step)
-        assembly = Assembly(wiring.steps)
-        for step in wiring.steps:
-            tops = [Blob(step, position) for position in range(len(step.proto.top))]
-            if step.is_input:
+        for caffe in wiring.layers:
+            _rules.require_supported(caffe)
+        assembly = Assembly(wiring.layers)
+        for caffe in wiring.layers:
+            tops = [Blob(caffe, position) for position in range(len(caffe.proto.top))]
+            if caffe.is_input:
                 for blob in filter(wiring.needed.__contains__, tops):
-                    assembly.add_input(blob, self.input_sample_shape, is_first=not assembly.made)
+                    assembly.add_input(blob, self.input_sample_shape, is_first=not assembly.layer_of)
                 continue
-            sources = [assembly.made[blob] for blob in step.bottoms]
-            made = _rules.RULES[step.type](assembly, step, assembly.name(step.name, own=True), *sources)
-            assembly.made.update(zip(tops, made if isinstance(made, list) else [made], strict=True))
+            sources = [assembly.layer_of[blob] for blob in caffe.bottoms]
+            name = assembly.unique_name(caffe.name, is_caffe_name=True)
+            made = _rules.RULES[caffe.type](assembly, caffe, name, *sources)
+            assembly.layer_of.update(zip(tops, made if isinstance(made, list) else [made], strict=True))
         if wiring.scores:
-            scores = assembly.made[wiring.scores]
+            scores = assembly.layer_of[wiring.scores]
             if scores is not assembly.net.layers[-1]:
-                assembly.add(layer.Dummy(assembly.name("scores")), scores)
+                assembly.add(layer.Dummy(assembly.unique_name("scores")), scores)
             assembly.net.loss = _loss(wiring.loss, scores) if wiring.loss else None
             assembly.net.metric = _accuracy(wiring.accuracy, scores) if wiring.accuracy else None
         return assembly.net
@@ -98,33 +106,33 @@ def _required(argument: str, path: str | None) -> str:
     return path
 
 
-def _loss(step: CaffeLayer, scores: layer.Layer) -> loss.Loss:
-    if step.type not in ("EuclideanLoss", "SigmoidCrossEntropyLoss", "SoftmaxWithLoss"):
-        raise UnsupportedError(f"{step.name}: Caffe's layer type {step.type!r} is not supported.")
-    if step.unknown_field:
-        raise _rules.unsupported(step, f"with the field {step.unknown_field}")
-    if step.type == "EuclideanLoss":
+def _loss(caffe: CaffeLayer, scores: layer.Layer) -> loss.Loss:
+    if caffe.type not in ("EuclideanLoss", "SigmoidCrossEntropyLoss", "SoftmaxWithLoss"):
+        raise UnsupportedError(f"{caffe.name}: Caffe's layer type {caffe.type!r} is not supported.")
+    if caffe.unknown_field:
+        raise _rules.unsupported(caffe, f"with the field {caffe.unknown_field}")
+    if caffe.type == "EuclideanLoss":
         return loss.SquaredError()
-    if step.type == "SigmoidCrossEntropyLoss":
-        if step.proto.loss_param.HasField("ignore_label"):
-            raise _rules.unsupported(step, "with an ignore_label")
+    if caffe.type == "SigmoidCrossEntropyLoss":
+        if caffe.proto.loss_param.HasField("ignore_label"):
+            raise _rules.unsupported(caffe, "with an ignore_label")
         return loss.SigmoidCrossEntropy()
-    ignored = _ignored_label(step, step.proto.loss_param, step.proto.softmax_param.axis, scores)
+    ignored = _ignored_label(caffe, caffe.proto.loss_param, caffe.proto.softmax_param.axis, scores)
     return loss.SoftmaxCrossEntropy(ignore_index=ignored, per_pixel=_has_pixels(scores) or None)
 
 
-def _accuracy(step: CaffeLayer, scores: layer.Layer) -> metric.Metric:
-    own = step.proto.accuracy_param
-    return metric.Accuracy(ignore_index=_ignored_label(step, own, own.axis, scores))
+def _accuracy(caffe: CaffeLayer, scores: layer.Layer) -> metric.Metric:
+    settings = caffe.proto.accuracy_param
+    return metric.Accuracy(ignore_index=_ignored_label(caffe, settings, settings.axis, scores))
 
 
 def _has_pixels(scores: layer.Layer) -> bool:
     return len(sample_of(scores)) == 3 and math.prod(sample_of(scores)[1:]) > 1
 
 
-def _ignored_label(step: CaffeLayer, own: Any, axis: int, scores: layer.Layer) -> int | None:
-    """For a layer that takes one label for each sample or for each pixel, which is all that we support."""
+def _ignored_label(caffe: CaffeLayer, settings: Any, axis: int, scores: layer.Layer) -> int | None:
+    """The ``ignore_label`` of a loss or an accuracy. Raises unless it takes one label per sample or per pixel."""
     sample = sample_of(scores)
     if (len(sample) == 2 or math.prod(sample[1:]) > 1) and not (_has_pixels(scores) and axis in (1, -3)):
-        raise _rules.unsupported(step, f"for scores of shape {sample}")
-    return own.ignore_label if own.HasField("ignore_label") else None
+        raise _rules.unsupported(caffe, f"for scores of shape {sample}")
+    return settings.ignore_label if settings.HasField("ignore_label") else None

@@ -1,4 +1,4 @@
-"""Caffe's message classes, and its older forms of a layer in today's form."""
+"""Caffe's message classes, and upgrading old-style layers and those of forks to today's form."""
 
 import copy
 from itertools import zip_longest
@@ -6,10 +6,10 @@ from typing import Any
 
 from singa.formats.internal import message_classes
 
-# What two forks, in which many MobileNets are written, call a convolution with one group for each channel.
+# Two forks of Caffe, in which many MobileNets are written, have these types for a depthwise convolution.
 _DEPTHWISE = "ConvolutionDepthwise", "DepthwiseConvolution"
-# The types of old-style `layers`, and what each is called since.
-OLD_TYPES = dict(
+# The types of old-style `layers`, each with its present name.
+_OLD_TYPES = dict(
     pair.split(":")
     for pair in """NONE: ACCURACY:Accuracy BNLL:BNLL CONCAT:Concat CONVOLUTION:Convolution DATA:Data DROPOUT:Dropout
     EUCLIDEAN_LOSS:EuclideanLoss FLATTEN:Flatten HDF5_DATA:HDF5Data HDF5_OUTPUT:HDF5Output IM2COL:Im2col
@@ -35,14 +35,14 @@ def _without_fork_type(proto: Any) -> Any:
     if proto.type not in _DEPTHWISE:
         return proto
     new = copy.deepcopy(proto)
-    new.type, own = "Convolution", new.convolution_param
-    if not own.HasField("group"):
-        own.group = own.num_output
+    new.type, settings = "Convolution", new.convolution_param
+    if not settings.HasField("group"):
+        settings.group = settings.num_output
     return new
 
 
 def _upgraded(old: Any) -> Any:
-    new = classes()["LayerParameter"](name=old.name, type=OLD_TYPES[old.LayerType.Name(old.type)])
+    new = classes()["LayerParameter"](name=old.name, type=_OLD_TYPES[old.LayerType.Name(old.type)])
     for field, value in old.ListFields():
         if field.name in ("bottom", "top", "include", "exclude", "loss_weight"):
             getattr(new, field.name).extend(value)

@@ -12,12 +12,15 @@ _LARGEST_FILE = 16 << 20
 _DEEPEST_NESTING = 32
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w.+-]+|\S""")
 
-Unknown = dict[tuple[str, int], str]
-"""The first field that we do not know within each block of the top level, such as ``('layer', 3)``."""
+UnknownFields = dict[tuple[str, int], str]
+"""The first unknown field in each top-level block. A key is the block's name and index, such as ``('layer', 3)``."""
 
 
-def read_text(path: str, message_class: Any) -> tuple[Any, Unknown]:
-    """Caffe has many forks, each with fields of its own. So these are noted, and matter only where they are used."""
+def read_text(path: str, message_class: Any) -> tuple[Any, UnknownFields]:
+    """Parse a prototxt. Returns the message and the fields that our schema lacks.
+
+    Caffe's many forks have fields of their own, so an unknown field is an error only if its layer is part of the net.
+    """
     from google.protobuf import text_format
 
     with open_to_read(path) as file:
@@ -32,8 +35,9 @@ def read_text(path: str, message_class: Any) -> tuple[Any, Unknown]:
         raise FormatError(f"{path} is not a valid prototxt: {error!s:.300}") from None
 
 
-def _unknown_fields(path: str, text: str, root: Any) -> Unknown:
-    unknown: Unknown = {}
+def _unknown_fields(path: str, text: str, root: Any) -> UnknownFields:
+    """Scan the text for unknown fields, which protobuf's parser would skip without saying where they were."""
+    unknown: UnknownFields = {}
     counts: Counter[str] = Counter()
     inside: list[tuple[str, Any]] = []  # each open block's name and descriptor, which is None if it is unknown
     name = previous = ""

@@ -1,4 +1,4 @@
-"""Which of a definition's layers make up the net, and which feeds which."""
+"""Choosing the layers of a definition that make up the net, and connecting them by their blobs."""
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -6,31 +6,30 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from singa.converter import _schema
-from singa.converter._text import Unknown
+from singa.converter._text import UnknownFields
 from singa.errors import FormatError
 
 _SINKS = "Accuracy", "Silence", "HDF5Output"
-_WEIGHTED = "Bias", "Convolution", "InnerProduct", "PReLU", "Scale"
+_WEIGHTED = "Bias", "Convolution", "Deconvolution", "InnerProduct", "PReLU", "Scale"
 
 
 class Blob(NamedTuple):
-    """One top of a step. A layer that works in place makes a new blob of the old name."""
+    """One output, or top, of a layer. A layer that works in place makes a new blob with the old name."""
 
-    step: "CaffeLayer"
+    producer: "CaffeLayer"
     position: int
 
 
 @dataclass(eq=False, repr=False)
 class CaffeLayer:
-    """One of Caffe's layers."""
+    """A layer of the definition, with its connections."""
 
     proto: Any
     unknown_field: str | None = None
     bottoms: list[Blob] = field(default_factory=list)
     readers: list["CaffeLayer"] = field(default_factory=list)
-    """The steps of the net that take any of its tops."""
-    learns: bool = False
-    """Whether its tops depend on any weights."""
+    """The layers of the net that read any of its tops."""
+    depends_on_weights: bool = False
 
     @property
     def name(self) -> str:
@@ -51,34 +50,38 @@ class CaffeLayer:
 
 
 class CaffeNet(NamedTuple):
-    steps: list[CaffeLayer]
-    """Those that lead to the outputs, each after its sources."""
+    """The part of a definition that is converted."""
+
+    layers: list[CaffeLayer]
+    """The layers that lead to the outputs, each after its sources."""
     needed: set[Blob]
     loss: CaffeLayer | None
     accuracy: CaffeLayer | None
     scores: Blob | None
-    """What those two measure."""
+    """The blob that the loss and the accuracy take as the net's output."""
 
 
-def wire(path: str, net: Any, unknown: Unknown, phase: int | None, stages: Collection[str]) -> CaffeNet:
-    """With no `phase` it is the test phase, unless only the train phase has any input."""
+def wire(path: str, net: Any, unknown: UnknownFields, phase: int | None, stages: Collection[str]) -> CaffeNet:
+    """Select and connect the layers of `net`. A `phase` of None means test, unless only train has an input."""
     if net.layer and net.layers:
         raise FormatError(f"{path} mixes `layer` with old-style `layers`.")
     block = "layer" if net.layer else "layers"
-    steps = [CaffeLayer(proto, unknown.get((block, index))) for index, proto in enumerate(_schema.layers_of(net))]
-    if not steps:
+    layers = [CaffeLayer(proto, unknown.get((block, index))) for index, proto in enumerate(_schema.layers_of(net))]
+    if not layers:
         raise FormatError(f"{path} defines no layers. Is it a solver?")
-    steps = [*_declared_inputs(path, net), *steps]
+    layers = [*_declared_inputs(path, net), *layers]
     phases = [net.state.TEST, net.state.TRAIN] if phase is None else [phase]
-    states = [_State(code, net.state.level, {*stages, *net.state.stage}) for code in phases]
-    fed = (state for state in states if any(step.is_input and state.includes(step.proto) for step in steps))
-    state = next(fed, states[0])
-    steps = [step for step in steps if state.includes(step.proto)]
-    _connect(path, steps)
-    return _prune(path, steps)
+    states = [_NetState(code, net.state.level, {*stages, *net.state.stage}) for code in phases]
+    with_input = (state for state in states if any(caffe.is_input and state.includes(caffe.proto) for caffe in layers))
+    state = next(with_input, states[0])
+    layers = [caffe for caffe in layers if state.includes(caffe.proto)]
+    _connect(path, layers)
+    return _prune(path, layers)
 
 
-class _State(NamedTuple):
+class _NetState(NamedTuple):
+    """The phase, level and stages against which ``include`` and ``exclude`` rules are checked."""
+
     phase: int
     level: int
     stages: set[str]
@@ -108,61 +111,64 @@ def _declared_inputs(path: str, net: Any) -> Iterator[CaffeLayer]:
         yield CaffeLayer(proto)
 
 
-def _connect(path: str, steps: Sequence[CaffeLayer]) -> None:
+def _connect(path: str, layers: Sequence[CaffeLayer]) -> None:
     latest: dict[str, Blob] = {}
-    for step in steps:
-        if step.unknown_field == "layer":
+    for caffe in layers:
+        if caffe.unknown_field == "layer":
             raise FormatError(f"{path} is in Caffe's format of 2013. Caffe's upgrade_net_proto_text converts it.")
-        for name in step.proto.bottom:
+        for name in caffe.proto.bottom:
             if name not in latest:
                 raise FormatError(
-                    f"{path}: {step.name} reads {name!r}, which no earlier layer makes in this phase and these stages."
+                    f"{path}: {caffe.name} reads {name!r}, which no earlier layer makes in this phase and these stages."
                 )
-            step.bottoms.append(latest[name])
-        if not step.bottoms and (step.is_loss or step.type in ("Accuracy", "Split")):
-            raise FormatError(f"{path}: {step.name} has no bottom.")
-        step.learns = step.type in _WEIGHTED or any(blob.step.learns for blob in step.bottoms)
-        for position, name in enumerate(step.proto.top):
-            latest[name] = step.bottoms[0] if step.type == "Split" else Blob(step, position)
+            caffe.bottoms.append(latest[name])
+        if not caffe.bottoms and (caffe.is_loss or caffe.type in ("Accuracy", "Split")):
+            raise FormatError(f"{path}: {caffe.name} has no bottom.")
+        caffe.depends_on_weights = caffe.type in _WEIGHTED or any(
+            blob.producer.depends_on_weights for blob in caffe.bottoms
+        )
+        for position, name in enumerate(caffe.proto.top):
+            latest[name] = caffe.bottoms[0] if caffe.type == "Split" else Blob(caffe, position)
 
 
-def _prune(path: str, steps: Sequence[CaffeLayer]) -> CaffeNet:
+def _prune(path: str, layers: Sequence[CaffeLayer]) -> CaffeNet:
     """A net has one loss, on its last layer. So with a loss or an accuracy, only what leads to that is kept."""
-    losses = [step for step in steps if step.is_loss]
-    loss = max(reversed(losses), key=lambda step: next(iter(step.proto.loss_weight), 1), default=None)
-    if others := [step.name for step in losses if step is not loss]:
+    losses = [caffe for caffe in layers if caffe.is_loss]
+    loss = max(reversed(losses), key=lambda caffe: next(iter(caffe.proto.loss_weight), 1), default=None)
+    if others := [caffe.name for caffe in losses if caffe is not loss]:
         warnings.warn(f"{path}: a net has one loss, so these are left out: {', '.join(others)}.", stacklevel=4)
-    accuracies = [step for step in steps if step.type == "Accuracy"]
+    accuracies = [caffe for caffe in layers if caffe.type == "Accuracy"]
     measure = loss or next(reversed(accuracies), None)
     scores = _scores(measure) if measure else None
-    needed = {scores} if scores else _outputs(steps)
-    kept, makers = [], {blob.step for blob in needed}
-    for step in reversed(steps):
-        if step in makers:
-            kept.append(step)
-            needed.update(step.bottoms)
-            for blob in step.bottoms:
-                makers.add(blob.step)
-                blob.step.readers.append(step)
+    needed = {scores} if scores else _outputs(layers)
+    kept, producers = [], {blob.producer for blob in needed}
+    for caffe in reversed(layers):
+        if caffe in producers:
+            kept.append(caffe)
+            needed.update(caffe.bottoms)
+            for blob in caffe.bottoms:
+                producers.add(blob.producer)
+                blob.producer.readers.append(caffe)
     if not kept:
         raise FormatError(f"{path} has no layer with an output in this phase and these stages.")
-    best = (step for step in accuracies if step.proto.accuracy_param.top_k == 1 and _ranks_like(step, scores))
+    best = (caffe for caffe in accuracies if caffe.proto.accuracy_param.top_k == 1 and _measures(caffe, scores))
     return CaffeNet(kept[::-1], needed, loss, next(best, None), scores)
 
 
 def _scores(measure: CaffeLayer) -> Blob:
-    """A EuclideanLoss is symmetric, so its target may stand first."""
+    """The bottom of a loss that is the net's output. A EuclideanLoss is symmetric, so its target may come first."""
     candidates = measure.bottoms if measure.type == "EuclideanLoss" else []
-    return next((blob for blob in candidates if blob.step.learns), measure.bottoms[0])
+    return next((blob for blob in candidates if blob.producer.depends_on_weights), measure.bottoms[0])
 
 
-def _outputs(steps: Sequence[CaffeLayer]) -> set[Blob]:
-    """The tops that nothing reads. An unread input, such as a label, is none."""
-    read = {blob for step in steps if step.type != "Split" for blob in step.bottoms}
-    computing = [step for step in steps if not step.is_input and step.type not in (*_SINKS, "Split")]
-    return {Blob(step, position) for step in computing for position in range(len(step.proto.top))} - read
+def _outputs(layers: Sequence[CaffeLayer]) -> set[Blob]:
+    """The tops that no layer reads, apart from inputs such as an unused label."""
+    read = {blob for caffe in layers if caffe.type != "Split" for blob in caffe.bottoms}
+    computing = [caffe for caffe in layers if not caffe.is_input and caffe.type not in (*_SINKS, "Split")]
+    return {Blob(caffe, position) for caffe in computing for position in range(len(caffe.proto.top))} - read
 
 
-def _ranks_like(accuracy: CaffeLayer, scores: Blob | None) -> bool:
+def _measures(accuracy: CaffeLayer, scores: Blob | None) -> bool:
+    """Whether `accuracy` reads `scores`, directly or through a Softmax, which keeps their order."""
     source = accuracy.bottoms[0]
-    return source == scores or (source.step.type == "Softmax" and source.step.bottoms == [scores])
+    return source == scores or (source.producer.type == "Softmax" and source.producer.bottoms == [scores])
