@@ -1,5 +1,6 @@
-# Teach a pretrained ResNet-18 your own classes. It needs Pillow, and huggingface_hub to download the weights.
+# Teach a pretrained ResNet-18 your own classes. The first run downloads its weights.
 #
+#   pip install '.[images,hub]'
 #   singa train examples/fine_tune.yaml --set data.images.folder=PHOTOS
 #   singa predict runs/fine_tune new_photo.jpg
 model:
