@@ -76,7 +76,7 @@ def test_the_manuals_preparation_of_images(settings, normalize):
     if normalize:
         assert batch.dtype == np.float32 and (batch % 1 == 0).all() and batch.max() > 100
     else:
-        np.testing.assert_array_equal(batch, model.config.data.images._transform(model._facts).load(files))
+        np.testing.assert_array_equal(batch, model.config.data.images._transform(model._info).load(files))
     assert notes["output"] == {"kind": "probabilities"} and notes["classes"] == ["a", "b"]
     close(graph(batch), outputs(model, files), atol=1e-5)
     close(predicted_by_the_command("photos"), outputs(model, files), atol=1e-5)

@@ -1,7 +1,7 @@
 """The ``singa`` command.
 
-Each command is a module with ``add_parser(commands) -> parser`` and ``run(arguments) -> exit status or None``. All are
-imported at every start, so they import the library inside `run`.
+Each command is a module with ``add_parser(commands) -> parser`` and ``run(arguments) -> exit status or None``. All of
+these modules are imported at every start, so each imports the library only inside `run`.
 """
 
 import argparse
@@ -33,7 +33,7 @@ _COMMANDS = (
     "_bench",
     "_new_engine",
 )
-# What a shell reports for a process that a signal ended. Windows has no SIGPIPE.
+# The statuses that a shell reports for SIGINT and SIGPIPE. The latter is written as 13, since Windows lacks it.
 _INTERRUPTED = 128 + signal.SIGINT
 _PIPE_CLOSED = 128 + 13
 
@@ -41,7 +41,7 @@ _PIPE_CLOSED = 128 + 13
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, by default the process's own, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a letter of a class's or file's name
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the terminal's encoding lacks
     usual_format = warnings.formatwarning
     warnings.formatwarning = lambda message, *origin: f"warning: {message}\n"
     try:
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _run(argv)
         finally:
             warnings.formatwarning = usual_format
-            sys.stdout.flush()  # so that a closed pipe shows here
+            sys.stdout.flush()  # so that a closed pipe raises here, not at exit
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED

@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     from singa.engine import dispatch, registry
     from singa.testing import conformance
 
-    with warnings.catch_warnings(action="ignore", category=FallbackWarning):  # the faults follow the table
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):  # faults are printed after the table
         engine = registry.installed().usable(arguments.engine)
     device = registry.open_device(engine.device_kind, arguments.device)
     cases = conformance.cases(engine=engine.name, kinds=arguments.kind, tiny=arguments.tiny)
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"{engine.name} on {device.describe()}")
     print_row("operation", *_COLUMNS)
     totals: Counter[str] = Counter()
-    faults = [] if arguments.kind else registry.installed().faults(engine)  # only what was asked about can fail
+    faults = [] if arguments.kind else registry.installed().faults(engine)  # with --kind, other faults do not count
     notes: dict[str, None] = dict.fromkeys(faults)
     for kind in kinds:
         counts: Counter[str] = Counter()
@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
                 if arguments.verbose and outcome.reason:
                     notes[f"{kind}: {outcome.reason}"] = None
         if not counts and not any(repr(kind) in fault for fault in faults):
-            dispatch.kernel_class(engine, kind)  # at least it must load
+            dispatch.kernel_class(engine, kind)  # without cases, still check that the kernel imports
             notes[f"{kind} was not checked: the kit has no cases for it. A new kind needs an entry in `specs`."] = None
         elif counts["declined"] == counts.total() > 0:
             notes[f"{kind} was not checked: its kernel declined every case. -v says why."] = None

@@ -7,13 +7,13 @@ Commands: TypeAlias = "argparse._SubParsersAction[CommandParser]"
 
 
 class CommandParser(argparse.ArgumentParser):
-    """Answers an unknown argument with the command's own usage, where argparse would give that of ``singa``."""
+    """Reports an unknown argument with the command's own usage, where argparse would give that of ``singa``."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         arguments, unknown = super().parse_known_args(args, namespace)
         if unknown:
-            cure = ". Give each setting as --set a.b=c" if hasattr(arguments, "set") else ""
-            self.error(f"unrecognized arguments: {' '.join(unknown)}{cure}")
+            hint = ". Give each setting as --set a.b=c" if hasattr(arguments, "set") else ""
+            self.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
         return arguments, unknown
 
 

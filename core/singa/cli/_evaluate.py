@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(line)
     if picture:
         print(f"drew {picture}")
-    _runs.report(report.score)
+    _runs.print_score(report.score)
 
 
 def _draw(model: "TrainedModel", report: "Report", path: str | None) -> str | None:

@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     from singa import distributed
     from singa.errors import ArgumentError
 
-    if not arguments.output.lower().endswith(".onnx"):  # or swapped arguments would overwrite a checkpoint
+    if not arguments.output.lower().endswith(".onnx"):  # otherwise swapped arguments would overwrite a checkpoint
         raise ArgumentError(f"The name of the file to write must end in .onnx, got {arguments.output}.")
     if distributed.rank():
         return

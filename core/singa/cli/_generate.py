@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
     sampling = {"temperature": arguments.temperature, "top_k": arguments.top_k, "seed": arguments.seed}
     pieces = _runs.trained_model(arguments).generate(arguments.prompt, arguments.length, **sampling)
     for piece in itertools.chain([arguments.prompt], pieces, "\n"):
-        print("".join(map(_harmless, piece)) if sys.stdout.isatty() else piece, end="", flush=True)
+        print("".join(map(_escaped, piece)) if sys.stdout.isatty() else piece, end="", flush=True)
 
 
-def _harmless(character: str) -> str:
-    """A terminal would take a control character for a command."""
+def _escaped(character: str) -> str:
+    """Escape a control character, which a terminal would take for a command."""
     is_control = character < " " or "\x7f" <= character <= "\x9f"
     return repr(character)[1:-1] if is_control and character not in _KEPT_CONTROLS else character

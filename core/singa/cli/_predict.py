@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class _Top(argparse.Action):
-    """Notes that the flag was given, since only that tells that an unknown graph's outputs are scores."""
+    """Records whether --top was given. For an ONNX file without class names, only that says to rank the outputs."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
         namespace.top = namespace.stated_top = value
@@ -41,17 +41,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     from singa import distributed, formats
     from singa.errors import ArgumentError, ShapeError
-    from singa.run.internal import ENDINGS, digits_of, write_rows
+    from singa.run.internal import CSV_SUFFIXES, digits_of, write_rows
 
     if distributed.rank():
         return
     if arguments.output and os.path.realpath(arguments.output) in map(os.path.realpath, arguments.inputs):
         raise ArgumentError(f"--output would write over the input {arguments.output}.")
-    if arguments.output and not arguments.output.lower().endswith((".npy", *ENDINGS)):
+    if arguments.output and not arguments.output.lower().endswith((".npy", *CSV_SUFFIXES)):
         raise ArgumentError(f"--output must end in .csv, .tsv or .npy, got {arguments.output}.")
-    as_rows, outputs = arguments.output and arguments.output.lower().endswith(ENDINGS), []
+    as_rows, outputs = arguments.output and arguments.output.lower().endswith(CSV_SUFFIXES), []
     if arguments.target.lower().endswith(".onnx"):
-        predictions = _of_an_onnx_file(arguments)
+        predictions = _onnx_predictions(arguments)
         count = write_rows(arguments.output, predictions, []) if as_rows else None
     else:
         model, top = _runs.trained_model(arguments), arguments.top
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             np.save(file, np.array(outputs))
 
 
-def _of_an_onnx_file(arguments: argparse.Namespace) -> Iterator["Prediction"]:
+def _onnx_predictions(arguments: argparse.Namespace) -> Iterator["Prediction"]:
     from singa import layer
     from singa.errors import ArgumentError
     from singa.run import RunConfig

@@ -62,12 +62,12 @@ def train(
         if resumable:
             say("To go on, run the same command with --resume.")
         raise
-    report(run.score())
+    print_score(run.score())
 
 
 @contextlib.contextmanager
 def _profiled(folder: Path) -> Iterator[None]:
-    """Show the profile after Ctrl-C too, since a few steps are enough for one."""
+    """Profile the block. The profile is shown after Ctrl-C too, since a few steps are enough."""
     import singa
     from singa import distributed
 
@@ -81,14 +81,17 @@ def _profiled(folder: Path) -> Iterator[None]:
             say(f"{profile}\ntrace: {path}")
 
 
-def report(score: "Score") -> None:
-    """Scripts read the last line. That is the net's own metric, or else the cost, whatever a regression adds."""
-    added = {name: value for name, value in score.metrics.items() if name in ("mae", "rmse", "r2")}
-    for name, value in {**added, "cost": score.cost, **score.metrics}.items():
+def print_score(score: "Score") -> None:
+    """Print the cost and the metrics. Scripts read the last line: the net's own metric, or else the cost."""
+    from singa.run.internal import REGRESSION_METRICS
+
+    first = {name: value for name, value in score.metrics.items() if name in REGRESSION_METRICS}
+    for name, value in {**first, "cost": score.cost, **score.metrics}.items():
         say(f"{score.part} {name}: {value:{'.4g' if name != 'cost' and 0 < abs(value) < 0.01 else '.4f'}}")
 
 
 def say(line: str) -> None:
+    """Print on rank 0 only."""
     from singa import distributed
 
     if not distributed.rank():
@@ -96,7 +99,7 @@ def say(line: str) -> None:
 
 
 def visible(text: str) -> str:
-    """`text` as it is, unless it is blank, would break the line or the terminal, or would act in a spreadsheet."""
+    """A name that is safe to print: its repr if it is blank or unprintable, and never a spreadsheet formula."""
     from singa.formats.internal import inert
 
     return inert(text) if text.isprintable() and text.strip() else repr(text)

@@ -1,13 +1,13 @@
 """Data on disk as batches for the trainer: tables, IDX files, ``.npz`` archives, text, and folders of images.
 
-Each loader returns a pair of `Dataset` objects, for training and for testing. The second is None if there is none.
+Each loader returns a pair of `Dataset` objects: the training set, and the test set or None.
 """
 
 from singa.datasets._arrays import Arrays
 from singa.datasets._dataset import Dataset
-from singa.datasets._folder import ImageFiles, image_folder
 from singa.datasets._idx import fashion_mnist, idx_folder, read_idx
 from singa.datasets._image import ImageTransform
+from singa.datasets._image_folder import ImageFiles, image_folder
 from singa.datasets._npz import npz, read_npz
 from singa.datasets._tables.table import Table, csv
 from singa.datasets._tables.texts import LabelledTexts

@@ -11,31 +11,37 @@ from numpy.typing import ArrayLike, NDArray
 from singa import _checks, _foreign
 from singa.datasets import _labels
 from singa.datasets._dataset import Batch, Dataset, Indices
-from singa.datasets._pixels import Pixels, as_inputs, looks_like_images
+from singa.datasets._pixels import PixelFormat, as_inputs, looks_like_images
 from singa.errors import ArgumentTypeError, ShapeError
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What is known of how arrays are meant, before they are looked at. See `Arrays`."""
+class ArrayOptions:
+    """The user's settings for a set of arrays. See `Arrays` for their meanings."""
 
     classes: Sequence[str] | None = None
     images: bool | None = None
-    pixels: Pixels = Pixels()  # noqa: RUF009 - it is immutable
+    pixels: PixelFormat = PixelFormat()  # noqa: RUF009 - it is immutable
     task: str | None = None
 
 
 class Arrays(Dataset):
     """Samples in memory, along the first axis of `inputs` and `labels`.
 
-    Whole numbers or one-hot rows as labels are classes, which `classes` may name; `ignore_index` is none of them.
-    Labels that are text name their own classes. Any other labels are targets for a regression. `task`, which is
-    'classification' or 'regression', settles that.
+    Labels that are whole numbers, one-hot rows or text make a classification, and any others a regression. `task`,
+    which is 'classification' or 'regression', overrides that choice. `classes` names the classes; text labels are their
+    own names. The label `ignore_index` does not count as a class.
 
-    `images` become numbers from 0 to 1, of shape ``(N, C, H, W)``; they may be given as ``(N, H, W)``, or with
-    `channels_last` as ``(N, H, W, C)``. By default, uint8 inputs of three or four axes are images. Bytes are divided by
-    255, and other types by `white`: by default 65535 for uint16, 1 for bool and floats, and else 255. Floats that lie
-    mostly above 1 are divided by 255 too, with a warning unless they span a byte's range.
+    With `images`, the inputs become numbers from 0 to 1, of shape ``(N, C, H, W)``. They may also be given as
+    ``(N, H, W)``, or with `channels_last` as ``(N, H, W, C)``. By default, uint8 inputs with three or four axes are
+    images. uint8 is divided by 255, and other types by `white`: by default 65535 for uint16, 1 for bool and floats, and
+    255 for the rest. Floats that lie mostly above 1 are divided by 255 too, with a warning unless they span a byte's
+    range.
+
+    >>> data = Arrays(np.full((3, 2, 2), 255, np.uint8), ["dog", "cat", "dog"])
+    >>> images, labels = next(data.batches(3)())
+    >>> data.classes, labels.tolist(), images.shape, float(images.max())
+    (['cat', 'dog'], [1, 0, 1], (3, 1, 2, 2), 1.0)
     """
 
     inputs: NDArray[Any]
@@ -54,23 +60,24 @@ class Arrays(Dataset):
         task: str | None = None,
         ignore_index: int | None = None,
     ) -> None:
-        self._take(inputs, labels, Reading(classes, images, Pixels(white, channels_last=channels_last), task))
-        settle_classes([self], ignore_index, warn=True)
+        options = ArrayOptions(classes, images, PixelFormat(white, channels_last=channels_last), task)
+        self._set_arrays(inputs, labels, options)
+        resolve_classes([self], ignore_index, warn=True)
 
-    def _take(self, inputs: ArrayLike, labels: ArrayLike, reading: Reading) -> None:
-        """Until `settle_classes`, a label that is negative or not in the list may yet be the one to ignore."""
+    def _set_arrays(self, inputs: ArrayLike, labels: ArrayLike, options: ArrayOptions) -> None:
+        """The range of the labels is left to `resolve_classes`, since one of them may turn out to be `ignore_index`."""
         self.inputs, self.labels = (np.asarray(_foreign.to_numpy(values)) for values in (inputs, labels))
-        images = reading.images
+        images = options.images
         self.images = looks_like_images(self.inputs) if images is None else _checks.boolean("images", images)
         if not self.inputs.ndim or not self.inputs.size or self.inputs.shape[:1] != self.labels.shape[:1]:
             raise ShapeError(
                 f"Expected one label for each of at least one input, got inputs of shape {self.inputs.shape} "
                 f"and labels of shape {self.labels.shape}."
             )
-        self._pixels = reading.pixels.decided_by(self.inputs) if self.images else None
+        self._pixels = options.pixels.fitted_to(self.inputs) if self.images else None
         shape = as_inputs(self.inputs[:1], self._pixels).shape[1:]
-        self._task = _labels.checked_task(reading.task)
-        self.labels, self._named = _labels.numbered(self.labels, reading.classes, self._task)
+        self._task = _labels.checked_task(options.task)
+        self.labels, self._named = _labels.numbered(self.labels, options.classes, self._task)
         lowest = self.labels.min()
         super().__init__(len(self.inputs), shape, self._named or self._classes(lowest if lowest < 0 else None))
 
@@ -87,28 +94,33 @@ class Arrays(Dataset):
     def _not_finite(self) -> Indices:
         finite = np.ones(len(self.inputs), bool)
         for column in self.inputs, self.labels:
-            for extreme in (np.min, np.max) if column.dtype.kind == "f" else ():  # which need no copy of the data
+            for extreme in (np.min, np.max) if column.dtype.kind == "f" else ():  # reductions need no copy of the data
                 finite &= np.isfinite(extreme(column, axis=tuple(range(1, column.ndim))))
         return self._members[~finite[self._members]]
 
 
-def alike(pairs: Sequence[Sequence[NDArray[Any]]], reading: Reading) -> list[Arrays]:
-    """``(inputs, labels)`` pairs as datasets that are read like the first, the training set. See `settle_classes`."""
+def datasets_of(pairs: Sequence[Sequence[NDArray[Any]]], options: ArrayOptions) -> list[Arrays]:
+    """A dataset for each ``(inputs, labels)`` pair, with the scale and classes of the first, the training set.
+
+    The caller must still run `resolve_classes` on them.
+    """
     parts = [Arrays.__new__(Arrays) for _ in pairs]
     first, named = parts[0], pairs[0][1].dtype.kind in "US"
-    first._take(pairs[0][0], pairs[0][1], reading)
-    if reading.pixels.white and all(not first.images or inputs.dtype == np.uint8 for inputs, _ in pairs):
+    first._set_arrays(pairs[0][0], pairs[0][1], options)
+    if options.pixels.white and all(not first.images or inputs.dtype == np.uint8 for inputs, _ in pairs):
         warnings.warn("white has no effect here: it is for images of another type than uint8.", stacklevel=2)
     for part, (inputs, labels) in zip(parts[1:], pairs[1:], strict=True):
-        if reading.images is None and not first.images and looks_like_images(inputs):
+        if options.images is None and not first.images and looks_like_images(inputs):
             raise ArgumentTypeError(
                 f"Test inputs are uint8 images, but training inputs are {first.inputs.dtype}. Set images to true."
             )
-        if reading.classes is None and named != (labels.dtype.kind in "US"):
+        if options.classes is None and named != (labels.dtype.kind in "US"):
             raise ArgumentTypeError("One set has names as labels, and another numbers. List the names as classes.")
-        classes = first.classes if named else reading.classes
-        part._take(
-            inputs, labels, replace(reading, classes=classes, images=first.images, pixels=first._pixels or Pixels())
+        classes = first.classes if named else options.classes
+        part._set_arrays(
+            inputs,
+            labels,
+            replace(options, classes=classes, images=first.images, pixels=first._pixels or PixelFormat()),
         )
         if first.input_shape != part.input_shape:
             raise ShapeError(
@@ -118,18 +130,18 @@ def alike(pairs: Sequence[Sequence[NDArray[Any]]], reading: Reading) -> list[Arr
     return parts
 
 
-def settle_classes(parts: Sequence[Arrays], ignore_index: int | None, *, warn: bool) -> None:
-    """Check the labels of a set's parts and give all the same classes, once it is known which label does not count.
+def resolve_classes(parts: Sequence[Arrays], ignore_index: int | None, *, warn: bool) -> None:
+    """Check the labels of all `parts`, and give them one list of classes, which leaves out `ignore_index`.
 
-    With `warn`, say so if the classes may be quantities.
+    With `warn`, there is a warning if the labels look more like the targets of a regression.
     """
     if ignore_index is not None:
         _checks.integer("ignore_index", ignore_index, -_checks.LARGEST_SIZE)
     _share_classes(parts, [part._classes(ignore_index) for part in parts])
     first = parts[0]
     guessed = first.classes and not first._named and not first._task
-    if warn and guessed and (doubt := _labels.doubt_about_classes(first.labels, ignore_index)):
-        warnings.warn(doubt, stacklevel=3)
+    if warn and guessed and (message := _labels.regression_warning(first.labels, ignore_index)):
+        warnings.warn(message, stacklevel=3)
 
 
 def _share_classes(parts: Sequence[Arrays], found: Sequence[Sequence[str] | None]) -> None:

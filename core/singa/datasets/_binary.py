@@ -1,4 +1,4 @@
-"""Reading an array whose size a file declares, without believing it."""
+"""Reading an array from a file, without trusting the size that the file declares."""
 
 import math
 from typing import Any, Protocol
@@ -18,13 +18,13 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def room(stored: int, deflated: bool) -> int:
-    """The most that `stored` bytes of a file can hold."""
+def capacity(stored: int, deflated: bool) -> int:
+    """The most bytes that `stored` bytes of a file can unpack to."""
     return min(stored * _BEST_DEFLATE_RATIO, MOST_INFLATED_BYTES) if deflated else stored
 
 
 def read_array(file: Readable, shape: tuple[int, ...], dtype: np.dtype[Any], most: int, what: str) -> NDArray[Any]:
-    """The rest of `file`, which has `most` bytes at most. Memory is taken only as the data arrives."""
+    """The rest of `file`, which is at most `most` bytes, as an array. Memory grows only as the data arrives."""
     if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or not dtype.itemsize:
         raise FormatError(f"{what} declares {dtype} values of the impossible shape {shape!r:.80}.")
     size = math.prod(shape) * dtype.itemsize
@@ -35,6 +35,6 @@ def read_array(file: Readable, shape: tuple[int, ...], dtype: np.dtype[Any], mos
         data += chunk
     if len(data) < size:
         raise FormatError(f"{what} is cut off: shape {shape} needs {size} bytes, and there are {len(data)}.")
-    if file.read(1):  # which also makes a compressed stream verify its checksum
+    if file.read(1):  # reading to the end also makes a compressed stream verify its checksum
         raise FormatError(f"{what} has more data than its shape {shape} needs.")
     return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

@@ -18,11 +18,11 @@ Batch: TypeAlias = tuple[Any, NDArray[Any]]
 
 
 class Dataset(ABC):
-    """Samples that can be read in any order. For data of another kind than the loaders', write a `reader.Source`."""
+    """Samples that can be read in any order. For data that no loader reads, write a `reader.Source`."""
 
-    _draws = 0  # how many random numbers a sample's augmentation takes
+    _draws_per_sample = 0  # how many random numbers the augmentation of one sample needs
     _threads = 0  # how many batches are prepared at once in the background
-    _weights: NDArray[np.float32] | None = None  # of each sample in the loss
+    _weights: NDArray[np.float32] | None = None  # each sample's weight in the loss
 
     def __init__(self, count: int, input_shape: Sequence[int | None], classes: Sequence[str] | None) -> None:
         self.input_shape = tuple(input_shape)
@@ -30,6 +30,7 @@ class Dataset(ABC):
         self.classes = None if classes is None else list(classes)
         """The name of each label, or None if the targets are not classes."""
         self._members: Indices = np.arange(count)
+        """This part's samples, as indices into the whole set. The parts of a `split` share all other storage."""
 
     def __len__(self) -> int:
         return len(self._members)
@@ -37,13 +38,13 @@ class Dataset(ABC):
     def batches(self, batch_size: int, *, training: bool = False) -> "Batches":
         """A reader of ``(inputs, labels)`` batches, the last of which may be short. Sample weights are a third column.
 
-        For `training` the samples are shuffled and augmented, by the seed and the number of the pass alone. So a
-        resumed run, or one on more ranks, sees the same ones.
+        With `training`, the samples are shuffled and augmented. Both depend only on the seed and the number of the
+        pass, so a resumed run, or one on more ranks, sees the same batches.
         """
         return Batches(self, _checks.integer("batch_size", batch_size), _checks.boolean("training", training))
 
     def split(self, fraction: float) -> tuple[Self, Self]:
-        """The samples in two parts, the second holding `fraction` of them. No seed changes the choice."""
+        """Two datasets: the remaining samples, and a held-out `fraction`. The choice does not depend on the seed."""
         held_out = self._held_out(_checks.real("The validation split", fraction, above=0, below=1))
         if held_out.all() or not held_out.any():
             raise ArgumentError(f"A validation split of {fraction} leaves one part of {len(self)} samples empty.")
@@ -52,10 +53,11 @@ class Dataset(ABC):
         return rest, part
 
     def _held_out(self, fraction: float) -> NDArray[np.bool_]:
+        """A mask of the samples that `split` holds out."""
         return np.isin(np.arange(len(self)), fixed_order(len(self))[: round(fraction * len(self))])
 
     def _extremes(self) -> Indices:
-        """The few samples whose labels are likeliest not to fit a net."""
+        """A few samples to try a net on: if possible, those with the lowest and the highest label."""
         return self._members[[0, -1]]
 
     def _not_finite(self) -> Indices:
@@ -68,15 +70,17 @@ class Dataset(ABC):
 
     @abstractmethod
     def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
-        """Those samples of the whole set, augmented by a row of `draws` each if that is given."""
+        """The batch of `samples`, which index the whole set. `draws` has a row of random numbers to augment each."""
 
 
 def fixed_order(count: int) -> Indices:
-    """The numbers below `count`, shuffled in a way that no seed changes."""
+    """A permutation of ``range(count)`` that does not depend on the seed."""
     return np.argsort(random.words(random.Draw(0, 0, 0), count), kind="stable")
 
 
 class Batches(reader.Source):
+    """The reader that `Dataset.batches` returns. Each rank loads only its own share of a batch."""
+
     def __init__(self, data: Dataset, size: int, training: bool) -> None:
         self._data, self._size, self._training = data, size, training
 
@@ -86,7 +90,8 @@ class Batches(reader.Source):
     def read(self, current: reader.Pass) -> Iterator[reader.Share]:
         data, size = self._data, self._size
         order = current.permutation(len(data)) if self._training else np.arange(len(data))
-        draws = current.uniform((len(data), data._draws)) if self._training and data._draws else None
+        is_augmented = self._training and data._draws_per_sample > 0
+        draws = current.uniform((len(data), data._draws_per_sample)) if is_augmented else None
 
         def load(start: int) -> reader.Share:
             whole = order[start : start + size]

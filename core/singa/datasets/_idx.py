@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from singa._blame import prefixed
 from singa.datasets import _binary
-from singa.datasets._arrays import Arrays, Reading, alike, settle_classes
+from singa.datasets._arrays import ArrayOptions, Arrays, datasets_of, resolve_classes
 from singa.errors import FormatError, MissingFileError
 from singa.formats.internal import PathLike, open_to_read, path_text
 
@@ -26,10 +26,10 @@ _GARMENTS = "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Sh
 
 
 def read_idx(path: PathLike) -> NDArray[Any]:
-    """The array in an IDX file, gzipped or not, whatever its name."""
+    """The array in an IDX file. Gzip is recognised by the content, not by the file's name."""
     with open_to_read(path) as raw:
         deflated = raw.read(2) == _GZIP
-        most = _binary.room(raw.seek(0, os.SEEK_END), deflated)
+        most = _binary.capacity(raw.seek(0, os.SEEK_END), deflated)
         raw.seek(0)
         file = gzip.GzipFile(fileobj=raw) if deflated else raw
         try:
@@ -47,17 +47,18 @@ def read_idx(path: PathLike) -> NDArray[Any]:
 def idx_folder(
     folder: PathLike, *, classes: Sequence[str] | None = None, task: str | None = None, ignore_index: int | None = None
 ) -> tuple[Arrays, Arrays | None]:
-    """A folder with MNIST's file names: ``train-images-idx3-ubyte`` and ``train-labels-idx1-ubyte``, gzipped or not.
+    """The training and test sets in a folder that has MNIST's file names, gzipped or not.
 
-    The files of the test set start with ``t10k`` or ``test``, and may be absent. See `Arrays` for the keywords.
+    The training set is ``train-images-idx3-ubyte`` and ``train-labels-idx1-ubyte``. The files of the test set start
+    with ``t10k`` or ``test``, and may be absent. See `Arrays` for the keywords.
     """
-    train, *test = parts = idx_parts(folder, Reading(classes, task=task))
+    train, *test = parts = idx_parts(folder, ArrayOptions(classes, task=task))
     with prefixed(f"{folder}: "):
-        settle_classes(parts, ignore_index, warn=True)
+        resolve_classes(parts, ignore_index, warn=True)
     return train, next(iter(test), None)
 
 
-def idx_parts(folder: PathLike, reading: Reading) -> list[Arrays]:
+def idx_parts(folder: PathLike, options: ArrayOptions) -> list[Arrays]:
     """The training set, and the test set if there is one."""
     root = Path(path_text("idx_folder: folder", folder))
     if not root.is_dir():
@@ -66,13 +67,18 @@ def idx_parts(folder: PathLike, reading: Reading) -> list[Arrays]:
     if train is None:
         raise MissingFileError(f"{root} has no train-images-idx3-ubyte, with or without .gz.")
     with prefixed(f"{root}: "):
-        return alike([train, test] if test else [train], reading)
+        return datasets_of([train, test] if test else [train], options)
 
 
 def fashion_mnist(folder: PathLike | None = None) -> tuple[Arrays, Arrays]:
     """Fashion-MNIST, by Zalando Research (MIT licence): grey 28x28 images of ten kinds of clothing.
 
-    Without the `folder` of the full set, these are its first 4,000 training and 1,000 test images, which singa ships.
+    `folder` holds the full set. The default is the sample that singa ships: the first 4,000 training and 1,000 test
+    images.
+
+    >>> train, test = fashion_mnist()
+    >>> len(train), len(test), train.input_shape, train.classes[1]
+    (4000, 1000, (1, 28, 28), 'Trouser')
     """
     train, test = idx_folder(SAMPLE if folder is None else folder, classes=_GARMENTS)
     if test is None:

@@ -1,4 +1,4 @@
-"""From an image file, as cameras and editors write them, to a net's input."""
+"""Decoding, cropping and normalising image files. An image is called deep if it has more than 8 bits a channel."""
 
 import copy
 import io
@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, _foreign, _optional
-from singa.datasets._pixels import BYTE_WHITE, DEEP_WHITE, Pixels
+from singa.datasets._pixels import BYTE_WHITE, DEEP_WHITE, PixelFormat
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, open_to_read
 
-# Pillow knows more, among them some that start other programs.
+# Pillow reads more formats, but for some of them it starts other programs.
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _MOST_STRETCH = 4 / 3
@@ -47,16 +47,23 @@ DRAWS = 5
 class ImageTransform:
     """How an image becomes an array ``(channels, height, width)``.
 
-    It is turned upright by its EXIF tag, laid on white if it is transparent, and made RGB, or grey for one
-    channel. A crop is scaled to `size`, a number or ``(height, width)``, and becomes ``(x / 255 - mean) / std``. Those
-    two have one entry or one for each channel; the default is ImageNet's for RGB, and 0 and 1 for grey.
+    The image is turned upright by its EXIF tag, laid on white if it is transparent, and made RGB, or grey for one
+    channel. A crop of it is scaled to `size`, a number or ``(height, width)``, and becomes ``(x / 255 - mean) / std``.
+    `mean` and `std` have one entry, or one for each channel. Their defaults are ImageNet's for RGB, and 0 and 1 for
+    grey.
 
-    Grey images of more than 8 bits keep their levels, and are divided by `white` instead of 255. That is by default
-    65535 for integers, 4095 for a 12-bit TIFF, and for floats as in `Arrays`.
+    Grey images of more than 8 bits keep their levels, and are divided by `white` instead of 255. Its default is 65535
+    for integers, 4095 for a 12-bit TIFF, and for floats as in `Arrays`.
 
-    The crop is the middle `center_crop` of the largest one that fits. In training, with `random_crop`, it lies
-    anywhere, has from `smallest_crop` to all of that largest one's area, and is stretched by up to 4/3. With `flip`,
-    half of the training images are mirrored.
+    Crops are measured against the largest box of the output's aspect ratio that fits the image. Outside training, the
+    crop is centred, and its sides are `center_crop` times that box's. In training, with `random_crop`, it lies
+    anywhere, has from `smallest_crop` to 1 times that box's area, and is stretched by up to 4/3. With `flip`, half of
+    the training images are mirrored.
+
+    >>> from PIL import Image
+    >>> batch = ImageTransform(2, mean=[0.5], std=[0.5]).load([Image.new("RGB", (40, 30), "red")])
+    >>> batch.shape, batch[0, :, 0, 0].tolist()
+    ((1, 3, 2, 2), [1.0, -1.0, -1.0])
     """
 
     size: int | Sequence[int] = 224
@@ -70,11 +77,11 @@ class ImageTransform:
     flip: bool = True
     white: float | None = None
 
-    _pixels = Pixels()
+    _pixels = PixelFormat()
     _stated_draft = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_pixels", Pixels(self.white))
+        object.__setattr__(self, "_pixels", PixelFormat(self.white))
         for side in _checks.pair("size", self.size):
             _checks.integer("size", side, 1, _LARGEST_SIDE)
         if _checks.integer("channels", self.channels) not in (1, 3):
@@ -94,7 +101,7 @@ class ImageTransform:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """That of one input."""
+        """The shape of one input: ``(channels, height, width)``."""
         return self.channels, *_checks.pair("size", self.size)
 
     def load(self, paths: Sequence[Picture]) -> NDArray[np.float32]:
@@ -116,11 +123,11 @@ class ImageTransform:
         return np.resize(np.array(getattr(self, name) or usual[name], np.float64), self.channels)
 
     def _cropped(self, path: Picture, draws: list[float] | None) -> NDArray[Any]:
-        """From 0 to 255, with the channels last."""
+        """The resized crop, with levels from 0 to 255 and the channels last."""
         channels, height, width = self.shape
         pillow = _pillow()
         with opened(path) as image:
-            if image is not path:  # the caller's own image is not to be changed
+            if image is not path:  # `draft` would change a Pillow image that belongs to the caller
                 _warn_of_deep_colour(image)
                 image.draft(None, (jpeg_draft_of(self),) * 2)
             image.load()
@@ -137,6 +144,7 @@ class ImageTransform:
         return pixels[:, ::-1] if self.flip and draws and draws[4] < 0.5 else pixels
 
     def _crop(self, full_width: int, full_height: int, draws: list[float] | None) -> tuple[float, ...]:
+        """The box ``(left, top, right, bottom)``: a random one with `draws`, and otherwise the centred one."""
         _, height, width = self.shape
         scale, stretch, across, down = min(full_width / width, full_height / height), 1.0, 0.5, 0.5
         if draws:
@@ -150,35 +158,35 @@ class ImageTransform:
 
 
 def normalization_of(transform: ImageTransform) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """For each channel, what is subtracted from levels of 0 to 255, and what they are then divided by."""
+    """``(subtract, divide)`` for each channel, such that the input is ``(level - subtract) / divide``."""
     return 255 * transform._for_each_channel("mean"), 255 * transform._for_each_channel("std")
 
 
 def jpeg_draft_of(transform: ImageTransform) -> int:
-    """A JPEG decodes much faster at a fraction of its size. This many pixels are enough for the smallest crop."""
+    """The shortest side at which a JPEG may be decoded for the smallest crop. A reduced size decodes much faster."""
     share = min(math.sqrt(transform.smallest_crop), transform.center_crop)
     return transform._stated_draft or math.ceil(max(transform.shape[1:]) * _MOST_STRETCH / share)
 
 
 def with_jpeg_draft(transform: ImageTransform, side: int) -> ImageTransform:
-    """A copy that decodes JPEG files as an exported model's metadata says."""
+    """A copy of `transform` with the JPEG draft size that an exported model's metadata states."""
     stated = copy.copy(transform)
     object.__setattr__(stated, "_stated_draft", _checks.integer("jpeg_draft", side))
     return stated
 
 
-def with_pixels(transform: ImageTransform, pixels: Pixels) -> ImageTransform:
-    """A copy that scales deep images as was decided for a model."""
-    decided = copy.copy(transform)
-    object.__setattr__(decided, "_pixels", pixels)
-    return decided
+def with_pixels(transform: ImageTransform, pixels: PixelFormat) -> ImageTransform:
+    """A copy of `transform` that scales deep images by `pixels`."""
+    result = copy.copy(transform)
+    object.__setattr__(result, "_pixels", pixels)
+    return result
 
 
-def decided_by(transform: ImageTransform, paths: Sequence[PathLike]) -> ImageTransform:
-    """A copy whose scale for deep images is settled by those among `paths`, some of the training set."""
+def fitted_to(transform: ImageTransform, paths: Sequence[PathLike]) -> ImageTransform:
+    """A copy of `transform` whose scale for deep images is taken from `paths`, a sample of the training set."""
     found: dict[str, list[NDArray[Any]]] = {}
     for path in paths:
-        with suppress(FormatError, OSError), opened(path) as image:  # it is named when its turn comes
+        with suppress(FormatError, OSError), opened(path) as image:  # a bad file is reported when it is loaded
             if _is_deep(image) and _integer_white(image) == DEEP_WHITE:
                 values = np.asarray(image).ravel()
                 found.setdefault(values.dtype.name, []).append(values[:: values.size // 2**16 + 1].copy())
@@ -190,7 +198,7 @@ def decided_by(transform: ImageTransform, paths: Sequence[PathLike]) -> ImageTra
 
 @contextmanager
 def opened(path: Picture) -> Iterator[Any]:
-    """An image whose header is read. Whatever goes wrong with it in the block is a `FormatError` that names it."""
+    """Open an image and read its header. Any error in the block becomes a `FormatError` that names the image."""
     pillow = _pillow()
     pillow.init()
     if _foreign.is_instance(path, "PIL.Image", "Image"):
@@ -211,12 +219,15 @@ def opened(path: Picture) -> Iterator[Any]:
 
 
 def is_content(given: object) -> bool:
-    """Whether `given` is the bytes of a file. Bytes may also spell a path."""
+    """Whether `given` is the content of a file. Bytes that name an existing file count as a path."""
     return isinstance(given, bytearray | memoryview) or (isinstance(given, bytes) and not os.path.exists(given))
 
 
 def _turn_of(image: Any) -> str | None:
-    """What sets a loaded image upright. Pillow's `exif_transpose` rewrites all tags, and so fails on any odd one."""
+    """The transposition that sets a loaded image upright, or None.
+
+    Pillow's `exif_transpose` is not used because it rewrites all tags, and so fails on any malformed one.
+    """
     try:
         return _TURNS.get(image.getexif().get(_ORIENTATION))
     except (SyntaxError, ValueError, struct.error):  # viewers show such an image as it is stored
@@ -231,7 +242,7 @@ def _integer_white(image: Any) -> int:
     return 4095 if getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) == (12,) else DEEP_WHITE
 
 
-def _levels(image: Any, pixels: Pixels) -> NDArray[np.float32]:
+def _levels(image: Any, pixels: PixelFormat) -> NDArray[np.float32]:
     levels: NDArray[np.float32] = pixels.scaled(np.asarray(image)[None], _integer_white(image))[0]
     if not np.isfinite(levels).all():
         warnings.warn("An image has NaN or infinity. Such pixels are made black, or white for +inf.", stacklevel=2)
@@ -239,7 +250,7 @@ def _levels(image: Any, pixels: Pixels) -> NDArray[np.float32]:
 
 
 def _warn_of_deep_colour(image: Any) -> None:
-    """For an image that is not loaded yet, whose tiles still tell how it is stored."""
+    """Call this before the image is loaded: only until then do its tiles tell the stored depth."""
     if not _is_deep(image) and any(re.search(r"(RGB|RGBA|LA|CMYK);16[BLN]", str(tile[3])) for tile in image.tile):
         warnings.warn("Pillow reads only the upper 8 bits of a 16-bit colour image. Use an .npz file.", stacklevel=2)
 

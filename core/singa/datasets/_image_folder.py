@@ -14,19 +14,19 @@ from singa import _checks
 from singa.datasets import _image
 from singa.datasets._dataset import Batch, Dataset, Indices
 from singa.datasets._image import ImageTransform
-from singa.datasets._labels import composed
+from singa.datasets._labels import nfc
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, MissingFileError
 from singa.formats.internal import PathLike, path_text
 
-# HEIC is here so that a phone's photos are named as unreadable, not passed over in silence.
+# HEIC is listed so that a phone's photos are reported as unreadable, and not skipped.
 IMAGE_SUFFIXES = {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 }
-# Files that lie beside images, and that nobody takes for samples.
+# Notes and metadata that often lie beside images. They are skipped without a warning.
 _NOTE_SUFFIXES = {".csv", ".db", ".html", ".ini", ".json", ".md", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
-_DEEP_SUFFIXES = ".pgm", ".png", ".tif", ".tiff"
-_MOST_POLLED = 32
+_DEEP_SUFFIXES = ".pgm", ".png", ".tif", ".tiff"  # the formats that can have more than 8 bits
+_MOST_FILES_SAMPLED = 32
 _SYSTEM_FOLDERS = "__MACOSX", "@eaDir", "$RECYCLE.BIN"
 _PARTS = ("train", "training"), ("val", "valid", "validation"), ("test", "testing")
 _MOST_NAMED = 5
@@ -38,7 +38,7 @@ class ImageFiles(Dataset):
     `split` holds out the same fraction of each class, chosen by file name, so it hardly changes when files are added.
     """
 
-    _draws = _image.DRAWS
+    _draws_per_sample = _image.DRAWS
 
     def __init__(
         self,
@@ -68,12 +68,12 @@ class ImageFiles(Dataset):
 
     def _held_out(self, fraction: float) -> NDArray[np.bool_]:
         names = [_readable(os.path.basename(path)) for path in self.paths]
-        lots = np.array([hashlib.sha256(name.encode()).hexdigest() for name in names])
+        hashes = np.array([hashlib.sha256(name.encode()).hexdigest() for name in names])
         labels, held_out = self._labels[self._members], np.zeros(len(self), bool)
         for label in np.unique(labels):
             places = np.flatnonzero(labels == label)
             count = min(max(round(fraction * len(places)), 1), len(places) - 1)
-            held_out[places[np.argsort(lots[places], kind="stable")[:count]]] = True
+            held_out[places[np.argsort(hashes[places], kind="stable")[:count]]] = True
         return held_out
 
     def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
@@ -88,14 +88,14 @@ def image_folder(
     threads: int = 2,
     check: bool = True,
 ) -> tuple[ImageFiles, ImageFiles | None]:
-    """The images under each sub-folder of `folder`, at any depth, as the class of that sub-folder's name.
+    """The training and test sets in `folder`. Each sub-folder is a class, with its images at any depth.
 
-    If `folder` has ``train`` (or ``training``), that holds the classes, and the test set is in ``test`` (``testing``),
-    or else in ``val`` (``valid``, ``validation``). Classes are in the order of their names, or of `classes`. Hidden
-    files and notes are passed over, and anything else that is left out gets a warning. With `check`, every header is
-    read now, so that an unreadable image is named before any training.
+    If `folder` has a sub-folder ``train`` (or ``training``), the classes are inside that one. The test set is then in
+    ``test`` (``testing``), or else in ``val`` (``valid``, ``validation``). Classes are sorted by name, unless `classes`
+    gives their order. Hidden files and notes are skipped, and anything else that is left out gets a warning. With
+    `check`, every header is read now, so that an unreadable image is reported before training starts.
     """
-    train, *held_out = image_parts(folder, transform, classes, threads, check, decided=False)
+    train, *held_out = image_parts(folder, transform, classes, threads, check, fit_scale=True)
     return train, held_out[-1] if held_out else None
 
 
@@ -106,18 +106,19 @@ def image_parts(
     threads: int,
     check: bool,
     *,
-    decided: bool,
+    fit_scale: bool,
 ) -> list[ImageFiles]:
-    """The training set, and whichever there are of the validation set and the test set.
+    """The training set, followed by the validation set and the test set where they exist.
 
-    Unless the scale of deep images is `decided` in `transform`, the training set decides it.
+    With `fit_scale`, the scale of images deeper than 8 bits is taken from the training set, and otherwise from
+    `transform`.
     """
     parts = _read_parts(folder, transform, classes, threads, check)
-    if not decided:
+    if fit_scale:
         paths = [path for path in parts[0].paths if os.fspath(path).lower().endswith(_DEEP_SUFFIXES)]
-        settled = _image.decided_by(parts[0].transform, paths[:: len(paths) // _MOST_POLLED + 1])
+        fitted = _image.fitted_to(parts[0].transform, paths[:: len(paths) // _MOST_FILES_SAMPLED + 1])
         for part in parts:
-            part.transform = settled
+            part.transform = fitted
     return parts
 
 
@@ -133,9 +134,9 @@ def _read_parts(
     def read(part: Path, names: Sequence[str] | None) -> ImageFiles:
         files = _files_by_class(part)
         names = sorted(files) if names is None else list(names)
-        keys = list(map(composed, names))
-        if strays := [name for name in files if name not in keys]:
-            raise FormatError(f"{part / strays[0]} is not one of the classes.{_checks.suggestion(strays[0], names)}")
+        keys = list(map(nfc, names))
+        if unknown := [name for name in files if name not in keys]:
+            raise FormatError(f"{part / unknown[0]} is not one of the classes.{_checks.suggestion(unknown[0], names)}")
         paths = [path for name in keys for path in files.get(name, ())]
         if check:
             _require_readable(paths)
@@ -151,7 +152,7 @@ def _read_parts(
     for other in folders.values():
         if other not in (training, validation, test) and _has_images(other):
             warnings.warn(f"{other} is left out, since the classes are those in {training}.", stacklevel=3)
-    if test and not any(_readable(entry.name) in map(composed, train.classes or ()) for entry in _visible(test)):
+    if test and not any(_readable(entry.name) in map(nfc, train.classes or ()) for entry in _visible(test)):
         warnings.warn(f"{test} has no sub-folder named after a class, and is left out.", stacklevel=3)
         test = None
     return [train, *(read(part, train.classes) for part in (validation, test) if part)]
@@ -184,7 +185,7 @@ def _warn_of_other_kinds(files: Sequence[Path]) -> None:
 
 
 def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Files at any depth, in an order that no file system changes. Links are followed, but not in circles."""
+    """The files at any depth, in the same order on every file system. Links are followed, except in a cycle."""
     real = folder.resolve()
     for entry in _visible(folder) if real not in above else ():
         if entry.is_dir():
@@ -213,7 +214,7 @@ def _files_by_class(root: Path) -> dict[str, list[Path]]:
 
 
 def _nested(folders: Iterable[Path]) -> Path | None:
-    """The first of `folders` with images in several sub-folders, as an unpacked archive has them."""
+    """The first of `folders` that has images in several sub-folders, as the top folder of an unpacked archive has."""
     return next((one for one in folders if sum(_has_images(inner) for inner in _folders_in(one)) > 1), None)
 
 
@@ -227,7 +228,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _readable(name: str) -> str:
-    """A file's name with accents composed, as macOS does not, and fit to print even if it is not UTF-8."""
+    """A file name that is safe to print even if it is not UTF-8. It is in NFC, since macOS decomposes accents."""
     raw = os.fsencode(name)
     try:
         return unicodedata.normalize("NFC", raw.decode())

@@ -12,13 +12,13 @@ from singa import _checks
 from singa.errors import ArgumentError, ArgumentTypeError
 
 TASKS = CLASSIFICATION, REGRESSION = "classification", "regression"
-FEW_CLASSES = 20
+FEW_CLASSES = 20  # up to this many different values are taken for classes or categories without a doubt
 
-_MOST_UNNAMED_CLASSES = 100_000  # beyond that, whole numbers are taken for quantities
+_MOST_UNNAMED_CLASSES = 100_000  # higher labels are taken for the targets of a regression
 
 
-def composed(text: Any) -> Any:
-    """Text with its accents composed, as most systems write them and macOS does not."""
+def nfc(text: Any) -> Any:
+    """`text` in Unicode's NFC, since macOS stores accents decomposed. Anything but a string is returned as it is."""
     return unicodedata.normalize("NFC", text) if isinstance(text, str) else text
 
 
@@ -29,7 +29,7 @@ def checked_task(task: str | None) -> str | None:
 def numbered(
     labels: NDArray[Any], classes: Sequence[str] | None, task: str | None
 ) -> tuple[NDArray[Any], Sequence[str] | None]:
-    """Labels as numbers, and the classes as far as they have names: those given, or those that the labels spell."""
+    """The labels as numbers, and the class names: `classes`, or else the text labels or one-hot columns, or None."""
     if classes is not None and len(set(classes)) < len(classes):
         twice = next(name for name, count in Counter(classes).items() if count > 1)
         raise ArgumentError(f"The class {twice!r} is listed twice.")
@@ -49,7 +49,7 @@ def numbered(
 
 
 def classes_of(labels: NDArray[Any], named: Sequence[str] | None, ignore_index: int | None) -> Sequence[str] | None:
-    """The classes of numbered labels, or None for quantities."""
+    """The class names for numeric labels: `named`, or else '0', '1' and so on. None for a regression."""
     if not _are_whole(labels):
         return named
     counted = _counted(labels, ignore_index)
@@ -64,8 +64,8 @@ def classes_of(labels: NDArray[Any], named: Sequence[str] | None, ignore_index: 
     return named
 
 
-def doubt_about_classes(labels: NDArray[Any], ignore_index: int | None) -> str | None:
-    """A warning, if unnamed classes leave so many gaps that their numbers may well be quantities."""
+def regression_warning(labels: NDArray[Any], ignore_index: int | None) -> str | None:
+    """The text of a warning if the labels are many and sparse, as a regression's would be. Otherwise None."""
     found = np.unique(_counted(labels, ignore_index))
     count = int(found.max(initial=0)) + 1
     if count <= FEW_CLASSES or (len(found) >= 0.95 * count and labels.size >= 2 * count):
@@ -80,11 +80,11 @@ def _by_name(labels: NDArray[Any], classes: Sequence[str] | None) -> tuple[NDArr
     found, places = np.unique(labels, return_inverse=True)
     names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in found.tolist()]
     if classes is None:
-        classes = list({composed(name): name for name in names}.values())
-    numbers = {spell(name): number for spell in (composed, lambda name: name) for number, name in enumerate(classes)}
-    if strays := [name for name in names if composed(name) not in numbers]:
-        raise ArgumentError(f"The label {strays[0]!r} is not one of the classes.")
-    ids = np.array([numbers.get(name, numbers[composed(name)]) for name in names])
+        classes = list({nfc(name): name for name in names}.values())
+    numbers = {spell(name): number for spell in (nfc, lambda name: name) for number, name in enumerate(classes)}
+    if unknown := [name for name in names if nfc(name) not in numbers]:
+        raise ArgumentError(f"The label {unknown[0]!r} is not one of the classes.")
+    ids = np.array([numbers.get(name, numbers[nfc(name)]) for name in names])
     return ids[places].reshape(labels.shape), classes
 
 

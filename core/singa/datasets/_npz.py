@@ -1,4 +1,4 @@
-"""NumPy's files. Unlike `numpy.load`, these readers check a declared size against the file."""
+"""Reading ``.npy`` and ``.npz`` files. Unlike `numpy.load`, these readers check a declared size against the file."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from singa._blame import prefixed
 from singa.datasets import _binary
-from singa.datasets._arrays import Arrays, Reading, alike, settle_classes
-from singa.datasets._pixels import Pixels
+from singa.datasets._arrays import ArrayOptions, Arrays, datasets_of, resolve_classes
+from singa.datasets._pixels import PixelFormat
 from singa.errors import FormatError, SingaError
 from singa.formats.internal import PathLike, open_to_read
 
@@ -25,7 +25,7 @@ _NAMES = {
     "test": (("x_test", "y_test"),),
 }
 _HELD_OUT = re.compile(r"(^|_)(val|valid|validation|test)(_|$)", re.IGNORECASE)
-_DAMAGE = (
+_ERRORS_OF_A_DAMAGED_ZIP = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -50,12 +50,12 @@ def read_npz(path: PathLike) -> dict[str, NDArray[Any]]:
                     what, unclaimed = f"{path}: {member.filename!r}", unclaimed - member.compress_size
                     if unclaimed < 0 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                         raise FormatError(f"{what} is not stored as NumPy stores arrays.")
-                    most = _binary.room(member.compress_size, member.compress_type == zipfile.ZIP_DEFLATED)
+                    most = _binary.capacity(member.compress_size, member.compress_type == zipfile.ZIP_DEFLATED)
                     with archive.open(member) as stream:
                         arrays[member.filename.removesuffix(".npy")] = _read_npy(stream, most, what)
         except SingaError:
             raise
-        except _DAMAGE as error:
+        except _ERRORS_OF_A_DAMAGED_ZIP as error:
             raise FormatError(f"{path} is damaged, or is not an .npz archive ({error}).") from None
     return arrays
 
@@ -75,20 +75,25 @@ def npz(
     task: str | None = None,
     ignore_index: int | None = None,
 ) -> tuple[Arrays, Arrays | None]:
-    """An archive with the arrays ``x`` and ``y``, or ``x_train`` and ``y_train``. See `Arrays` for the keywords.
+    """The training and test sets in an ``.npz`` archive. See `Arrays` for the keywords.
 
-    The test set is ``x_test`` and ``y_test``, or else ``x_val`` and ``y_val``, and may be absent.
+    The training set is the arrays ``x`` and ``y``, or ``x_train`` and ``y_train``. The test set is ``x_test`` and
+    ``y_test``, or else ``x_val`` and ``y_val``, and may be absent.
+
+    >>> np.savez("data.npz", x=np.zeros((6, 4)), y=[0, 1, 2, 0, 1, 2])
+    >>> train, test = npz("data.npz")
+    >>> len(train), train.classes, test
+    (6, ['0', '1', '2'], None)
     """
-    train, *held_out = parts = npz_parts(
-        path, Reading(classes, images, Pixels(white, channels_last=channels_last), task)
-    )
+    options = ArrayOptions(classes, images, PixelFormat(white, channels_last=channels_last), task)
+    train, *held_out = parts = npz_parts(path, options)
     with prefixed(f"{path}: "):
-        settle_classes(parts, ignore_index, warn=True)
+        resolve_classes(parts, ignore_index, warn=True)
     return train, held_out[-1] if held_out else None
 
 
-def npz_parts(path: PathLike, reading: Reading) -> list[Arrays]:
-    """The training set, and whichever there are of the validation set and the test set."""
+def npz_parts(path: PathLike, options: ArrayOptions) -> list[Arrays]:
+    """The training set, followed by the validation set and the test set where they exist."""
     arrays = read_npz(path)
     with prefixed(f"{path}: "):
         pairs = [_pair(arrays, part) for part in _NAMES]
@@ -96,16 +101,16 @@ def npz_parts(path: PathLike, reading: Reading) -> list[Arrays]:
             raise FormatError(
                 f"expected the arrays x and y, or x_train and y_train, got {', '.join(arrays) or 'none'}."
             )
-        parts = alike([pair for pair in pairs if pair], reading)
+        parts = datasets_of([pair for pair in pairs if pair], options)
     taken = {id(array) for pair in pairs for array in pair or ()}
-    if strays := [name for name, array in arrays.items() if id(array) not in taken and _HELD_OUT.search(name)]:
-        cure = "A set is held out as x_val and y_val, or x_test and y_test."
-        warnings.warn(f"{path}: no use is made of {', '.join(strays)}. {cure}", stacklevel=3)
+    if unknown := [name for name, array in arrays.items() if id(array) not in taken and _HELD_OUT.search(name)]:
+        hint = "A set is held out as x_val and y_val, or x_test and y_test."
+        warnings.warn(f"{path}: no use is made of {', '.join(unknown)}. {hint}", stacklevel=3)
     return parts
 
 
 def inputs_in(path: PathLike) -> NDArray[Any]:
-    """The inputs of an archive that need not have labels: its only array, else its test inputs, else the others."""
+    """The inputs to predict for: an archive's only array, or else its test, validation or training inputs."""
     arrays = _by_lower_case(read_npz(path))
     names = list(arrays) if len(arrays) == 1 else [x for part in reversed(_NAMES) for x, _ in _NAMES[part]]
     for name in names:

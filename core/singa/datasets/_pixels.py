@@ -1,4 +1,4 @@
-"""The scale and the layout of stored images. They are decided once, on the training set, and kept with the model."""
+"""The scale and the layout of stored images. They are fitted once, to the training set, and saved with the model."""
 
 import warnings
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ BYTE_WHITE, DEEP_WHITE = 255, 65535
 
 _USUAL_CHANNELS = 1, 3, 4
 _TWELVE_BIT_WHITE = 4095
-_MOST_POLLED = 2**22
-_CURE = "To say what they mean, set white to the number that stands for white."
+_MOST_VALUES_SAMPLED = 2**22
+_SET_WHITE = "To say what they mean, set white to the number that stands for white."
 
 
 @dataclass(frozen=True)
-class Pixels:
+class PixelFormat:
     """How stored images become numbers from 0 to 1, of shape ``(N, C, H, W)``."""
 
     white: float | None = None
@@ -28,10 +28,10 @@ class Pixels:
     float_white: float | None = None
     """The divisor for floats, if the training set had floats."""
     integers_are_bytes: bool = False
-    """Whether arrays of uint16 and bool are divided by 255, as they were for the earliest models."""
+    """Whether uint16 and bool are divided by 255, as in checkpoints that do not store their pixel format."""
     channels_last: bool | None = None
     shape: tuple[int, ...] | None = None
-    """That of the net's input, ``(C, H, W)``."""
+    """The shape of the net's input, ``(C, H, W)``. It is None until the format is fitted."""
 
     def __post_init__(self) -> None:
         for white in self.white, self.float_white:
@@ -40,12 +40,12 @@ class Pixels:
         if self.channels_last is not None:
             _checks.boolean("channels_last", self.channels_last)
 
-    def decided_by(self, images: NDArray[Any]) -> Self:
-        """With all settled by the training set, unless it is already."""
+    def fitted_to(self, images: NDArray[Any]) -> Self:
+        """A copy with the scale and the layout of the training `images`. A fitted format is returned as it is."""
         _require_images(images)
         if self.shape:
             return self
-        scaled = self.with_scale_of(images[:: -(-images.size // _MOST_POLLED)])
+        scaled = self.with_scale_of(images[:: -(-images.size // _MOST_VALUES_SAMPLED)])
         sample = images.shape[1:]
         if len(sample) == 2:
             return replace(scaled, shape=(1, *sample))
@@ -53,7 +53,7 @@ class Pixels:
         return replace(scaled, channels_last=last, shape=(sample[2], *sample[:2]) if last else sample)
 
     def with_scale_of(self, values: NDArray[Any]) -> Self:
-        """With the scale settled by some of the training set's values."""
+        """A copy with the scale that some of the training set's `values` suggest, unless a scale is set already."""
         if self.white or self.float_white or self.integers_are_bytes:
             return self
         if values.dtype.kind == "f":
@@ -61,29 +61,33 @@ class Pixels:
             return replace(self, float_white=float(_guess_white(values.reshape(1, -1), evident=fill_a_byte)[0]))
         if _is_uint16(values.dtype) and values.max() <= _TWELVE_BIT_WHITE:
             warnings.warn(
-                f"The 16-bit images are divided by {DEEP_WHITE}, and look as if they had 12 bits or fewer. {_CURE}",
+                f"The 16-bit images are divided by {DEEP_WHITE}, and look as if they had 12 bits or fewer. "
+                + _SET_WHITE,
                 stacklevel=2,
             )
         return self
 
     def scaled(self, images: NDArray[Any], integer_white: int | None = None) -> NDArray[np.float32]:
-        """`integer_white` is that of an image file, which knows it better than the array's type does."""
+        """`images` divided by their white level. `integer_white` is the level that an image file's header states."""
         white: Any
         if images.dtype == np.uint8:
             white = BYTE_WHITE
         elif self.white:
             white = self.white
         elif images.dtype.kind == "f":
-            # Floats for a model that has seen none are judged one by one, so that no image depends on its neighbours.
+            # Without a fitted scale, each image gets its own guess, so that it does not depend on its batch.
             white = self.float_white or _guess_white(images).reshape(-1, *[1] * (images.ndim - 1))
         else:
             white = integer_white or self.white_of(images.dtype)
             if images.max() > white:
-                warnings.warn(f"Images of {images.dtype} are divided by {white}, and exceed it. {_CURE}", stacklevel=2)
+                warnings.warn(
+                    f"Images of {images.dtype} are divided by {white}, and exceed it. {_SET_WHITE}", stacklevel=2
+                )
         scaled: NDArray[np.float32] = np.divide(images, white, dtype=np.float32)
         return scaled
 
     def prepared(self, images: NDArray[Any]) -> NDArray[np.float32]:
+        """`images` as the net takes them: scaled, and of shape ``(N, C, H, W)``."""
         _require_images(images)
         scaled = self.scaled(images)
         if scaled.ndim == 3:
@@ -99,7 +103,7 @@ class Pixels:
         return DEEP_WHITE if _is_uint16(dtype) else 1 if dtype.kind == "b" else BYTE_WHITE
 
     def _has_channels_last(self, sample: tuple[int, ...]) -> bool:
-        """The training set's layout holds, unless only the other one fits the net."""
+        """The layout of the training set is assumed, unless only the other layout fits the net's input."""
         if self.shape is None:
             return _guess_channels_last(sample) if self.channels_last is None else self.channels_last
         fit_first = sample == self.shape, sample[0] == self.shape[0]
@@ -111,11 +115,11 @@ def looks_like_images(inputs: NDArray[Any]) -> bool:
     return inputs.dtype == np.uint8 and inputs.ndim in (3, 4)
 
 
-def plainly_channels_last(sample: Sequence[int | None]) -> bool:
+def clearly_channels_last(sample: Sequence[int | None]) -> bool:
     return sample[2] in _USUAL_CHANNELS and sample[0] not in _USUAL_CHANNELS
 
 
-def as_inputs(inputs: NDArray[Any], pixels: Pixels | None) -> NDArray[Any]:
+def as_inputs(inputs: NDArray[Any], pixels: PixelFormat | None) -> NDArray[Any]:
     """Stored samples as a net takes them. `pixels` is None unless they are images."""
     if pixels:
         return pixels.prepared(inputs)
@@ -139,14 +143,19 @@ def _is_uint16(dtype: np.dtype[Any]) -> bool:
 
 
 def _guess_white(images: NDArray[Any], *, evident: bool = False) -> NDArray[np.float32]:
-    """For each, 255 if a clear majority of the values that are not 0 lie above 1, and otherwise 1."""
+    """The white level of each image: 255 if over two thirds of its non-zero values exceed 1.5, and otherwise 1.
+
+    A guess of 255 gets a warning unless it is `evident`.
+    """
     values = images.reshape(len(images), -1)
     above = np.count_nonzero(values > 1.5, axis=1)
     are_bytes = 3 * above > 2 * np.count_nonzero(values, axis=1)
     if are_bytes.any() and not evident:
-        warnings.warn(f"Images of floats that lie mostly above 1 are divided by 255. {_CURE}", stacklevel=2)
+        warnings.warn(f"Images of floats that lie mostly above 1 are divided by 255. {_SET_WHITE}", stacklevel=2)
     if (~are_bytes & (above > 0) & (values.min(axis=1) >= 0)).any():
-        warnings.warn(f"Images of floats that only here and there exceed 1 are left as they are. {_CURE}", stacklevel=2)
+        warnings.warn(
+            f"Images of floats that only here and there exceed 1 are left as they are. {_SET_WHITE}", stacklevel=2
+        )
     return np.where(are_bytes, np.float32(BYTE_WHITE), np.float32(1))
 
 

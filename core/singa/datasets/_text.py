@@ -19,9 +19,14 @@ from singa.formats.internal import PathLike, read_bytes
 
 
 class Text(Dataset):
-    """Stretches of `length` characters. An input holds their ids, and its labels those of the characters that follow.
+    """A text cut into windows of `length` characters. An input holds their ids, and each label is the next id.
 
-    `classes` are the characters, by default those of `content` in order. `split` holds out the end of the text.
+    `classes` is the alphabet, by default the sorted characters of `content`. `split` holds out the end of the text.
+
+    >>> data = Text("abcab", length=4)
+    >>> inputs, labels = next(data.batches(1)())
+    >>> data.classes, inputs.tolist(), labels.tolist()
+    (['a', 'b', 'c'], [[0, 1, 2, 0]], [[1, 2, 0, 1]])
     """
 
     def __init__(self, content: str, length: int = 64, *, classes: Sequence[str] | None = None) -> None:
@@ -38,19 +43,16 @@ class Text(Dataset):
         return encode(content, self._alphabet)
 
     def tokenized(self, tokenizer: Tokenizer) -> Self:
-        """The same text in stretches of `length` tokens, not characters. It has no `classes`."""
+        """The same text in windows of `length` tokens instead of characters. The result has no `classes`."""
         first, end = self._members[0] * self._length, (self._members[-1] + 1) * self._length + 1
         characters = self._ids[first : end if end + self._length <= len(self._ids) else None]
         (ids,) = tokenizer.encode(["".join(map(self._alphabet.__getitem__, characters.tolist()))])
         if len(ids) <= self._length:
             raise ArgumentError(f"Each part of a text needs more than length={self._length} tokens, got {len(ids)}.")
-        twin = copy.copy(self)
-        twin._ids, twin._members, twin.classes = (
-            np.array(ids, np.int32),
-            np.arange((len(ids) - 1) // self._length),
-            None,
-        )
-        return twin
+        result = copy.copy(self)
+        result._ids, result.classes = np.array(ids, np.int32), None
+        result._members = np.arange((len(ids) - 1) // self._length)
+        return result
 
     def _held_out(self, fraction: float) -> NDArray[np.bool_]:
         return np.arange(len(self)) >= len(self) - round(fraction * len(self))
@@ -61,7 +63,7 @@ class Text(Dataset):
 
 
 def text(path: PathLike, length: int = 64, *, classes: Sequence[str] | None = None) -> tuple[Text, None]:
-    """A text file in UTF-8, UTF-16 or UTF-32. Every kind of line end is read as a line feed."""
+    """A file in UTF-8, UTF-16 or UTF-32 as a `Text`, with no test set. Every kind of line end becomes a line feed."""
     content = read_text(path)
     with prefixed(f"{path}: "):
         return Text(content, length, classes=classes), None
@@ -72,7 +74,7 @@ def read_text(path: PathLike) -> str:
 
 
 def encode(content: str, alphabet: Sequence[str]) -> NDArray[np.int32]:
-    """Accents are composed or taken apart if the alphabet has them only in that form."""
+    """Each character's index in `alphabet`. Accents are composed or decomposed to match the alphabet."""
     ids = {character: number for number, character in enumerate(alphabet)}
     with contextlib.suppress(KeyError):
         return np.fromiter(map(ids.__getitem__, content), np.int32, len(content))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from singa import _checks, _optional, tensor
-from singa.errors import ArgumentError, FormatError
+from singa.errors import ArgumentError, FormatError, MissingDependencyError
 
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"
 _BERT_SPECIALS = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
@@ -16,14 +16,27 @@ _END_OF_TEXT = "<|endoftext|>"
 
 
 def _library() -> Any:
-    return _optional.require("tokenizers", package="tokenizers", purpose="Turning text into a model's tokens")
+    """The `tokenizers` package. Its version 1.0 has a different API."""
+    package, purpose = "'tokenizers<1'", "Turning text into a model's tokens"
+    library = _optional.require("tokenizers", package=package, purpose=purpose)
+    if not library.__version__.startswith("0."):
+        raise MissingDependencyError(
+            f"{purpose} needs {package}, but {library.__version__} is installed. Run: pip install {package}"
+        )
+    return library
 
 
 class Tokenizer:
-    """A model's tokenizer. ``tokenizer(texts)`` gives a batch of ids with their lengths.
+    """A model's tokenizer. ``tokenizer(texts)`` returns a padded Tensor of ids, with their lengths.
 
-    `files` holds the text of a tokenizer.json under that name, or else of BERT's vocab.txt and tokenizer_config.json,
-    or of GPT-2's vocab.json and merges.txt. Whatever they say, it pads and cuts nothing by itself.
+    `files` maps file names to their text: a tokenizer.json, or BERT's vocab.txt and tokenizer_config.json, or GPT-2's
+    vocab.json and merges.txt. Their settings for padding and truncation are ignored.
+
+    >>> tokenizer = Tokenizer({"vocab.txt": "\\n".join(["[UNK]", "[CLS]", "[SEP]", "good", "film", "##s"])})
+    >>> tokenizer.encode(["Good films"])
+    [[1, 3, 4, 5, 2]]
+    >>> tokenizer.decode([1, 3, 4, 5, 2])
+    'good films'
     """
 
     def __init__(self, files: Mapping[str, str]) -> None:
@@ -33,30 +46,30 @@ class Tokenizer:
         return tensor.from_sequences(self.encode([texts] if isinstance(texts, str) else texts, most))
 
     def encode(self, texts: Sequence[str], most: int | None = None) -> list[list[int]]:
-        """The ids of each text, with the marks that the model expects around it. A text is cut to `most` ids."""
+        """The ids of each text, with the model's special tokens around it. A text is cut to `most` ids in all."""
         texts = [_checks.text("Each text", text) for text in _checks.items("texts", texts)]
-        native, marks = self._native, self._native.num_special_tokens_to_add(False)
+        native, specials = self._native, self._native.num_special_tokens_to_add(False)
         try:
             encodings = native.encode_batch_fast(texts, add_special_tokens=False)
         except (TypeError, UnicodeError):
             raise ArgumentError("A text is not Unicode: it holds half of a surrogate pair.") from None
         for encoding in encodings if most is not None else ():
-            encoding.truncate(_checks.integer("The most tokens of a text", most, marks + 1) - marks)
+            encoding.truncate(_checks.integer("The most tokens of a text", most, specials + 1) - specials)
         return [native.post_process(encoding).ids for encoding in encodings]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of `ids`, without the marks."""
+        """The text of `ids`, without the special tokens."""
         return str(self._native.decode([int(token) for token in ids]))
 
     def stream(self, ids: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
-        """The text of `ids` piece by piece, each as soon as its characters are whole. They follow the ids `after`."""
+        """The text of `ids` in pieces, each as soon as its characters are complete. `after` holds the ids before."""
         decoder = _library().decoders.DecodeStream(skip_special_tokens=True)
         for token in after:
             decoder.step(self._native, token)
         return filter(None, (decoder.step(self._native, token) for token in ids))
 
     def to_json(self) -> str:
-        """The text of a tokenizer.json that does the same."""
+        """The text of an equivalent tokenizer.json."""
         return str(self._native.to_str())
 
     @functools.cached_property
@@ -91,7 +104,7 @@ class Tokenizer:
 
 
 def learn_vocabulary(texts: Iterable[str], tokens: int) -> Tokenizer:
-    """At most `tokens` word pieces for a BERT from scratch: the commonest words, and characters to spell the rest."""
+    """A BERT tokenizer of at most `tokens` pieces: the commonest words of `texts`, and characters for the rest."""
     library = _library()
     normalize, split = library.normalizers.BertNormalizer().normalize_str, library.pre_tokenizers.BertPreTokenizer()
     words = collections.Counter(word for text in texts for word, _ in split.pre_tokenize_str(normalize(text)))

@@ -14,13 +14,13 @@ from singa.datasets import Dataset, LabelledTexts, Table, internal
 from singa.datasets.internal import Rows, Schema, Sheet
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.net import FeedForwardNet
-from singa.run._facts import Facts
-from singa.run._output import ENDINGS
-from singa.run._sources import InFile, Inputs
-from singa.run._text_models import reading
+from singa.run._data_info import DataInfo
+from singa.run._output import CSV_SUFFIXES
+from singa.run._sources import FileSource, NamedBatches
+from singa.run._text_models import tokenizer_and_limit
 
 
-class Csv(InFile):
+class CsvSource(FileSource):
     """See `datasets.csv`. A DataFrame may stand for the file."""
 
     target: str | None = None
@@ -43,46 +43,46 @@ class Csv(InFile):
         if self.text is not None and (self.columns or self.drop or self.types):
             raise ArgumentError(f"With {path}text, that column is the only input. Leave out columns, drop and types.")
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
         if self.file is None:
             raise ArgumentError("data.csv.file is needed, unless a DataFrame is given as the data.")
         return self._load_from(Path(self.file), known)
 
-    def _load_from(self, given: Any, known: Facts) -> Sequence[Dataset | None]:
+    def _load_from(self, given: Any, known: DataInfo) -> Sequence[Dataset | None]:
         target = known.table.target.name if known.table else str(self.target)
         if self.text is not None:
             sheet = self._sheet(given, [target, self.text])
             if known.table:
-                return [self._weighted(internal.known_texts(sheet, self.text, known.table), sheet, known)]
+                return [self._weighted(internal.texts_with_schema(sheet, self.text, known.table), sheet, known)]
             return [self._weighted(LabelledTexts(sheet, self.text, target, task=self.task), sheet, known)]
         sheet = self._sheet(given, [target, *(self.columns or ()), *self.drop, *self.types])
         if known.table:
-            return [self._weighted(internal.known_table(sheet, known.table), sheet, known)]
+            return [self._weighted(internal.table_with_schema(sheet, known.table), sheet, known)]
         options: Any = {"columns": self.columns, "drop": self.drop, "types": self.types, "weight": self.weight}
         return [Table(sheet, target, task=self.task, **options)]
 
-    def _weighted(self, rows: Rows, sheet: Sheet, known: Facts) -> Rows:
-        """Other rows than the run's own may lack the weights."""
+    def _weighted(self, rows: Rows, sheet: Sheet, known: DataInfo) -> Rows:
+        """Add the sample weights. Rows that a trained model is scored on may lack that column."""
         if self.weight is None:
             return rows
-        if known.table and internal.loosely(self.weight) not in map(internal.loosely, sheet.names):
+        if known.table and internal.name_key(self.weight) not in map(internal.name_key, sheet.names):
             warnings.warn(f"{sheet.origin} has no column {self.weight!r}, so its cost is not weighted.", stacklevel=2)
         else:
             internal.weigh(rows, sheet, self.weight)
         return rows
 
-    def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
-        sheet = self._new_rows(given, facts)
-        inputs = _schema_in(facts).inputs(sheet)
+    def _inputs(self, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
+        sheet = self._new_rows(given, info)
+        inputs = _schema_in(info).inputs(sheet)
         for start in range(0, len(sheet), batch_size):
             rows = range(start, min(start + batch_size, len(sheet)))
             yield _names(sheet, name, rows), inputs.take(np.array(rows))
 
-    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
         if self.text is None:
-            yield from super()._predict(net, given, name, facts, batch_size)
+            yield from super()._predict(net, given, name, info, batch_size)
             return
-        sheet, (tokenizer, most) = self._new_rows(given, facts), reading(net, self.max_length)
+        sheet, (tokenizer, most) = self._new_rows(given, info), tokenizer_and_limit(net, self.max_length)
         ids, cut = internal.ids_of(list(sheet.text(sheet.find(self.text))), tokenizer, most)
         if cut:
             warnings.warn(f"{name}: {cut} of {len(ids)} texts were cut to {most} tokens.", stacklevel=4)
@@ -92,7 +92,7 @@ class Csv(InFile):
         yield _names(sheet, name, range(len(ids))), np.concatenate(outputs)[np.argsort(order)]
 
     def _as_rows(self, inputs: Any) -> Any:
-        """For a model of texts, a string or a list or Series of them as a sheet. Anything else stays as it is."""
+        """For a model of texts, turn a string, or a list or Series of strings, into a sheet. Pass on anything else."""
         is_series = _foreign.is_instance(inputs, "pandas", "Series")
         if self.text is None or (is_series and self.text in inputs.index):
             return inputs
@@ -103,9 +103,9 @@ class Csv(InFile):
             return inputs if isinstance(inputs, str) else texts
         return Sheet.of(internal.pandas().DataFrame({self.text: texts}))
 
-    def _new_rows(self, given: Any, facts: Facts) -> Sheet:
-        """Rows to predict for, which need no target."""
-        return self._sheet(given, [self.text] if self.text else [column.name for column in _schema_in(facts).columns])
+    def _new_rows(self, given: Any, info: DataInfo) -> Sheet:
+        """The rows to predict for. They need no target column."""
+        return self._sheet(given, [self.text] if self.text else [column.name for column in _schema_in(info).columns])
 
     def _sheet(self, given: Any, expected: Sequence[str]) -> Sheet:
         if isinstance(given, Path):
@@ -125,10 +125,11 @@ def _names(sheet: Sheet, name: str, rows: range) -> list[str]:
 
 
 def _names_a_table(text: str) -> bool:
-    return text.lower().endswith(ENDINGS) and (len(text.split()) == 1 or os.path.isfile(text))
+    """Whether a string is the path of a CSV file, and not a text to classify that happens to end like one."""
+    return text.lower().endswith(CSV_SUFFIXES) and (len(text.split()) == 1 or os.path.isfile(text))
 
 
-def _schema_in(facts: Facts) -> Schema:
-    if facts.table is None:
+def _schema_in(info: DataInfo) -> Schema:
+    if info.table is None:
         raise ArgumentError("This model was not trained on a table, so it cannot tell what the columns mean.")
-    return facts.table
+    return info.table

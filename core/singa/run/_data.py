@@ -8,10 +8,10 @@ from singa.datasets import Arrays, Dataset, internal
 from singa.errors import ArgumentError
 from singa.net import FeedForwardNet
 from singa.run import _text_models
-from singa.run._csv import Csv
-from singa.run._facts import Facts
+from singa.run._csv import CsvSource
+from singa.run._data_info import DataInfo
 from singa.run._paths import PathMap
-from singa.run._sources import DataSource, FashionMnist, Idx, Images, Npz, Text
+from singa.run._sources import DataSource, FashionMnistSource, IdxSource, ImageSource, NpzSource, TextSource
 
 
 class Parts(NamedTuple):
@@ -20,31 +20,31 @@ class Parts(NamedTuple):
     test: Dataset | None
 
     @property
-    def facts(self) -> Facts:
+    def info(self) -> DataInfo:
         data = self.training
         pixels = internal.pixels_of(data)
         targets, table = internal.regression_targets(data), internal.schema_of(data)
-        return Facts(data.input_shape, data.classes, pixels is not None, pixels, targets, table)
+        return DataInfo(data.input_shape, data.classes, pixels is not None, pixels, targets, table)
 
     def for_scoring(self) -> tuple[str, Dataset]:
-        """The part that training saw least of, and its name."""
+        """The name and the samples of the test set, else of the validation set, else of the training set."""
         return next((name, part) for name, part in reversed(self._asdict().items()) if part is not None)
 
-    def settle_classes(self, ignore_index: int | None, *, warn: bool) -> None:
-        """Check stored labels, now that the net has told which one does not count."""
+    def resolve_classes(self, ignore_index: int | None, *, warn: bool) -> None:
+        """Check the labels of arrays, once the net's loss has told which label it ignores."""
         if arrays := [part for part in self if isinstance(part, Arrays)]:
-            internal.settle_classes(arrays, ignore_index, warn=warn)
+            internal.resolve_classes(arrays, ignore_index, warn=warn)
 
 
 class DataConfig(Config):
     """Exactly one source, and the fraction of its training samples to hold out."""
 
-    csv: Csv | None = None
-    fashion_mnist: FashionMnist | None = None
-    idx: Idx | None = None
-    npz: Npz | None = None
-    text: Text | None = None
-    images: Images | None = None
+    csv: CsvSource | None = None
+    fashion_mnist: FashionMnistSource | None = None
+    idx: IdxSource | None = None
+    npz: NpzSource | None = None
+    text: TextSource | None = None
+    images: ImageSource | None = None
     validation_split: float = 0.0
 
     def _sources(self) -> dict[str, DataSource]:
@@ -67,13 +67,13 @@ class DataConfig(Config):
                 if (path := getattr(source, field)) is not None:
                     setattr(source, field, change(path))
 
-    def _load(self, known: Facts, frame: Any = None) -> Parts:
-        """`frame` is a DataFrame that stands for the source's file."""
+    def _load(self, known: DataInfo, frame: Any = None) -> Parts:
+        """Load and split the data. `known` is what a checkpoint fixes, and `frame` a DataFrame in place of the file."""
         fraction = _checks.real("data.validation_split", self.validation_split, 0, below=1)
         source = self._source()
         if frame is None:
             parts = source._load(known)
-        elif isinstance(source, Csv):
+        elif isinstance(source, CsvSource):
             parts = source._load_from(frame, known)
         else:
             raise ArgumentError("A DataFrame needs the section data.csv, which names its target.")
@@ -84,7 +84,7 @@ class DataConfig(Config):
         return Parts(*training.split(fraction), test) if fraction else Parts(training, next(iter(held_out), None), test)
 
     def _tokenized(self, parts: Parts, net: FeedForwardNet) -> Parts:
-        """Texts as the ids that the net reads. Any other data stays as it is."""
+        """Turn texts into the ids that `net` reads. Any other data stays as it is."""
         max_length = self.csv.max_length if self.csv else None
         return Parts._make(part and _text_models.tokenized(part, net, max_length) for part in parts)
 

@@ -4,19 +4,19 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from singa.datasets.internal import Pixels, Schema
+from singa.datasets.internal import PixelFormat, Schema
 
 _STORED_OF_PIXELS = "float_white", "integers_are_bytes", "channels_last"  # the rest is in the settings and the shape
 
 
-class Facts(NamedTuple):
-    """What a model, and later a prediction, needs to know of the training data. None stands for not known."""
+class DataInfo(NamedTuple):
+    """What building a net, and later predicting with it, needs to know of the training data. None means unknown."""
 
     input_shape: Sequence[int | None] | None = None
     classes: Sequence[str] | None = None
     images: bool | None = None
     """Whether stored arrays are images, which become numbers from 0 to 1."""
-    pixels: Pixels | None = None
+    pixels: PixelFormat | None = None
     targets: int | None = None
     """How many numbers a regression predicts."""
     table: Schema | None = None
@@ -27,7 +27,7 @@ class Facts(NamedTuple):
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
-        """A checkpoint that no run file made may use the same keys for other things."""
+        """Values of the wrong type are ignored: a checkpoint that no run file made may use these keys otherwise."""
 
         def stored(name: str, kind: type) -> Any:
             return metadata[name] if isinstance(metadata.get(name), kind) else None
@@ -35,8 +35,8 @@ class Facts(NamedTuple):
         shape, classes, images = stored("input_shape", list), stored("classes", list), stored("images", bool)
         pixels = None
         if images:
-            decided = Pixels(**stored("pixels", dict) or {"integers_are_bytes": True})
-            pixels = dataclasses.replace(decided, shape=tuple(shape) if shape and len(shape) == 3 else None)
+            fitted = PixelFormat(**stored("pixels", dict) or {"integers_are_bytes": True})
+            pixels = dataclasses.replace(fitted, shape=tuple(shape) if shape and len(shape) == 3 else None)
         return cls(
             None if shape is None else tuple(shape),
             None if classes is None else [str(name) for name in classes],

@@ -14,8 +14,8 @@ from singa._blame import prefixed
 from singa.config import Config
 from singa.errors import ArgumentError, ArgumentTypeError, MissingFileError, SettingError
 from singa.net import FeedForwardNet
-from singa.run._facts import Facts
-from singa.run._onnx_files import fine_tuned
+from singa.run._data_info import DataInfo
+from singa.run._onnx_net import onnx_net
 from singa.run._paths import PathMap
 from singa.zoo.internal import TextModel, classifier
 
@@ -23,7 +23,7 @@ _HIDDEN_FOR_TABLES = (256,)
 
 
 class ModelConfig(Config):
-    """A net of `singa.zoo`, ``onnx`` or ``file.py:function``, and its arguments. A name may stand for it all."""
+    """A net of `singa.zoo`, ``onnx`` or ``file.py:function``, and its arguments. A plain string is the name."""
 
     name: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -52,38 +52,40 @@ class ModelConfig(Config):
     def _is_from_scratch(self, name: str) -> bool:
         return str(self.name).lower() == name and self.arguments.get("weights") is None
 
-    def _suit(self, facts: Facts, text_length: int | None) -> None:
+    def _fill_in_sizes(self, info: DataInfo, text_length: int | None) -> None:
         """Give a model of the zoo the sizes that follow from the data, unless `arguments` has them."""
         sizes: dict[str, Any] = {}
-        if facts.table and self._is_from_scratch("mlp"):  # it is sized for images, and would learn a table by heart
+        if info.table and self._is_from_scratch("mlp"):  # its default size suits images, and would overfit a table
             sizes = {"hidden": list(_HIDDEN_FOR_TABLES)}
         elif text_length and self._is_from_scratch("gpt"):
-            sizes = {"tokens": len(facts.classes or ()), "positions": text_length}
+            sizes = {"tokens": len(info.classes or ()), "positions": text_length}
         self.arguments = sizes | self.arguments
 
-    def _build(self, facts: Facts) -> FeedForwardNet:
-        """The net. A function that takes `classes` or `input_shape` gets the data's, unless `arguments` has them.
+    def _build(self, info: DataInfo) -> FeedForwardNet:
+        """Build the net. If its function takes `classes` or `input_shape`, they default to those of the data.
 
         For a regression, `classes` is the number of targets, and a net of the zoo gets the squared error.
         """
         function = self._function()
         signature = inspect.signature(function)
-        offered = {"classes": len(facts.classes) if facts.classes else facts.targets, "input_shape": facts.input_shape}
+        offered = {"classes": len(info.classes) if info.classes else info.targets, "input_shape": info.input_shape}
         arguments = {key: value for key, value in offered.items() if key in signature.parameters and value is not None}
         arguments |= self.arguments
         try:
             signature.bind(**arguments)
         except TypeError as error:
-            strays = [key for key in self.arguments if key not in signature.parameters]
-            hint = _checks.suggestion(strays[0], signature.parameters) if strays else ""
+            unknown = [key for key in self.arguments if key not in signature.parameters]
+            hint = _checks.suggestion(unknown[0], signature.parameters) if unknown else ""
             raise SettingError(f"model.arguments do not fit {self.name}: {error}.{hint}") from None
         with prefixed("model: "):
             net = function(**arguments)
-        if isinstance(model := net, TextModel):
-            (net := classifier()).add(model)
+        has_own_loss = ":" in str(self.name) and not isinstance(net, TextModel)
+        if isinstance(net, TextModel):
+            model, net = net, classifier()
+            net.add(model)
         if not isinstance(net, FeedForwardNet):
             raise ArgumentTypeError(f"model: {self.name} must return a FeedForwardNet, got {net!r:.80}.")
-        if facts.targets and (net is not model or ":" not in str(self.name)):
+        if info.targets and not has_own_loss:
             net.loss, net.metric = loss.SquaredError(), None
         return net
 
@@ -94,7 +96,7 @@ class ModelConfig(Config):
             if name not in functions:
                 raise ArgumentError(f"model: {file} has no function {name!r}.{_checks.suggestion(name, functions)}")
         else:
-            functions, name = {key: getattr(zoo, key) for key in zoo.__all__} | {"onnx": fine_tuned}, name.lower()
+            functions, name = {key: getattr(zoo, key) for key in zoo.__all__} | {"onnx": onnx_net}, name.lower()
             if name.endswith(".onnx"):
                 raise ArgumentError(f"model: write {{name: onnx, arguments: {{file: {self.name}, features: VALUE}}}}.")
             if name not in functions:

@@ -1,4 +1,4 @@
-"""ONNX files in runs and commands: as the body of a new net, and as a model to predict with."""
+"""``singa predict`` for an ONNX file in place of a checkpoint."""
 
 import json
 import os
@@ -9,60 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa import _checks, graph, layer, onnx
+from singa import _checks, graph, onnx
 from singa._blame import prefixed
 from singa.datasets import ImageTransform, internal
 from singa.errors import ArgumentError, FormatError, ShapeError
-from singa.net import FeedForwardNet
-from singa.onnx.internal import head_input
 from singa.run import _serving
-from singa.run._facts import Facts
-from singa.run._output import Prediction
+from singa.run._data_info import DataInfo
+from singa.run._output import Prediction, top_classes
 from singa.run._sources import is_one_sample
-from singa.zoo.internal import classifier
 
 Feeds = Iterator[tuple[list[str], dict[str, NDArray[Any]]]]
 """Batches: a name for each sample, and an array for each of the graph's inputs."""
-
-
-def fine_tuned(
-    *, file: str, classes: int, input_shape: Sequence[int | None], features: str | None = None, freeze: bool = False
-) -> FeedForwardNet:
-    """`model: onnx`. With `features`, the graph is cut at that value, and gets a new head."""
-    _checks.boolean("freeze", freeze)
-    body = onnx.load(_checks.text("file", file), outputs=None if features is None else [features])
-    _require_one_input_like(body, file, input_shape)
-    net = classifier()
-    net.add(layer.Dummy("samples", input_shape))
-    shape = net.add(body).get_output_sample_shape()
-    if features is None:
-        if freeze or shape != (classes,):
-            cause = "freeze leaves nothing to train" if freeze else f"it gives {shape}, and the data needs ({classes},)"
-            hint = f", such as {found!r}" if (found := head_input(body)) else ""
-            raise ArgumentError(f"{file}: {cause}. For a new head, set features to the value to put it on{hint}.")
-        return net
-    if freeze:
-        body.freeze()
-    if len(shape) == 3:
-        net.add(layer.AvgPooling2D("new_head_pool", shape[1:], 1, border_mode="valid"))
-    if len(shape) == 2:
-        net.add(layer.SequencePooling("new_head_pool", "mean"))
-    elif len(shape) != 1:
-        net.add(layer.Flatten("new_head_flatten"))
-    net.add(layer.Dense("new_head", classes))
-    return net
-
-
-def _require_one_input_like(body: onnx.Model, file: str, sample: Sequence[int | None]) -> None:
-    if len(body.inputs) != 1:
-        raise ArgumentError(f"A run gives a model one input, and {file} takes {', '.join(body.inputs) or 'none'}.")
-    ((shape, _),) = body.inputs.values()
-    sizes = zip(shape[1:], sample, strict=False)
-    if len(shape) != len(sample) + 1 or any(isinstance(own, int) and own != given for own, given in sizes):
-        cure = " For a folder of images, set data.images.size and data.images.channels." if len(sample) == 3 else ""
-        raise ShapeError(f"{file} takes samples of shape {shape[1:]}, and the data has {tuple(sample)}.{cure}")
-    if isinstance(shape[0], int) and shape[0] != 1:
-        raise ShapeError(f"{file} takes only batches of {shape[0]}. Export it with a free batch axis, or for 1 sample.")
 
 
 def predictions_of_onnx(file: str, inputs: Sequence[Path], top: int | None, batch_size: int) -> Iterator[Prediction]:
@@ -96,8 +53,7 @@ def _ranking(row: NDArray[Any], classes: Sequence[str], top: int | None) -> list
         raise ArgumentError(f"--top ranks a list of scores, and each sample's output has the shape {row.shape}.")
     if np.isnan(row).any() or (top is None and row.shape != (len(classes),)):
         return None
-    best = np.argsort(-row.astype(np.float64), kind="stable")[: _checks.integer("top", 1 if top is None else top)]
-    return [(classes[place] if place < len(classes) else str(place), float(row[place])) for place in best.tolist()]
+    return top_classes(row, classes, _checks.integer("top", 1 if top is None else top))
 
 
 def _feeds(model: onnx.Model, path: Path, transform: ImageTransform | None, batch_size: int) -> Feeds:
@@ -129,7 +85,7 @@ def _arrays(model: onnx.Model, path: Path) -> dict[str, NDArray[Any]]:
 def _batches(
     model: onnx.Model, path: Path, arrays: Mapping[str, NDArray[Any]], transform: ImageTransform | None, size: int
 ) -> Feeds:
-    """An array with one axis fewer than its input is one sample."""
+    """Cut `arrays` into batches. An array with one axis fewer than the graph's input is a single sample."""
     wanted = model.inputs
     are_pixels = transform is not None and all(x.dtype == np.uint8 for x in arrays.values())
     if not are_pixels:
@@ -139,8 +95,10 @@ def _batches(
                 f"{path} holds uint8, and the graph takes floats, whose scale would be a guess. Save it as float32, "
                 "prepared as the model expects."
             )
-    elif transform and is_one_sample((only := next(iter(arrays.values()))).shape, Facts(transform.shape, images=True)):
-        arrays = dict.fromkeys(arrays, only[None])
+    elif transform:
+        images = next(iter(arrays.values()))
+        if is_one_sample(images.shape, DataInfo(transform.shape, images=True)):
+            arrays = dict.fromkeys(arrays, images[None])
     if len(counts := {x.shape[:1] for x in arrays.values()}) > 1 or counts & {(), (0,)}:
         raise ShapeError(f"{path} must have the same number of samples, at least one, on each array's first axis.")
     (count,), first_axis = counts.pop(), wanted[next(iter(arrays))].shape[:1]
@@ -154,5 +112,5 @@ def _batches(
 
 def _normalized(images: NDArray[np.uint8], transform: ImageTransform) -> NDArray[np.float32]:
     subtract, divide = (each.reshape(-1, 1, 1) for each in internal.normalization_of(transform))
-    levels = 255 * internal.Pixels(shape=transform.shape).prepared(images)
+    levels = 255 * internal.PixelFormat(shape=transform.shape).prepared(images)
     return np.asarray((levels - subtract) / divide, np.float32)

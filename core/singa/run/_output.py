@@ -1,4 +1,4 @@
-"""Predictions as a CSV file, beside the rows that they are for."""
+"""Predictions, and writing them as a CSV file beside their input rows."""
 
 import codecs
 import csv
@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import formats
-from singa.datasets.internal import Sheet, loosely
+from singa.datasets.internal import Sheet, name_key
 from singa.errors import ArgumentError, ShapeError
 from singa.formats.internal import inert
 
-ENDINGS = ".csv", ".tsv"
+CSV_SUFFIXES = ".csv", ".tsv"
 
 
 class Prediction(NamedTuple):
@@ -27,27 +27,34 @@ class Prediction(NamedTuple):
     """For a classifier, the likeliest classes with their probabilities, best first."""
 
 
-def write_rows(path: str, predictions: Iterator[Prediction], sheets: Sequence[Sheet]) -> int:
-    """Write a row for each prediction, and count them. With no `sheets`, a row starts with its sample's name.
+def top_classes(scores: NDArray[Any], names: Sequence[str], top: int) -> list[tuple[str, float]]:
+    """The `top` highest scores with their class names, best first. A class without a name is shown by its number."""
+    best = np.argsort(-scores.astype(np.float64), kind="stable")[:top].tolist()
+    return [(names[label] if label < len(names) else str(label), float(scores[label])) for label in best]
 
-    The file is written in the manner of the first sheet, so that it opens in the program that made that.
+
+def write_rows(path: str, predictions: Iterator[Prediction], sheets: Sequence[Sheet]) -> int:
+    """Write a row for each prediction, and return their number. Without `sheets`, a row starts with the sample's name.
+
+    The file has the separator, decimal mark and byte-order mark of the first sheet, so that it opens in the same
+    program.
     """
-    like = sheets[0] if sheets else Sheet(["name"], [], [])
-    if others := [sheet for sheet in sheets if list(map(loosely, sheet.names)) != list(map(loosely, like.names))]:
+    first = sheets[0] if sheets else Sheet(["name"], [], [])
+    if others := [sheet for sheet in sheets if list(map(name_key, sheet.names)) != list(map(name_key, first.names))]:
         raise ArgumentError(
-            f"{like.origin} and {others[0].origin} differ in their columns, so they cannot share {path}."
+            f"{first.origin} and {others[0].origin} differ in their columns, so they cannot share {path}."
         )
-    separator = "\t" if path.lower().endswith(".tsv") else ";" if like.separator == ";" else ","
+    separator = "\t" if path.lower().endswith(".tsv") else ";" if first.separator == ";" else ","
     rows = (row for sheet in sheets for row in zip(*map(sheet.text, range(len(sheet.names))), strict=True))
     count, headings = 0, list[str]()
     with formats.atomic_write(path) as file:
-        file.write(codecs.BOM_UTF8 if like.has_byte_order_mark else b"")
+        file.write(codecs.BOM_UTF8 if first.has_byte_order_mark else b"")
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), delimiter=separator)
         for count, prediction in enumerate(predictions, 1):
-            answers = dict(_answers(prediction, like.notation.decimal_mark))
+            answers = dict(_answers(prediction, first.notation.decimal_mark))
             if count == 1:
                 headings = list(answers)
-                writer.writerow(map(inert, [*like.names, *(_unused(name, like.names) for name in headings)]))
+                writer.writerow(map(inert, [*first.names, *(_unused(name, first.names) for name in headings)]))
             if list(answers) != headings:
                 raise ShapeError(
                     f"The output for {prediction.name} is NaN or unlike the first, so {path} is not written."
@@ -70,11 +77,11 @@ def _answers(prediction: Prediction, decimal_mark: str) -> Iterable[tuple[str, s
 
 
 def digits_of(output: NDArray[Any]) -> int:
-    """How many are worth printing. A quantity that was scaled back may have a mean far above its spread."""
+    """The significant digits to print. A regression's float64 target gets more, as its mean may dwarf its spread."""
     return 10 if output.dtype == np.float64 else 6
 
 
 def _unused(heading: str, taken: Sequence[str]) -> str:
-    while heading in map(loosely, taken):
+    while heading in map(name_key, taken):
         heading = f"new_{heading}"
     return heading

@@ -12,13 +12,17 @@ PathMap: TypeAlias = Callable[[str], str]
 
 
 def anchored(path: str, folder: Path) -> str:
+    """`path` made absolute, with a relative one starting at `folder`."""
     if "\0" in path:
         raise ArgumentError(f"{path!r} is not a path.")
     return os.path.abspath(folder / os.path.expanduser(path))
 
 
 def moved(path: str, written_in: str, folder: Path) -> str:
-    """Where a stored `path` is now, if the run's `folder` was once `written_in` and it has come along."""
+    """The stored `path`, updated for a run whose folder has moved from `written_in` to `folder`.
+
+    If the file is gone from its old place, it is looked for at the same place relative to the folder.
+    """
     if not os.path.isabs(path) or os.path.splitdrive(path)[0] != os.path.splitdrive(written_in)[0]:
         return path
     beside = anchored(os.path.relpath(path, written_in), folder)

@@ -19,7 +19,7 @@ _MAKER = "singa"
 
 
 def draw(log: Path, picture: Path) -> None:
-    """One panel for each figure in a JSON Lines log: by the step, by the pass, and in validation."""
+    """Draw a panel for each metric in a JSON Lines log, with curves for the steps, the passes and the validation."""
     records = [record for line in log.read_bytes().splitlines() if (record := _record(line))]
     steps = [record for record in records if record.get("event") == "step"]
     passes = [record for record in records if record.get("event") == "pass"]
@@ -69,7 +69,7 @@ def draw_predictions(targets: NDArray[Any], predictions: NDArray[Any], title: st
 
 
 def is_ours(picture: Path) -> bool:
-    """Whether this module drew it."""
+    """Whether this module drew `picture`, which may then be overwritten."""
     with picture.open("rb") as file:
         return f"tEXtSoftware\0{_MAKER}".encode() in file.read(200)
 
@@ -81,13 +81,13 @@ def _figure(width: float, height: float) -> Any:
 
 def _save(figure: Any, picture: PathLike) -> None:
     with formats.atomic_write(picture) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter, and the picture shows it anyway
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the picture itself shows which letters are missing
         figure.savefig(file, format="png", dpi=110, metadata={"Software": _MAKER})
 
 
 def _record(line: bytes) -> dict[str, Any] | None:
     try:
         record = json.loads(line)
-    except ValueError:  # the line that a kill cut off
+    except ValueError:  # a killed run may leave half a line
         return None
     return record if isinstance(record, dict) and "step" in record else None

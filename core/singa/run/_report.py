@@ -1,4 +1,4 @@
-"""How a net did on a set: its figures, and where it errs."""
+"""A net's results on a dataset: the cost and the metrics, and the errors by class or by sample."""
 
 import math
 from collections import Counter
@@ -14,13 +14,13 @@ from singa.errors import UnsupportedError
 from singa.formats.internal import PathLike
 from singa.loss import SoftmaxCrossEntropy
 from singa.run import _plot
-from singa.run._facts import Facts
+from singa.run._data_info import DataInfo
 
 _MOST_CLASSES_IN_A_MATRIX = 1000
 
 
 class Score(NamedTuple):
-    """How a net did on the `part` of the data called 'test', 'validation' or 'training'."""
+    """A net's cost and metrics on one `part` of the data: 'test', 'validation' or 'training'."""
 
     part: str
     samples: int
@@ -29,7 +29,7 @@ class Score(NamedTuple):
 
 
 class ClassScore(NamedTuple):
-    """One class against the rest. A share of nothing is 0."""
+    """The results for one class against the rest. A ratio whose denominator is 0 is given as 0."""
 
     name: str
     samples: int
@@ -41,18 +41,18 @@ class ClassScore(NamedTuple):
 
 
 class Report(NamedTuple):
-    """A `Score`, with the details of a classification or of a regression. Those of the other are empty."""
+    """A `Score`, with the details of a classification or of a regression. The other task's fields are empty."""
 
     score: Score
     classes: list[ClassScore]
-    """Those that occur or are predicted."""
+    """The classes that occur in the labels or in the predictions."""
     confusion: NDArray[np.int64] | None
-    """How often each of `classes`, by row, was taken for each, by column. None for more than 1000."""
+    """The confusion matrix of `classes`: targets by row, predictions by column. None for over 1000 classes."""
     targets: NDArray[Any] | None
     predictions: NDArray[Any] | None
 
     def as_dict(self) -> dict[str, Any]:
-        """The figures, ready for JSON: one that is not finite is None."""
+        """The results as a dict for JSON. A cost or a metric that is not finite becomes None."""
         figures = {"cost": self.score.cost, **self.score.metrics}
         found: dict[str, Any] = {"part": self.score.part, "samples": self.score.samples}
         found |= {name: value if math.isfinite(value) else None for name, value in figures.items()}
@@ -72,13 +72,13 @@ class Report(NamedTuple):
             raise UnsupportedError("There is a picture only of a regression, or of at most 1000 classes.")
 
 
-class Witness(metric.Metric):
-    """Sits among a net's metrics to see its outputs, so that a report needs no second pass over the data."""
+class OutputCollector(metric.Metric):
+    """A dummy metric that collects the net's outputs, so that a report needs no second pass over the data."""
 
-    def __init__(self, facts: Facts, loss: Any, *, is_regression: bool) -> None:
-        self._facts, self._loss, self._is_regression = facts, loss, is_regression
+    def __init__(self, info: DataInfo, loss: Any, *, is_regression: bool) -> None:
+        self._info, self._loss, self._is_regression = info, loss, is_regression
         self._pairs = Counter[tuple[int, int]]()
-        """By the right class and the predicted one."""
+        """How often each pair of a target class and a predicted class occurred."""
         self._quantities: list[NDArray[Any]] = []
         """For each batch, the targets and the predictions."""
 
@@ -96,7 +96,7 @@ class Witness(metric.Metric):
         return 0.0
 
     def report(self, score: Score) -> Report:
-        """Of what all ranks have seen."""
+        """The report on the outputs of all ranks."""
         pairs, quantities, job = self._pairs, self._quantities, world()
         if isinstance(job, MpiWorld):
             job.gather(Topic.TESTING)
@@ -104,13 +104,13 @@ class Witness(metric.Metric):
                 seen = job.collect((pairs, quantities))
             pairs, quantities = sum((own for own, _ in seen), Counter()), [one for _, own in seen for one in own]
         if not quantities:
-            return Report(score, *_by_class(pairs, self._facts.classes or ()), None, None)
+            return Report(score, *_by_class(pairs, self._info.classes or ()), None, None)
         both = np.concatenate(quantities, axis=1)
-        targets, predictions = self._facts.table.target.in_own_units(both) if self._facts.table else both
+        targets, predictions = self._info.table.target.in_own_units(both) if self._info.table else both
         return Report(score, [], None, targets, predictions)
 
     def _rows(self, scores: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
-        """`values`, which are the scores or their targets, with a row for each sample, step or pixel."""
+        """Reshape `values`, which are the scores or their targets, to a row for each sample, step or pixel."""
         per_pixel = self._loss.per_pixel and scores.ndim == 4
         if per_pixel and values.ndim == 4:
             values = np.moveaxis(values, 1, -1)

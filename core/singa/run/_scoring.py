@@ -10,7 +10,7 @@ from singa.net.internal import wiring_of
 
 
 def feeding(net: FeedForwardNet, part: Dataset) -> list[str] | None:
-    """What the columns of the part's batches are, if there is more than the inputs and the labels."""
+    """The names of the columns in the part's batches, or None if they are just the inputs and the labels."""
     if not internal.is_weighted(part):
         return None
     return [*(node.layer.name for node in wiring_of(net).inputs), "label", "sample_weight"]
@@ -19,7 +19,7 @@ def feeding(net: FeedForwardNet, part: Dataset) -> list[str] | None:
 def measured(
     test: Callable[..., TestResult], net: FeedForwardNet, metrics: Mapping[str, Any], part: Dataset, batch_size: int
 ) -> TestResult:
-    """What `test` gives for the part's batches, while the net has these `metrics`."""
+    """Run `test` on the part's batches, with the net's metrics replaced by `metrics` meanwhile."""
     own, net.metric = net.metric, dict(metrics)
     try:
         return test(part.batches(batch_size), feeding=feeding(net, part))

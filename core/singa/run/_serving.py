@@ -12,9 +12,9 @@ from singa.datasets.internal import Schema, Target
 from singa.errors import ArgumentError
 from singa.formats.internal import PathLike
 from singa.net import FeedForwardNet
-from singa.run._csv import Csv
-from singa.run._facts import Facts
-from singa.run._sources import DataSource, Text
+from singa.run._csv import CsvSource
+from singa.run._data_info import DataInfo
+from singa.run._sources import DataSource, TextSource
 from singa.run._text_models import text_model_in
 
 PREPARATION, OUTPUT, CLASSES = "preparation", "output", "classes"
@@ -55,55 +55,58 @@ _CHARACTER_STEPS = ("Each character's id is its place in the metadata's classes.
 
 
 class _Preparation(NamedTuple):
+    """How an input is prepared, divided between the server and the graph."""
+
     record: dict[str, Any]
-    """What is left for the server to do."""
+    """The settings and the steps for the server."""
     in_graph: Mapping[str, Any] = {}
     """The keywords of `onnx.export` that put the rest into the graph."""
-    notes: Mapping[str, str] = {}
+    metadata: Mapping[str, str] = {}
+    """Further entries for the file's metadata."""
 
 
 def export(
     net: FeedForwardNet,
     source: DataSource,
-    facts: Facts,
+    info: DataInfo,
     path: PathLike,
     *,
     predict: bool,
     lengths: bool,
     normalize: bool,
 ) -> Any:
-    preparation = _preparation(net, source, facts, normalize)
-    output, in_graph = _output(net, facts, predict), dict(preparation.in_graph)
-    if facts.table and not facts.classes:
-        target = facts.table.target
+    preparation = _preparation(net, source, info, normalize)
+    output, in_graph = _output(net, info, predict), dict(preparation.in_graph)
+    if info.table and not info.classes:
+        target = info.table.target
         if normalize:
             in_graph["postprocess"], target = _in_own_units(target), Target(target.name)
         output |= {"name": target.name, "multiply": target.scale, "add": target.mean}
     if normalize and not in_graph:
         raise ArgumentError("normalize: this model has nothing to normalise. It is for images, tables and quantities.")
     records = {PREPARATION: preparation.record, OUTPUT: output}
-    metadata = {key: json.dumps(record) for key, record in records.items()} | dict(preparation.notes)
-    if facts.classes:
-        metadata[CLASSES] = json.dumps(list(facts.classes))
+    metadata = {key: json.dumps(record) for key, record in records.items()} | dict(preparation.metadata)
+    if info.classes:
+        metadata[CLASSES] = json.dumps(list(info.classes))
     return onnx.export(net, path, metadata=metadata, predict=predict, lengths=lengths, **in_graph)
 
 
-def _preparation(net: FeedForwardNet, source: DataSource, facts: Facts, normalize: bool) -> _Preparation:
+def _preparation(net: FeedForwardNet, source: DataSource, info: DataInfo, normalize: bool) -> _Preparation:
     if (model := text_model_in(net)) and model.tokenizer:
         most = getattr(source, "max_length", None) or model.settings.positions
-        notes = {"tokenizer": model.tokenizer.to_json(), "max_length": str(most)}
-        return _Preparation({"kind": "tokens", "steps": _TOKEN_STEPS}, notes=notes)
-    if isinstance(source, Text):
+        metadata = {"tokenizer": model.tokenizer.to_json(), "max_length": str(most)}
+        return _Preparation({"kind": "tokens", "steps": _TOKEN_STEPS}, metadata=metadata)
+    if isinstance(source, TextSource):
         return _Preparation({"kind": "characters", "steps": _CHARACTER_STEPS})
-    if isinstance(source, Csv) and facts.table:
-        return _of_a_table(facts.table, normalize)
-    if facts.images and len(facts.input_shape or ()) == 3:
-        return _of_images(source, facts, normalize)
+    if isinstance(source, CsvSource) and info.table:
+        return _table_preparation(info.table, normalize)
+    if info.images and len(info.input_shape or ()) == 3:
+        return _image_preparation(source, info, normalize)
     return _Preparation({"kind": "array"})
 
 
-def _output(net: FeedForwardNet, facts: Facts, predict: bool) -> dict[str, Any]:
-    if facts.targets:
+def _output(net: FeedForwardNet, info: DataInfo, predict: bool) -> dict[str, Any]:
+    if info.targets:
         return {"kind": "quantities"}
     if isinstance(net.loss, loss.SoftmaxCrossEntropy):
         return {"kind": "probabilities" if predict else "logits"}
@@ -114,17 +117,17 @@ def _in_own_units(target: Target) -> Any:
     return lambda y: y * target.scale + target.mean
 
 
-def _of_images(source: DataSource, facts: Facts, normalize: bool) -> _Preparation:
-    channels, height, width = map(int, np.array(facts.input_shape))
+def _image_preparation(source: DataSource, info: DataInfo, normalize: bool) -> _Preparation:
+    channels, height, width = map(int, np.array(info.input_shape))
     record: dict[str, Any] = {"kind": "image", "channels": channels, "height": height, "width": width}
     subtract, divide, steps = np.zeros(channels), np.full(channels, 255.0), list(_PIXEL_STEPS)
     if channels in (1, 3):  # no image file has another number
-        transform = source._transform(facts)
+        transform = source._transform(info)
         subtract, divide = internal.normalization_of(transform)
         mode, draft = "RGB" if channels == 3 else "L", internal.jpeg_draft_of(transform)
         record |= {"mode": mode, "center_crop": transform.center_crop, "jpeg_draft": draft}
         steps = [*_IMAGE_STEPS, *steps]
-    pixels, in_graph = source._pixels(facts), {}
+    pixels, in_graph = source._pixels(info), {}
     if normalize:
         offsets, divisors = (each.astype(np.float32).reshape(-1, 1, 1) for each in (subtract, divide))
         in_graph["preprocess"] = lambda x: (x - offsets) / divisors
@@ -135,17 +138,17 @@ def _of_images(source: DataSource, facts: Facts, normalize: bool) -> _Preparatio
 
 
 def transform_of(record: Mapping[str, Any]) -> ImageTransform:
-    """What the record of an image's preparation describes."""
+    """The transform that an exported image model's `preparation` record describes."""
     mean, std = ([number / 255 for number in record[key]] for key in ("subtract", "divide"))
     size, crop = (record["height"], record["width"]), record["center_crop"]
     plain = ImageTransform(size, channels=record["channels"], mean=mean, std=std, center_crop=crop)
-    pixels = internal.Pixels(float_white=record["white"]["float32"])
+    pixels = internal.PixelFormat(float_white=record["white"]["float32"])
     if record["white"]["uint16"] != pixels.white_of(np.dtype("uint16")):
-        pixels = internal.Pixels(record["white"]["uint16"])
+        pixels = internal.PixelFormat(record["white"]["uint16"])
     return internal.with_jpeg_draft(internal.with_pixels(plain, pixels), record["jpeg_draft"])
 
 
-def _of_a_table(schema: Schema, normalize: bool) -> _Preparation:
+def _table_preparation(schema: Schema, normalize: bool) -> _Preparation:
     columns = schema.to_record()["columns"]
     if not normalize:
         return _Preparation({"kind": "table", "columns": columns, "steps": [*_ENCODED_STEPS, _CATEGORY_STEP]})
@@ -155,8 +158,8 @@ def _of_a_table(schema: Schema, normalize: bool) -> _Preparation:
 
 
 def _encoder(columns: list[dict[str, Any]]) -> Any:
-    """From one value for each column to the net's inputs."""
-    # Each has its column, its role, and either a number's mean and scale, or a category's place and 1.
+    """A function in `ops` that turns one raw value for each column into the net's inputs."""
+    # For each input: (column, role, offset, scale). A category's offset is its code, so that a match gives 0.
     inputs: list[tuple[int, str, float, float]] = []
     for place, column in enumerate(columns):
         if "categories" in column:

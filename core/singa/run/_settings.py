@@ -17,7 +17,7 @@ from singa.formats.internal import PathLike, path_text
 from singa.net import FeedForwardNet
 from singa.run import _metrics
 from singa.run._data import DataConfig
-from singa.run._facts import Facts
+from singa.run._data_info import DataInfo
 from singa.run._model import ModelConfig
 from singa.run._paths import PathMap, anchored, moved
 
@@ -71,10 +71,10 @@ class RunConfig(Config):
     accumulate: int = 1
     metrics: list[str] = field(default_factory=list)
     written_in: str | None = None
-    """In a run's own config.yaml, where its folder was, so that `load` can follow a project that has moved."""
+    """Where the run's folder was when its config.yaml was written. With it, `load` follows a project that has moved."""
 
     def _merge(self, settings: Any, path: str, strict: bool) -> None:
-        # Before the keys, since a later version's would be refused as misspellings.
+        # Check the version first, or the keys of a later version would be reported as misspellings.
         if isinstance(settings, Mapping) and settings.get("version", VERSION) != VERSION:
             raise FormatError(f"version is {settings['version']!r:.20}, but this release reads run files of version 1.")
         super()._merge(settings, path, strict)
@@ -101,30 +101,26 @@ class RunConfig(Config):
         _checks.choice("checkpoints.mode", self.checkpoints.mode, MODES)
         if self.early_stopping:
             _checks.choice("early_stopping.mode", self.early_stopping.mode, MODES)
-        for name, chosen, idle in passed_over(self.optimization):
+        for name, chosen, unused in passed_over(self.optimization):
             if chosen is None:
-                raise ArgumentError(f"optimization.{name}.{idle} has no effect without `type: {idle}` beside it.")
-        # The optimization is complete only with the data.
+                raise ArgumentError(f"optimization.{name}.{unused} has no effect without `type: {unused}` beside it.")
+        # The optimization is validated later, since its decay_steps may depend on the size of the data.
         self.model._validate(f"{path}model.")
         self.data._validate(f"{path}data.")
-        if (
-            self.data.csv
-            and self.data.csv.text
-            and ":" not in (name := str(self.model.name))
-            and name.lower() != "bert"
-        ):
+        name = str(self.model.name)
+        if self.data.csv and self.data.csv.text and ":" not in name and name.lower() != "bert":
             raise ArgumentError(f"data.csv.text needs `model: bert`, or a net of your own with a zoo.bert; got {name}.")
 
     def _live(self) -> dict[str, Any]:
         return {key: value for key, value in self._entries().items() if key != "written_in"}
 
-    def _build_net(self, facts: Facts) -> FeedForwardNet:
-        net = self.model._build(facts)
+    def _build_net(self, info: DataInfo) -> FeedForwardNet:
+        net = self.model._build(info)
         if (ignored := getattr(self.data._source(), "ignore_index", None)) is not None:
             if not isinstance(net.loss, loss.SoftmaxCrossEntropy) or net.loss.ignore_index not in (None, ignored):
                 raise ArgumentError(f"The data's ignore_index, {ignored}, needs a softmax loss that ignores no other.")
             net.loss.ignore_index = ignored
-        _metrics.add_for_training(net, self.metrics, facts)
+        _metrics.add_for_training(net, self.metrics, info)
         return net
 
     def _map_paths(self, change: PathMap) -> None:
@@ -145,8 +141,14 @@ class RunConfig(Config):
 def load(path: PathLike, overrides: Sequence[str | Mapping[str, Any]] = ()) -> RunConfig:
     """Read a run file, and apply `overrides`: dicts, or assignments such as ``'optimization.optimizer.type=sgd'``.
 
-    Relative paths in the file start at its folder, and those in an override at the working directory. The run's own
-    `folder` is by default ``runs/<the file's name>`` there. A run's folder stands for its ``config.yaml``.
+    Relative paths in the file start at the file's folder, and those in an override at the working directory. The run's
+    `folder` defaults to ``runs/NAME`` in the working directory, for a file called ``NAME.yaml``. If `path` is a run's
+    folder, its ``config.yaml`` is read.
+
+    >>> _ = Path("small.yaml").write_text("{model: mlp, data: {fashion_mnist: {}}, epochs: 2}")
+    >>> config = load("small.yaml", ["batch_size=32"])
+    >>> config.epochs, config.batch_size, Path(config.folder).parts[-2:]
+    (2, 32, ('runs', 'small'))
     """
     if os.path.isfile(resolved := Path(path_text("load: path", path), CONFIG)):
         path = resolved

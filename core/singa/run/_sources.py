@@ -14,37 +14,37 @@ from singa.config import Config
 from singa.datasets import Dataset, internal
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
 from singa.net import FeedForwardNet
-from singa.run._facts import Facts
+from singa.run._data_info import DataInfo
 from singa.run._text_models import text_model_in
 
-Inputs: TypeAlias = Iterator[tuple[list[str], NDArray[Any]]]
+NamedBatches: TypeAlias = Iterator[tuple[list[str], NDArray[Any]]]
 """Batches, each with a name for every sample."""
 
 
 class DataSource(Config):
-    """On its own, it reads the inputs of a model that no run file made."""
+    """The base of the sources. Used directly, it reads the inputs of a model that no run file made."""
 
     _paths: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, the main one first
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
-        """The training set, then any that are held out, the test set last. `known` is what a trained model fixes."""
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
+        """The training set, then any held-out sets, with the test set last. `known` is what a checkpoint fixes."""
         raise NotImplementedError
 
-    def _inputs(self, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
-        """`given` is a `Path` that exists, or what the user has in memory."""
+    def _inputs(self, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
+        """Batches of inputs for the net. `given` is a `Path` that exists, or an object in memory."""
         if isinstance(given, Path) and given.is_dir():
-            files, transform = internal.images_to_predict(given), self._transform(facts)
+            files, transform = internal.images_to_predict(given), self._transform(info)
             for start in range(0, len(files), batch_size):
                 some = files[start : start + batch_size]
                 yield list(map(str, some)), transform.load(some)
         elif self._is_image(given):
-            yield [name], self._transform(facts).load([given])
+            yield [name], self._transform(info).load([given])
         else:
-            yield from self._batches(_array_in(given), name, facts, batch_size)
+            yield from self._batches(_array_in(given), name, info, batch_size)
 
-    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
-        """The net's outputs in the place of `_inputs`."""
-        for names, batch in self._inputs(given, name, facts, batch_size):
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
+        """The net's outputs for each batch of `_inputs`."""
+        for names, batch in self._inputs(given, name, info, batch_size):
             with prefixed(f"{name}: "):
                 outputs = np.array(net.predict(batch))
             if len(outputs) != len(names):
@@ -56,64 +56,64 @@ class DataSource(Config):
             return given.suffix.lower() in internal.IMAGE_SUFFIXES
         return internal.is_content(given) or _foreign.is_instance(given, "PIL.Image", "Image")
 
-    def _batches(self, stored: NDArray[Any], name: str, facts: Facts, batch_size: int) -> Inputs:
-        if is_one_sample(stored.shape, facts):
+    def _batches(self, stored: NDArray[Any], name: str, info: DataInfo, batch_size: int) -> NamedBatches:
+        if is_one_sample(stored.shape, info):
             stored = stored[np.newaxis]
         if not stored.ndim or not stored.size:
             raise ShapeError(f"{name} has no samples: its shape is {stored.shape}.")
         images = internal.looks_like_images(stored)
         if images:
-            self._require_known_scale(name, facts)
-        pixels = self._pixels(facts) if (images if facts.images is None else facts.images) else None
+            self._require_known_scale(name, info)
+        pixels = self._pixels(info) if (images if info.images is None else info.images) else None
         for start in range(0, len(stored), batch_size):
             with prefixed(f"{name}: "):
                 batch = internal.as_inputs(stored[start : start + batch_size], pixels)
             yield [f"{name}[{start + place}]" for place in range(len(batch))], batch
 
-    def _require_known_scale(self, path: object, known: Facts) -> None:
-        """For bytes that look like images. Nobody can tell how they compare with the floats of a model's training."""
+    def _require_known_scale(self, path: object, known: DataInfo) -> None:
+        """Refuse uint8 images for a model that was trained on other arrays, whose scale is unknown."""
         if known.images is False and getattr(self, "images", None) is None:
             raise ArgumentError(
                 f"{path} holds uint8 images, but the model was trained on inputs of another type. "
                 "Save them with the type and the scale of those."
             )
 
-    def _pixels(self, known: Facts) -> internal.Pixels:
-        """What the model has decided, under what the settings say."""
+    def _pixels(self, known: DataInfo) -> internal.PixelFormat:
+        """The model's pixel format, overridden by this source's `white` and `channels_last`."""
         given = {name: value for name in ("white", "channels_last") if (value := getattr(self, name, None)) is not None}
-        return dataclasses.replace(known.pixels or internal.Pixels(), **given)
+        return dataclasses.replace(known.pixels or internal.PixelFormat(), **given)
 
-    def _transform(self, facts: Facts) -> datasets.ImageTransform:
-        shape: Any = facts.input_shape
-        if not facts.images or not shape or len(shape) != 3:
+    def _transform(self, info: DataInfo) -> datasets.ImageTransform:
+        shape: Any = info.input_shape
+        if not info.images or not shape or len(shape) != 3:
             raise ArgumentError("This model was not trained on images by a run file. Give it .npy, .npz or IDX files.")
         plain = datasets.ImageTransform(shape[1:], channels=shape[0], mean=[0], std=[1], center_crop=1)
-        return internal.with_pixels(plain, self._pixels(facts))
+        return internal.with_pixels(plain, self._pixels(info))
 
 
-class InFile(DataSource):
+class FileSource(DataSource):
     file: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("file",)
     _needed: ClassVar[tuple[str, ...]] = ("file",)
 
 
-class InFolder(DataSource):
+class FolderSource(DataSource):
     folder: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("folder",)
     _needed: ClassVar[tuple[str, ...]] = ("folder",)
 
 
-class FashionMnist(InFolder):
+class FashionMnistSource(FolderSource):
     _needed = ()
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
         return datasets.fashion_mnist(self.folder)
 
 
-class Stored(DataSource):
-    """What the sources of whole arrays share. See `datasets.Arrays`."""
+class ArraySource(DataSource):
+    """The settings that IDX and ``.npz`` sources share. See `datasets.Arrays`."""
 
     classes: list[str] | None = None
     task: str | None = None
@@ -121,30 +121,30 @@ class Stored(DataSource):
     white: float | None = None
     channels_last: bool | None = None
 
-    def _reading(self, known: Facts, images: bool | None) -> internal.Reading:
+    def _array_options(self, known: DataInfo, images: bool | None) -> internal.ArrayOptions:
         task = internal.REGRESSION if known.targets else self.task
-        return internal.Reading(known.classes or self.classes, known.images or images, self._pixels(known), task)
+        return internal.ArrayOptions(known.classes or self.classes, known.images or images, self._pixels(known), task)
 
 
-class Idx(Stored, InFolder):
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
-        return internal.idx_parts(str(self.folder), self._reading(known, None))
+class IdxSource(ArraySource, FolderSource):
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
+        return internal.idx_parts(str(self.folder), self._array_options(known, None))
 
 
-class Npz(Stored, InFile):
+class NpzSource(ArraySource, FileSource):
     images: bool | None = None
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
-        return internal.npz_parts(str(self.file), self._reading(known, self.images))
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
+        return internal.npz_parts(str(self.file), self._array_options(known, self.images))
 
 
-class Text(InFile):
+class TextSource(FileSource):
     length: int = 64
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
         return datasets.text(str(self.file), _checks.integer("data.text.length", self.length), classes=known.classes)
 
-    def _predict(self, net: FeedForwardNet, given: Any, name: str, facts: Facts, batch_size: int) -> Inputs:
+    def _predict(self, net: FeedForwardNet, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
         """For each line or string, the output at its last step."""
         tokenizer = (model := text_model_in(net)) and model.tokenizer
         if isinstance(given, Path):
@@ -158,12 +158,12 @@ class Text(InFile):
             )
         for where, text in texts.items():
             with prefixed(f"{where}: "):
-                ids = tokenizer(text) if tokenizer else internal.encode(text, facts.classes or ())[np.newaxis]
+                ids = tokenizer(text) if tokenizer else internal.encode(text, info.classes or ())[np.newaxis]
                 outputs = np.array(net.predict(ids))
             yield [where], outputs[:, -1]
 
 
-class Images(InFolder):
+class ImageSource(FolderSource):
     size: int | list[int] = 224
     channels: int = 3
     mean: list[float] | None = None
@@ -176,10 +176,10 @@ class Images(InFolder):
     threads: int = 2
     check: bool = True
 
-    def _load(self, known: Facts) -> Sequence[Dataset | None]:
-        transform, decided = self._transform(known), known.pixels is not None
+    def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
+        transform, fit_scale = self._transform(known), known.pixels is None
         return internal.image_parts(
-            str(self.folder), transform, known.classes, self.threads, self.check, decided=decided
+            str(self.folder), transform, known.classes, self.threads, self.check, fit_scale=fit_scale
         )
 
     def _is_image(self, given: Any) -> bool:
@@ -187,12 +187,12 @@ class Images(InFolder):
             raise ArgumentTypeError(
                 f"This model takes image files, their bytes or Pillow images, got {_checks.kind_of(given)}."
             )
-        return True  # under any name
+        return True  # any file is tried as an image, whatever its suffix
 
-    def _transform(self, facts: Facts) -> datasets.ImageTransform:
+    def _transform(self, info: DataInfo) -> datasets.ImageTransform:
         settings = {key: value for key, value in self.as_dict().items() if key not in ("folder", "threads", "check")}
         with prefixed("data.images."):
-            return internal.with_pixels(datasets.ImageTransform(**settings), self._pixels(facts))
+            return internal.with_pixels(datasets.ImageTransform(**settings), self._pixels(info))
 
 
 def _array_in(given: Any) -> NDArray[Any]:
@@ -202,15 +202,15 @@ def _array_in(given: Any) -> NDArray[Any]:
         return np.asarray(_foreign.to_numpy(given))
     if read := {".npy": internal.read_npy, ".npz": internal.inputs_in}.get(given.suffix.lower()):
         return read(given)
-    try:  # IDX files have no ending of their own, so this is also where a file of an unknown kind arrives
+    try:  # IDX files have no suffix of their own, so this is also where a file of an unknown kind arrives
         return datasets.read_idx(given)
     except FormatError as error:
         raise FormatError(f"{error} The inputs may be images, or .npy, .npz or IDX files.") from None
 
 
-def is_one_sample(shape: tuple[int, ...], facts: Facts) -> bool:
-    """As for a layer, an array of exactly the sample shape is one sample. So is an image in its other layouts."""
-    sample = tuple(facts.input_shape or ())
-    if facts.images and len(sample) == 3:
+def is_one_sample(shape: tuple[int, ...], info: DataInfo) -> bool:
+    """Whether an array of `shape` is a single sample: it has the input's shape, or is an image in another layout."""
+    sample = tuple(info.input_shape or ())
+    if info.images and len(sample) == 3:
         return shape in (sample, (*sample[1:], sample[0])) or (1, *shape) == sample
-    return facts.input_shape is not None and shape == sample
+    return info.input_shape is not None and shape == sample

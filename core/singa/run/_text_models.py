@@ -1,4 +1,4 @@
-"""Where a run's texts meet its model: the tokenizer is the model's, so the texts become ids once that is built."""
+"""Tokenizing a run's texts, and generating text. The tokenizer belongs to the model, so the net is built first."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -22,8 +22,8 @@ def text_model_in(net: Any) -> TextModel | None:
     return next((one for layer in outermost for one in layers_within(layer) if isinstance(one, TextModel)), None)
 
 
-def reading(net: FeedForwardNet, max_length: int | None) -> tuple[datasets.Tokenizer, int]:
-    """The tokenizer for a column of texts, and the most ids of one."""
+def tokenizer_and_limit(net: FeedForwardNet, max_length: int | None) -> tuple[datasets.Tokenizer, int]:
+    """The tokenizer for a column of texts, and the most ids that a text may have."""
     model = text_model_in(net)
     if not isinstance(model, BERT):
         raise ArgumentError("data.csv.text needs a net with a zoo.bert in it.")
@@ -35,14 +35,14 @@ def reading(net: FeedForwardNet, max_length: int | None) -> tuple[datasets.Token
 
 def tokenized(part: Dataset, net: FeedForwardNet, max_length: int | None) -> Dataset:
     if isinstance(part, LabelledTexts):
-        return part.tokenized(*reading(net, max_length))
+        return part.tokenized(*tokenizer_and_limit(net, max_length))
     if isinstance(part, datasets.Text) and (model := text_model_in(net)) and model.tokenizer:
         return part.tokenized(model.tokenizer)
     return part
 
 
 def give_vocabulary(net: FeedForwardNet, training: Dataset) -> None:
-    """A BERT from scratch has no tokenizer but the one that its training texts give it."""
+    """Give a BERT that starts from scratch a tokenizer, learnt from the training texts."""
     if isinstance(training, LabelledTexts) and isinstance(model := text_model_in(net), BERT):
         model.tokenizer = internal.learn_vocabulary(training.texts, model.settings.tokens)
 
@@ -61,11 +61,11 @@ def warn_of_a_high_rate(net: FeedForwardNet, rule: Optimizer, steps: int) -> Non
 def continuation(
     net: Any, prompt: str, alphabet: Sequence[str] | None, window: int | None, count: int, **sampling: Any
 ) -> Iterator[str]:
-    """Piece by piece. A net that was trained on stretches of `window` characters reads that many."""
+    """The text after `prompt`, in pieces. A character model sees the last `window` characters, as in training."""
     model = text_model_in(net)
     if isinstance(model, GPT) and (tokenizer := model.tokenizer):
         (ids,) = tokenizer.encode([prompt])
-        ids = ids or ([] if model.end is None else [model.end])  # a text starts where another has ended
+        ids = ids or ([] if model.end is None else [model.end])  # an empty prompt starts from the end-of-text token
         return tokenizer.stream(model.generate(ids, count, **sampling), after=ids)
     if not alphabet or not window:
         raise UnsupportedError("This model writes no text. That takes a run on data.text, or a pretrained zoo.gpt.")

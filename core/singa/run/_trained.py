@@ -1,4 +1,4 @@
-"""Using what a run has saved."""
+"""Scoring, predicting and exporting with a run's checkpoint."""
 
 import functools
 import os
@@ -16,28 +16,28 @@ from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
 from singa.formats.internal import PathLike, path_text
 from singa.run import _metrics, _output, _serving, _settings, _text_models
-from singa.run._csv import Csv
-from singa.run._facts import Facts
+from singa.run._csv import CsvSource
+from singa.run._data_info import DataInfo
 from singa.run._folder import CHECKPOINTS
 from singa.run._output import Prediction
 from singa.run._paths import anchored
-from singa.run._report import Report, Score, Witness
+from singa.run._report import OutputCollector, Report, Score
 from singa.run._scoring import measured
 from singa.run._settings import RunConfig
-from singa.run._sources import DataSource, Text
+from singa.run._sources import DataSource, TextSource
 from singa.run._training import using
 
 T = TypeVar("T")
 _RUN_FILES = ".yaml", ".yml", ".json"
-_WITNESS = "(witness)"
+_COLLECTOR = "(collector)"  # its name among the net's metrics
 
 
 class TrainedModel:
     """The net in a checkpoint, with the settings of the run that made it.
 
-    `target` is a checkpoint, or a run's folder or run file, whose latest checkpoint is taken unless `checkpoint_file`
-    names another: a path, or one of the run's own, such as ``'best'``. A net with layers of your own needs the run
-    file, since nothing in a checkpoint may run code. `overrides` are those of `load`.
+    `target` is a checkpoint, a run's folder or a run file. Of a run, the latest checkpoint is loaded, unless
+    `checkpoint_file` names another: a path, or one of the run's own, such as ``'best'``. A net with layers of your own
+    needs the run file, since a checkpoint never runs code. `overrides` are as in `load`.
     """
 
     def __init__(
@@ -51,20 +51,21 @@ class TrainedModel:
         if path.suffix.lower() == ".onnx":
             raise ArgumentError(f"{path} is no checkpoint. Run it with singa predict, or with singa.onnx.load.")
         given = _settings.load(path, overrides) if path.suffix.lower() in _RUN_FILES and not path.is_dir() else None
-        self.checkpoint = saved = checkpoint.load(_saved(Path(str(given.folder)) if given else path, checkpoint_file))
+        location = Path(str(given.folder)) if given else path
+        self.checkpoint = saved = checkpoint.load(_checkpoint_path(location, checkpoint_file))
         with parsing(saved.path):
-            self._facts = Facts.from_metadata(saved.metadata)
+            self._info = DataInfo.from_metadata(saved.metadata)
             self.config = given or RunConfig(saved.metadata.get("run"))
         if not given:
             self.config._follow_move(saved.metadata.get("written_in"), Path(os.path.abspath(saved.path)).parent.parent)
             _settings.apply(self.config, overrides)
-        if spoiled := [name for name, values in saved.weights.items() if np.isnan(values).any()]:
-            raise NonFiniteError(f"{saved.path} cannot predict: its parameter {spoiled[0]} holds NaN.")
+        if with_nan := [name for name, values in saved.weights.items() if np.isnan(values).any()]:
+            raise NonFiniteError(f"{saved.path} cannot predict: its parameter {with_nan[0]} holds NaN.")
         with using(self.config):
             if saved.describes_net:
                 self.net = saved.build_net()
             elif given:
-                self.net = given._build_net(self._facts)
+                self.net = given._build_net(self._info)
                 saved.load_weights(self.net)
             else:
                 raise UnsupportedError(f"{saved.path} has a net with code of your own. Name its run file instead.")
@@ -72,22 +73,23 @@ class TrainedModel:
     @property
     def classes(self) -> Sequence[str] | None:
         """The name of each class, if the checkpoint has them."""
-        return self._facts.classes
+        return self._info.classes
 
     def score(self, data: Any = None) -> Score:
         """Measure the net on the run's test set, else on its validation split, else on its training set.
 
-        `data` is another file or folder of the same kind: its test set if it has one, and otherwise all of it. For a
-        model of a table it may be a DataFrame.
+        `data` names another file or folder of the same kind. Its test set is used if it has one, and otherwise all of
+        it. For a model of a table, `data` may be a DataFrame.
         """
         return self._score(data, {})
 
     def report(self, data: Any = None) -> Report:
-        """The `score`, with the figures for each class, or with a regression's predictions."""
-        witness = Witness(self._facts, self.net.loss, is_regression=_metrics.is_regression(self.net, self._facts))
-        score = self._score(data, {_WITNESS: witness})
-        del score.metrics[_WITNESS]
-        return witness.report(score)
+        """The `score`, with the results for each class, or with a regression's predictions."""
+        is_regression = _metrics.is_regression(self.net, self._info)
+        collector = OutputCollector(self._info, self.net.loss, is_regression=is_regression)
+        score = self._score(data, {_COLLECTOR: collector})
+        del score.metrics[_COLLECTOR]
+        return collector.report(score)
 
     def _score(self, data: Any, further_metrics: Mapping[str, Any]) -> Score:
         settings = self.config.data.replace()
@@ -100,39 +102,45 @@ class TrainedModel:
             source = settings._source()
             setattr(source, source._paths[0], anchored(path_text("data", data), Path()))
         settings.validate()
-        known = self._facts
+        known = self._info
         if isinstance(self.net.loss, loss.SquaredError) and all(map(str.isdigit, self.classes or ())):
-            known = known._replace(classes=None)  # targets that happened to be whole numbers have no upper limit
+            known = known._replace(classes=None)  # whole targets of a regression may exceed those of training
         parts = settings._tokenized(settings._load(known, frame), self.net)
-        parts.settle_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
+        parts.resolve_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
         name, part = parts.for_scoring()
-        metrics = {**_metrics.for_scoring(self.net, self.config.metrics, self._facts), **further_metrics}
+        metrics = {**_metrics.for_scoring(self.net, self.config.metrics, self._info), **further_metrics}
         with using(self.config):
             test = functools.partial(trainer.evaluate, self.net)
             result = measured(test, self.net, metrics, part, self.config.batch_size)
         return Score(name if data is None else "test", len(part), result.cost, dict(result.evaluator))
 
     def predict(self, paths: Any, top: int = 1) -> Iterator[Prediction]:
-        """A prediction for each sample in `paths`, prepared as in the run's validation.
+        """Yield a `Prediction` for each sample in `paths`, prepared as in the run's validation.
 
-        It is one input or a list of them: image files or folders of them, their bytes, or Pillow images; ``.npy``,
-        ``.npz`` or IDX files, or arrays of any library. For a model of text they are text files, or strings that name
-        no file, and the prediction is the character that follows each line or string. For a model of a table they are
-        CSV files, DataFrames, or single rows as dicts or Series, whose columns are found by name. If it reads
-        a column of texts, a string is a text too, unless it is the name of a ``.csv`` or ``.tsv`` file.
+        `paths` is one input or a list of them. A classifier's ranking has the `top` likeliest classes.
+
+        A model of images or arrays takes image files, folders of them, their bytes and Pillow images; ``.npy``,
+        ``.npz`` and IDX files; and arrays of any library.
+
+        A model of text takes text files, and strings that name no file. It predicts the character after each line or
+        string.
+
+        A model of a table takes CSV files, DataFrames, and single rows as dicts or Series, and finds the columns by
+        name. If it reads a column of texts, a string is a text too, unless it is the name of a ``.csv`` or ``.tsv``
+        file.
         """
         yield from self._predictions(self._named_inputs(paths), _checks.integer("top", top))
 
     def write_predictions(self, paths: Any, output: PathLike, top: int = 1) -> int:
-        """Write what `predict` gives to a ``.csv`` or ``.tsv`` file, beside a table's own cells, and count the rows."""
+        """Write the predictions to a ``.csv`` or ``.tsv`` file, beside a table's own cells. Return the row count."""
         file, inputs, source = path_text("output", output), self._named_inputs(paths), self._source()
-        if not file.lower().endswith(_output.ENDINGS):
-            raise ArgumentError(f"output must end in {' or '.join(_output.ENDINGS)}, got {file}.")
+        if not file.lower().endswith(_output.CSV_SUFFIXES):
+            raise ArgumentError(f"output must end in {' or '.join(_output.CSV_SUFFIXES)}, got {file}.")
         if os.path.exists(file) and any(isinstance(given, Path) and given.samefile(file) for _, given in inputs):
             raise ArgumentError(f"The output would write over the input {file}.")
         sheets = []
-        if isinstance(source, Csv):
-            sheets = [source._new_rows(given, self._facts) for _, given in inputs]
+        if isinstance(source, CsvSource):
+            sheets = [source._new_rows(given, self._info) for _, given in inputs]
             inputs = [(name, sheet) for (name, _), sheet in zip(inputs, sheets, strict=True)]
         return _output.write_rows(file, self._predictions(inputs, _checks.integer("top", top)), sheets)
 
@@ -143,14 +151,15 @@ class TrainedModel:
         target in its own units.
         """
         options = {"predict": predict, "lengths": lengths, "normalize": _checks.boolean("normalize", normalize)}
-        return _serving.export(self.net, self._source(), self._facts, path, **options)
+        return _serving.export(self.net, self._source(), self._info, path, **options)
 
     def generate(
         self, prompt: str, length: int = 200, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0
     ) -> Iterator[str]:
-        """The text that follows `prompt`, piece by piece, for up to `length` tokens or characters.
+        """Yield the text that follows `prompt` in pieces, up to `length` tokens or characters.
 
-        Each is drawn from ``softmax(logits / temperature)`` over the `top_k` likeliest; 0 takes the likeliest.
+        Each token is drawn from ``softmax(logits / temperature)`` over the `top_k` likeliest. A `temperature` of 0
+        always takes the likeliest.
         """
         prompt, length = _checks.text("prompt", prompt), _checks.integer("length", length, 0)
         window = self.config.data._text_length()
@@ -162,11 +171,11 @@ class TrainedModel:
 
     def _named_inputs(self, inputs: Any) -> list[tuple[str, Any]]:
         source = self._source()
-        inputs = source._as_rows(inputs) if isinstance(source, Csv) else inputs
-        return _named_inputs(inputs, takes_text=isinstance(source, Text))
+        inputs = source._as_rows(inputs) if isinstance(source, CsvSource) else inputs
+        return _named_inputs(inputs, takes_text=isinstance(source, TextSource))
 
     def _on_engine(self, items: Iterator[T]) -> Iterator[T]:
-        """Each item is made on the run's engine, and the caller's code between them keeps its own."""
+        """Advance `items` on the run's engine, but leave the caller's engine in force between the items."""
         while True:
             with using(self.config):
                 item = next(items, None)
@@ -177,9 +186,9 @@ class TrainedModel:
     def _predictions(self, inputs: Sequence[tuple[str, Any]], top: int) -> Iterator[Prediction]:
         source, batch_size = self._source(), _checks.integer("batch_size", self.config.batch_size)
         for file, given in inputs:
-            for names, outputs in self._on_engine(source._predict(self.net, given, file, self._facts, batch_size)):
-                if self._facts.table:
-                    outputs = self._facts.table.target.in_own_units(outputs)
+            for names, outputs in self._on_engine(source._predict(self.net, given, file, self._info, batch_size)):
+                if self._info.table:
+                    outputs = self._info.table.target.in_own_units(outputs)
                 for name, output in zip(names, outputs, strict=True):
                     if np.isnan(output).any():
                         warnings.warn(f"The net's output for {name} is NaN. Look for gaps in that input.", stacklevel=2)
@@ -188,10 +197,11 @@ class TrainedModel:
     def _ranking(self, output: NDArray[Any], top: int) -> list[tuple[str, float]] | None:
         if output.ndim != 1 or np.isnan(output).any() or not isinstance(self.net.loss, loss.SoftmaxCrossEntropy | None):
             return None
-        names, best = self.classes or (), np.argsort(-output, kind="stable")[:top].tolist()
+        names = self.classes or ()
+        ranking = _output.top_classes(output, names, top)
         if not names and (model := _text_models.text_model_in(self.net)) and model.tokenizer and self.config.data.text:
-            return [(model.tokenizer.decode([token]), float(output[token])) for token in best]
-        return [(names[label] if label < len(names) else str(label), float(output[label])) for label in best]
+            return [(model.tokenizer.decode([int(token)]), probability) for token, probability in ranking]
+        return ranking
 
 
 def _named_inputs(inputs: Any, *, takes_text: bool) -> list[tuple[str, Any]]:
@@ -211,8 +221,8 @@ def _named_inputs(inputs: Any, *, takes_text: bool) -> list[tuple[str, Any]]:
     return named
 
 
-def _saved(target: Path, chosen: PathLike | None) -> PathLike:
-    """The checkpoint to load, or the folder whose latest one it is."""
+def _checkpoint_path(target: Path, chosen: PathLike | None) -> PathLike:
+    """The path of the checkpoint to load, or of the folder whose latest checkpoint is meant."""
     folder = target / CHECKPOINTS if (target / CHECKPOINTS).is_dir() else target
     if not chosen:
         return folder

@@ -1,4 +1,4 @@
-"""From a run's settings to the one training loop, and the folder that it fills."""
+"""Building a run from its settings, and training it."""
 
 import contextlib
 import math
@@ -22,19 +22,26 @@ from singa.layer.internal import takes_channels_first
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
 from singa.run import _metrics, _plot, _text_models
-from singa.run._facts import Facts
-from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder, require_same_run
-from singa.run._idle import idle_settings
+from singa.run._data_info import DataInfo
+from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder
 from singa.run._report import Score
+from singa.run._resume import require_same_run
 from singa.run._scoring import feeding, measured
 from singa.run._settings import RunConfig
+from singa.run._warnings import setting_warnings
 
 
 class Run:
     """A run that is ready to train: its data is loaded, and its net is built from the seed. Nothing is written yet.
 
-    With `resume`, it stands where the latest checkpoint in its folder does, if there is one. `data` is a pandas
-    DataFrame that stands for the file of the `csv` source.
+    With `resume`, it is restored from the latest checkpoint in its folder, if there is one. `data` is a pandas
+    DataFrame to use in place of the file of the `csv` source.
+
+    >>> settings = {"model": "mlp", "data": {"fashion_mnist": {}}, "optimization": {"optimizer": {"type": "adam"}}}
+    >>> run = Run(RunConfig(settings, folder="runs/small", max_steps=2, logs={"plot": False}))
+    >>> run.train()
+    >>> run.trainer.step, run.score().part
+    (2, 'test')
     """
 
     config: RunConfig
@@ -53,9 +60,9 @@ class Run:
         if resume:
             saved = world().broadcast(Topic.RESTORING, saved)
         with prefixed(f"{self.folder}: "):
-            decided = Facts.from_metadata(saved or {})
-        self._data = config.data._load(Facts(pixels=decided.pixels, table=decided.table), data)
-        config.model._suit(self._data.facts, config.data._text_length())
+            stored = DataInfo.from_metadata(saved or {})
+        self._data = config.data._load(DataInfo(pixels=stored.pixels, table=stored.table), data)
+        config.model._fill_in_sizes(self._data.info, config.data._text_length())
         with using(config):
             self.net = self._net_for_the_labels(saved)
         if config.model._is_from_scratch("bert"):
@@ -63,10 +70,10 @@ class Run:
         self._data = config.data._tokenized(self._data, self.net)
         self._batches = self._data.training.batches(config.batch_size, training=True)
         optimizer = self._optimizer()
-        for message in idle_settings(config, self._length()):
+        for message in setting_warnings(config, self._total_steps()):
             warnings.warn(message, stacklevel=2)
         if config.model.arguments.get("weights") and not saved:
-            _text_models.warn_of_a_high_rate(self.net, optimizer, self._length())
+            _text_models.warn_of_a_high_rate(self.net, optimizer, self._total_steps())
         with using(config):
             self.trainer = trainer.SGD(
                 self.net,
@@ -76,7 +83,7 @@ class Run:
                 accumulate=config.accumulate,
             )
             self._callbacks = self._own_callbacks()
-            self._rehearse()
+            self._check_before_training()
             if saved and self._folder:
                 require_same_run(self.folder, saved, self.trainer.metadata)
             if resume:
@@ -85,7 +92,7 @@ class Run:
 
     @property
     def training_set(self) -> Dataset:
-        """Without the validation split."""
+        """The training samples, without the validation split."""
         return self._data.training
 
     def train(self, callbacks: Sequence[callback.Callback] = ()) -> None:
@@ -107,7 +114,7 @@ class Run:
     def score(self) -> Score:
         """Measure the net on the test set, else on the validation split, else on the training set."""
         name, part = self._data.for_scoring()
-        metrics = _metrics.for_scoring(self.net, (), self._data.facts)
+        metrics = _metrics.for_scoring(self.net, (), self._data.info)
         with using(self.config):
             result = measured(self.trainer.test, self.net, metrics, part, self.config.batch_size)
         return Score(name, len(part), result.cost, dict(result.evaluator))
@@ -116,35 +123,35 @@ class Run:
         if self.config.logs.plot and (self.folder / LOG).is_file():
             try:
                 _plot.draw(self.folder / LOG, self.folder / PLOT)
-            except (MissingDependencyError, OSError) as error:  # neither is worth hiding the run's own outcome
+            except (MissingDependencyError, OSError) as error:  # this must not hide the run's own result or error
                 warnings.warn(f"There is no {PLOT}. {error}", stacklevel=2)
 
     def _net_for_the_labels(self, saved: Mapping[str, Any] | None) -> FeedForwardNet:
-        """The net needs the number of classes, and that depends on the label that the net's loss ignores."""
-        supposed, net = self._data.training.classes, self._build()
+        """Build the net, and build it again if the label that its loss ignores changes the number of classes."""
+        assumed, net = self._data.training.classes, self._build()
         ignored = getattr(net.loss, "ignore_index", None)
         if saved and "pixels" not in saved and not getattr(self.config.data._source(), "classes", None):
-            ignored = None  # the earliest runs counted that label as a class, and resume as they began
-        self._data.settle_classes(ignored, warn=isinstance(net.loss, loss.SoftmaxCrossEntropy) and not saved)
-        return net if self._data.training.classes == supposed else self._build()
+            ignored = None  # checkpoints without "pixels" counted the ignored label as a class
+        self._data.resolve_classes(ignored, warn=isinstance(net.loss, loss.SoftmaxCrossEntropy) and not saved)
+        return net if self._data.training.classes == assumed else self._build()
 
     def _build(self) -> FeedForwardNet:
-        """Floats are not taken for images unasked, so say how to ask wherever they seem to be."""
+        """Build the net. If float inputs seem to be images, errors and warnings point to `data.npz.images`."""
         singa.seed(self.config.seed)
-        facts, npz = self._data.facts, self.config.data.npz
-        shape = facts.input_shape or ()
-        unlike_nchw = len(shape) == 2 or (len(shape) == 3 and internal.plainly_channels_last(shape))
-        if not npz or npz.images is not None or facts.images or not unlike_nchw:
-            return self.config._build_net(facts)
-        cure = "If the inputs are images, set data.npz.images to true."
+        info, npz = self._data.info, self.config.data.npz
+        shape = info.input_shape or ()
+        unlike_nchw = len(shape) == 2 or (len(shape) == 3 and internal.clearly_channels_last(shape))
+        if not npz or npz.images is not None or info.images or not unlike_nchw:
+            return self.config._build_net(info)
+        hint = "If the inputs are images, set data.npz.images to true."
         try:
-            net = self.config._build_net(facts)
+            net = self.config._build_net(info)
         except ShapeError as error:
-            raise ShapeError(f"{error} {cure}") from None
+            raise ShapeError(f"{error} {hint}") from None
         for first in net.layers[:1]:
             if len(shape) == 3 and takes_channels_first(first):
                 warnings.warn(
-                    f"{first.name} takes samples of shape {shape} as {shape[0]} channels. {cure}", stacklevel=3
+                    f"{first.name} takes samples of shape {shape} as {shape[0]} channels. {hint}", stacklevel=3
                 )
         return net
 
@@ -154,15 +161,15 @@ class Run:
     def _passes(self) -> int:
         return self.config.epochs or -(-(self.config.max_steps or 1) // self._steps_in_a_pass())
 
-    def _length(self) -> int:
-        """In steps. `max_steps` only pauses a run of `epochs`."""
+    def _total_steps(self) -> int:
+        """The length of the run in steps. With `epochs`, `max_steps` only pauses the run, and does not count."""
         config = self.config
         return config.max_steps if config.max_steps and not config.epochs else self._passes() * self._steps_in_a_pass()
 
     def _optimizer(self) -> Optimizer:
         curve = self.config.optimization.learning_rate.get()
         if isinstance(curve, DecayConfig) and curve.decay_steps is None:
-            curve.decay_steps = self._length() - curve.offset
+            curve.decay_steps = self._total_steps() - curve.offset
         with prefixed("optimization."):
             return OptimizerFactory(self.config.optimization).build_optimizer()
 
@@ -184,46 +191,47 @@ class Run:
             found.append(callback.TensorBoardLogger(folder / TENSORBOARD, config.logs.every))
         return found
 
-    def _rehearse(self) -> None:
-        """Find what does not fit together before anything is written."""
+    def _check_before_training(self) -> None:
+        """Check that the net, the data and the monitored metrics fit together, before anything is written."""
         config = self.config
         for name, part in self._data._asdict().items():
             if part is not None:
-                self._try_out(name, part)
-        figures = ["cost", *metric_names(self.net)]
-        followed = {
+                self._check_part(name, part)
+        names = ["cost", *metric_names(self.net)]
+        monitored = {
             "checkpoints.best": config.checkpoints.best,
             "early_stopping.monitor": config.early_stopping.monitor if config.early_stopping else None,
         }
-        for key, figure in followed.items():
-            if figure is not None:
-                if figure not in (known := figures + [f"val_{name}" for name in figures]):
-                    hint = _checks.suggestion(figure.lower(), known)
-                    raise ArgumentError(f"{key} must be one of {', '.join(known)}, got {figure!r}.{hint}")
-                if figure not in figures and not (self._data.validation or self._data.test):
-                    raise ArgumentError(f"{key}: there is no {figure} without a test set or a data.validation_split.")
+        for key, chosen in monitored.items():
+            if chosen is not None:
+                if chosen not in (known := names + [f"val_{name}" for name in names]):
+                    hint = _checks.suggestion(chosen.lower(), known)
+                    raise ArgumentError(f"{key} must be one of {', '.join(known)}, got {chosen!r}.{hint}")
+                if chosen not in names and not (self._data.validation or self._data.test):
+                    raise ArgumentError(f"{key}: there is no {chosen} without a test set or a data.validation_split.")
 
-    def _try_out(self, name: str, part: Dataset) -> None:
+    def _check_part(self, name: str, part: Dataset) -> None:
         with prefixed("The model does not fit the data. "):
             self.net.evaluate(*internal.batch_of(part, internal.extreme_rows(part)))
-            gaps = internal.rows_not_finite(part)
-            # Layers of the user's own may take NaN for a missing value.
-            copes = not gaps or math.isfinite(self.net.evaluate(*internal.batch_of(part, gaps[:1]))[0] or 0)
-        if not copes:
+            bad_rows = internal.rows_not_finite(part)
+            # The user's own layers may treat NaN as a missing value, so only a cost that is not finite is an error.
+            cost = self.net.evaluate(*internal.batch_of(part, bad_rows[:1]))[0] if bad_rows else None
+        if not math.isfinite(cost or 0):
             raise NonFiniteError(
-                f"The {name} set has NaN or infinity in {len(gaps)} of its samples, first in row {gaps[0]} of the file."
+                f"The {name} set has NaN or infinity in {len(bad_rows)} of its samples, "
+                f"first in row {bad_rows[0]} of the file."
             )
 
     def _metadata(self) -> dict[str, Any]:
         how_it_runs = ("engine", "precision", "folder")
         settings = {key: value for key, value in self.config.as_dict().items() if key not in how_it_runs}
         own = {"run": settings, "written_in": os.path.abspath(self.folder), "samples": len(self._data.training)}
-        return own | self._data.facts.to_metadata()
+        return own | self._data.info.to_metadata()
 
 
 @contextlib.contextmanager
 def using(config: RunConfig) -> Iterator[None]:
-    """The run's engine and precision, where it names them."""
+    """Use the run's engine and precision in the block, where its settings name them."""
     rounding = singa.precision(config.precision) if config.precision else contextlib.nullcontext()
     with rounding, layer.using(config.engine or layer.engine):
         yield

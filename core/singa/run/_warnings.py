@@ -1,4 +1,4 @@
-"""Settings that are valid, but do not do what their writer will have meant."""
+"""Warnings for settings that are valid, but probably do not do what the user meant."""
 
 from collections.abc import Iterator
 
@@ -7,21 +7,21 @@ from singa.config.internal import DecayConfig, passed_over
 from singa.run._settings import RunConfig
 
 
-def idle_settings(config: RunConfig, steps: int) -> Iterator[str]:
-    """A warning for each, in the resolved settings of a run of so many `steps`."""
-    for name, chosen, idle in passed_over(config.optimization):
-        yield f"optimization.{name}.{idle} has no effect, since the type is {chosen}."
+def setting_warnings(config: RunConfig, steps: int) -> Iterator[str]:
+    """The text of each warning for the resolved settings of a run that is `steps` long."""
+    for name, chosen, unused in passed_over(config.optimization):
+        yield f"optimization.{name}.{unused} has no effect, since the type is {chosen}."
     rule = config.optimization.optimizer.get()
     if config.optimization.learning_rate.type and rule.learning_rate != type(rule).learning_rate:
         yield "The optimizer's own learning_rate has no effect beside a schedule."
-    yield from _standstill(config.optimization, steps)
+    yield from _zero_rate_warnings(config.optimization, steps)
     if config.checkpoints.mode.lower() == "max" and config.checkpoints.best is None:
         yield "checkpoints.mode is max, but checkpoints.best names no figure. Its default is val_cost."
     if (config.validation.every or 0) > steps:
         yield f"validation.every is {config.validation.every}, but the run has only {steps} steps."
 
 
-def _standstill(optimization: OptimizationConfig, steps: int) -> Iterator[str]:
+def _zero_rate_warnings(optimization: OptimizationConfig, steps: int) -> Iterator[str]:
     curve, warmup = optimization.learning_rate.get(), optimization.warmup.get()
     if not isinstance(curve, DecayConfig) or curve.decay_steps is None or getattr(curve, "cycle", False):
         return

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _optional
-from singa.datasets._labels import composed
+from singa.datasets._labels import nfc
 
 TEXT = np.dtypes.StringDType()  # it takes a quarter of the memory of Python's strings
 DECIMAL_MARKS = ".", ","
@@ -22,7 +22,7 @@ _GROUPED = {
 }
 _FORMATTED = re.compile(r"[-+(]?[$€£¥]?\s?-?\d[\d.,\s'’]*[%$€£¥]?\)?")  # such as 12%, $1,200 and (3.5)
 _WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)[.,]0")
-_CELLS_POLLED = 200
+_MOST_CELLS_SAMPLED = 200
 
 
 def pandas() -> Any:
@@ -30,28 +30,34 @@ def pandas() -> Any:
 
 
 class Notation(NamedTuple):
+    """How a table writes its numbers."""
+
     decimal_mark: str
     is_certain: bool
-    """If not, the other mark is not taken to separate thousands: 1,234 could be either."""
+    """Whether the mark is known. If it is only a default, a cell such as 1,234 is refused as ambiguous."""
 
 
 class Numbers(NamedTuple):
+    """A column read as numbers."""
+
     values: NDArray[np.float64]
     """NaN for a cell that is missing or is no number."""
-    strays: NDArray[np.intp]
-    """The rows whose cell is neither."""
+    invalid: NDArray[np.intp]
+    """The rows whose cell is neither a number nor a missing value."""
     is_mostly_numeric: bool
-    """Whether most of its cells, or most of its different cells, look like numbers."""
+    """Whether most of the cells, or most of the distinct cells, look like numbers."""
 
 
 class Categories(NamedTuple):
+    """A column read as categories."""
+
     codes: NDArray[np.intp]
-    """For each row, the place of its category among the `names`."""
+    """For each row, the index of its category in `names`."""
     names: list[str]
 
 
 def numbers(column: NDArray[Any], notation: Notation) -> Numbers:
-    """pandas reads the plain numbers. What it leaves is looked at once for each different cell."""
+    """Parse a column of text. pandas reads the plain numbers, and each distinct cell that is left is parsed once."""
     text = plain = np.strings.strip(column)
     if notation.decimal_mark == ",":
         plain = np.where(np.strings.find(text, ".") < 0, np.strings.replace(text, ",", "."), "")
@@ -59,26 +65,26 @@ def numbers(column: NDArray[Any], notation: Notation) -> Numbers:
     rest = np.flatnonzero(~np.isfinite(values))
     codes, distinct = pandas().factorize(text[rest].astype(object))
     values[rest] = np.array([_number(cell, notation) for cell in distinct], np.float64)[codes]
-    is_stray = np.isnan(values[rest]) & np.array([cell.lower() not in _MISSING for cell in distinct], bool)[codes]
-    strays, stray_codes = rest[is_stray], codes[is_stray]
+    is_invalid = np.isnan(values[rest]) & np.array([cell.lower() not in _MISSING for cell in distinct], bool)[codes]
+    invalid, invalid_codes = rest[is_invalid], codes[is_invalid]
     found = values[~np.isnan(values)]
-    if not len(strays):
-        return Numbers(values, strays, len(found) > 0)
-    formatted = np.array([_looks_numeric(cell) for cell in distinct], bool)[stray_codes]
-    words, others = stray_codes[~formatted], stray_codes[formatted]
+    if not len(invalid):
+        return Numbers(values, invalid, len(found) > 0)
+    formatted = np.array([_looks_numeric(cell) for cell in distinct], bool)[invalid_codes]
+    words, others = invalid_codes[~formatted], invalid_codes[formatted]
     by_rows = len(found) + len(others) > len(words)
     by_values = len(np.unique(found)) + len(np.unique(others)) > len(np.unique(words))
-    return Numbers(values, strays, by_rows or by_values)
+    return Numbers(values, invalid, by_rows or by_values)
 
 
-def checked(values: NDArray[Any]) -> Numbers:
-    """A column that holds numbers already."""
+def from_numeric(values: NDArray[Any]) -> Numbers:
+    """A DataFrame's numeric column as `Numbers`. An infinity is invalid."""
     infinite = np.isinf(values)
     return Numbers(np.where(infinite, np.nan, values.astype(np.float64)), np.flatnonzero(infinite), True)
 
 
 def has_codes(column: NDArray[Any], found: Numbers) -> bool:
-    """Whether it has whole numbers only, some with a leading zero, such as 007 or a postal code."""
+    """Whether the column has only whole numbers, some with a leading zero, such as 007 or a postal code."""
     if column.dtype != TEXT or (found.values % 1 > 0).any():
         return False
     text = np.strings.strip(column)
@@ -92,18 +98,18 @@ def categories(column: NDArray[Any]) -> Categories:
 
 
 def evident_decimal_mark(columns: Sequence[NDArray[Any]]) -> str | None:
-    """The mark of most of the numbers that can be read in one way only, such as 1.5, 0,125 and 1.234,5."""
+    """The commoner decimal mark among the unambiguous numbers, such as 1.5, 0,125 and 1.234,5. None without any."""
     votes = Counter[str]()
     for column in columns:
         marked = np.flatnonzero((np.strings.find(column, ".") >= 0) | (np.strings.find(column, ",") >= 0))
-        for cell in np.strings.strip(column[marked[:_CELLS_POLLED]]).tolist():
+        for cell in np.strings.strip(column[marked[:_MOST_CELLS_SAMPLED]]).tolist():
             if len(fitting := _marks_that_fit(cell)) == 1:
                 votes.update(fitting)
     return max(DECIMAL_MARKS, key=votes.__getitem__) if votes else None
 
 
 def fault_of(cell: str, notation: Notation) -> str:
-    """Why `cell` is no number, and the cure."""
+    """A message that says why `cell` is not a number, and what to do about it."""
     fitting = _marks_that_fit(cell)
     if len(fitting) == 2:
         return f"{cell!r} may have decimals or thousands. Set decimal to '.' or ','."
@@ -117,7 +123,7 @@ def fault_of(cell: str, notation: Notation) -> str:
 
 
 def _number(cell: str, notation: Notation) -> float:
-    """One with a typographic minus or with groups of digits. Anything else gives NaN."""
+    """Parse a number that may have a typographic minus or grouped digits. Anything else gives NaN."""
     cell, mark = cell.replace("−", "-"), notation.decimal_mark
     if not (_PLAIN[mark].fullmatch(cell) or _GROUPED[mark].fullmatch(cell)):
         return np.nan
@@ -132,15 +138,15 @@ def _marks_that_fit(cell: str) -> list[str]:
 
 
 def _looks_numeric(cell: str) -> bool:
-    """Dates and versions, such as 1.2.2024, do not."""
+    """Whether `cell` is a number, perhaps formatted like 12% or $1,200. Dates and versions such as 1.2.2024 are not."""
     if _marks_that_fit(cell):
         return True
     return bool(_FORMATTED.fullmatch(cell)) and bool(_marks_that_fit(cell.strip("-+()%$€£¥ \N{NO-BREAK SPACE}")))
 
 
 def _category(cell: str) -> str:
-    """One spelling for what programs write in several: 3 and 3.0, True and TRUE."""
-    cell = str(composed(" ".join(cell.split())))
+    """The canonical spelling of a category, so that 3 equals 3.0, and True equals TRUE."""
+    cell = str(nfc(" ".join(cell.split())))
     if whole := _WHOLE_WITH_ZEROS.fullmatch(cell):
         return whole[1]
     return cell.capitalize() if cell.lower() in ("true", "false") else cell

@@ -25,7 +25,7 @@ Values: TypeAlias = NDArray[np.float64] | Categories
 
 @dataclass(frozen=True)
 class Numeric:
-    """The input ``(x - mean) / scale``, which is 0 for a missing value. With `marks_missing`, a second is then 1."""
+    """The input ``(x - mean) / scale``, or 0 for a missing value. `marks_missing` adds an input that is then 1."""
 
     name: str
     mean: float
@@ -43,12 +43,12 @@ class Numeric:
 
 @dataclass(frozen=True)
 class Categorical:
-    """An input for each of the `categories`, which is 1 in its rows. Any other value gives 0 in all of them."""
+    """A one-hot input over `categories`. Any other value gives all zeros."""
 
     name: str
     categories: Sequence[str]
     has_others: bool
-    """Whether the training part had other values too, which were too rare."""
+    """Whether the training part had further values, which were too rare to get an input."""
 
     @property
     def width(self) -> int:
@@ -63,7 +63,7 @@ Column: TypeAlias = Numeric | Categorical
 
 def counted(names: Sequence[str], noun: str) -> str:
     """Such as ``2 values ('a', 'b')``."""
-    shown = ", ".join(f"{name!r:.30}" for name in names[:5])
+    shown = ", ".join(repr(name if len(name) <= 28 else f"{name[:25]}...") for name in names[:5])
     return f"{len(names)} {noun} ({shown}{', ...' if len(names) > 5 else ''})"
 
 
@@ -77,19 +77,22 @@ def from_record(record: Mapping[str, Any]) -> Column:
     return kinds[fields.pop("type")](**fields)
 
 
-def read(sheet: Sheet, column: int, kind: str | None, cure: str = "") -> Values:
-    """The values of a column of that type, or with None, of the type that its cells suggest."""
+def read(sheet: Sheet, column: int, kind: str | None, hint: str = "") -> Values:
+    """The values of a column as the type `kind`, or with None, as the type that its cells suggest.
+
+    `hint` ends the error for an invalid cell in a column whose type was inferred.
+    """
     if kind == CATEGORICAL or (kind is None and column in sheet.categorical):
         return sheet.categories(column)
     found = sheet.numbers(column)
     if kind is None and (not found.is_mostly_numeric or cells.has_codes(sheet.columns[column], found)):
         return sheet.categories(column)
-    _require_no_strays(sheet, column, found, "" if kind else cure)
+    _require_valid_numbers(sheet, column, found, "" if kind else hint)
     return found.values
 
 
 def read_as(sheet: Sheet, columns: Sequence[Column]) -> list[Values]:
-    """New rows, for a model that has these `columns`."""
+    """The values of a trained model's `columns` in `sheet`. Unseen categories get a warning."""
     found = [sheet.find(column.name) for column in columns]
     values = [read(sheet, place, to_record(column)["type"]) for place, column in zip(found, columns, strict=True)]
     for place, column, own in zip(found, columns, values, strict=True):
@@ -99,7 +102,7 @@ def read_as(sheet: Sheet, columns: Sequence[Column]) -> list[Values]:
 
 
 def fitted(name: str, values: Values, rows: Indices) -> Column | str:
-    """The encoding that those `rows` call for, or the reason why the column can tell a net nothing."""
+    """The encoding of a column, fitted to the training `rows`. For a useless column, the reason as a string."""
     if isinstance(values, Categories):
         return _fitted_categories(name, values, rows)
     known = (own := values[rows])[~np.isnan(own)]
@@ -112,29 +115,29 @@ def fitted(name: str, values: Values, rows: Indices) -> Column | str:
 
 
 def mean_and_scale(values: NDArray[np.float64]) -> tuple[float, float]:
-    """The scale is the standard deviation, or 1 if all are equal."""
+    """The mean and the standard deviation. The latter is replaced by 1 if all values are equal."""
     if values.min() == values.max():
         return float(values[0]), 1.0
     size = np.abs(values).max()  # squares could overflow
     return float((values / size).mean() * size), float((values / size).std() * size)
 
 
-class Inputs(NamedTuple):
-    """A table's rows, encoded. The categories become ones and zeros only batch by batch."""
+class EncodedRows(NamedTuple):
+    """A table's rows as inputs. To save memory, categories are expanded to one-hot only batch by batch."""
 
     numbers: NDArray[np.float32]
     ones: NDArray[np.int32]
-    """For each row and categorical column, the input that is 1, or -1."""
+    """For each row and categorical column, the index of the input that is 1, or -1 if there is none."""
     width: int
 
     @classmethod
     def of(cls, columns: Sequence[Column], values: Sequence[Values]) -> Self:
-        """The numeric `columns` must come first."""
+        """Encode the `values` of each of `columns`. The numeric columns must come first."""
         numbers: list[NDArray[Any]] = []
         ones, width = [], 0
         for column, own in zip(columns, values, strict=True):
             if isinstance(column, Categorical) and isinstance(own, Categories):
-                ones.append(places_among(column.categories, own, start=width))
+                ones.append(indices_in(column.categories, own, start=width))
             elif isinstance(column, Numeric) and not isinstance(own, Categories):
                 with np.errstate(over="ignore"):
                     numbers.append(np.where(np.isnan(own), 0, (own - column.mean) / column.scale).astype(np.float32))
@@ -158,14 +161,14 @@ class Inputs(NamedTuple):
         return batch
 
 
-def places_among(names: Sequence[str], found: Categories, start: int = 0) -> NDArray[np.int32]:
-    """For each row, the place of its category among `names`, or -1. One in another case will do."""
+def indices_in(names: Sequence[str], found: Categories, start: int = 0) -> NDArray[np.int32]:
+    """For each row, `start` plus its category's index in `names`, or -1. Without an exact match, case is ignored."""
     places = {spell(name): place for spell in (str.casefold, str) for place, name in enumerate(names, start)}
     own = [places.get(name, places.get(name.casefold(), -1)) for name in found.names]
     return np.array(own, np.int32)[found.codes]
 
 
-def warn_of_twins(what: str, names: Sequence[str], noun: str) -> None:
+def warn_of_near_duplicates(what: str, names: Sequence[str], noun: str) -> None:
     """Names that differ only in case, in width or by a final full stop were probably meant to be one."""
     first_spelling: dict[str, str] = {}
     for name in filter(None, names):
@@ -187,16 +190,16 @@ def _fitted_categories(name: str, values: Categories, rows: Indices) -> Categori
     return Categorical(name, sorted(values.names[code] for code in kept), bool(len(kept) < seen))
 
 
-def _require_no_strays(sheet: Sheet, column: int, found: Numbers, cure: str) -> None:
-    if count := len(found.strays):
-        row = int(found.strays[0])
+def _require_valid_numbers(sheet: Sheet, column: int, found: Numbers, hint: str) -> None:
+    if count := len(found.invalid):
+        row = int(found.invalid[0])
         fault = cells.fault_of(sheet.text(column)[row].strip(), sheet.notation)
         more = f" The column has {count} such cells." if count > 1 else ""
-        raise FormatError(f"{sheet.where(row, column)}: {fault}{more} {cure}".strip())
+        raise FormatError(f"{sheet.where(row, column)}: {fault}{more} {hint}".strip())
 
 
 def _warn_of_unseen(sheet: Sheet, place: int, column: Categorical, values: Categories) -> None:
-    if len(rows := np.flatnonzero(places_among(column.categories, values) < 0)):
+    if len(rows := np.flatnonzero(indices_in(column.categories, values) < 0)):
         value = values.names[values.codes[rows[0]]]
         more = f" That holds for {len(rows)} rows." if len(rows) > 1 else ""
         message = f"{value!r:.80} did not occur in training, and counts as none of the categories.{more}"

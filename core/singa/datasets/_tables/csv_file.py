@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from singa import _checks
 from singa.datasets._tables.cells import DECIMAL_MARKS, TEXT, pandas
-from singa.datasets._tables.sheet import Sheet, listed, loosely
+from singa.datasets._tables.sheet import Sheet, listed, name_key
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, open_to_read, path_text
 
@@ -26,13 +26,13 @@ class _Header(NamedTuple):
     names: list[str]
     separator: str
     line: int
-    """Counted from 0."""
+    """The header's line, counted from 0."""
 
 
 def read_sheet(
     path: PathLike, expected: Collection[str], *, decimal: str | None = None, encoding: str = "utf-8"
 ) -> Sheet:
-    """The header is the line that has most of the `expected` names. What stands above it is left out."""
+    """Read a CSV file. Its header is the line that has most of the `expected` names, and earlier lines are skipped."""
     name = path_text("The table's path", path)
     decimal = decimal and _checks.choice("decimal", decimal, DECIMAL_MARKS)
     with _opened(name, encoding) as file:
@@ -46,7 +46,7 @@ def read_sheet(
         lines = _first_lines(columns, header)
         filled = np.logical_or.reduce([np.strings.strip(column) != "" for column in columns])
         filled[0] = False
-        if (filled & (columns[-1] == "")).any():  # pandas fills a short row up, so it cannot tell
+        if (filled & (columns[-1] == "")).any():  # this may be a short row, which pandas pads silently
             _require_whole_rows(name, file, header)
     if not filled.any():
         raise FormatError(f"{name} has no rows below its header.")
@@ -60,7 +60,7 @@ def read_sheet(
 
 @contextlib.contextmanager
 def _opened(name: str, encoding: str) -> Iterator[TextIO]:
-    """pandas gets the open file, since it would fetch a name that looks like an address."""
+    """Open the file as text. pandas is given the open file, since it would download a name that looks like a URL."""
     with open_to_read(name) as binary:
         try:
             file = io.TextIOWrapper(binary, _checks.text("encoding", encoding), newline=None)
@@ -69,14 +69,14 @@ def _opened(name: str, encoding: str) -> Iterator[TextIO]:
         try:
             yield file
         except UnicodeError:
-            cure = "Save it as CSV in UTF-8, or set encoding, such as cp1252 or utf-16."
-            raise FormatError(f"{name} is not text in {encoding}. {cure}") from None
+            hint = "Save it as CSV in UTF-8, or set encoding, such as cp1252 or utf-16."
+            raise FormatError(f"{name} is not text in {encoding}. {hint}") from None
         except pandas().errors.ParserError as error:
             raise FormatError(f"{name} may have a quotation mark that is never closed. {error}") from None
 
 
 def _header(name: str, head: list[str], expected: Collection[str]) -> _Header:
-    wanted = set(map(loosely, expected))
+    wanted = set(map(name_key, expected))
     head = [text.lstrip(_BYTE_ORDER_MARK) for text in head]
     candidates = []
     for line, separator in itertools.product(range(len(head)), _SEPARATORS):
@@ -84,7 +84,7 @@ def _header(name: str, head: list[str], expected: Collection[str]) -> _Header:
             candidates.append(_Header(next(_rows(head[line:], separator)), separator, line))
 
     def likelihood(candidate: _Header) -> tuple[int, int]:
-        names = list(filter(None, map(loosely, candidate.names)))
+        names = list(filter(None, map(name_key, candidate.names)))
         return len(wanted.intersection(names)), len(names)
 
     best = max(candidates, key=likelihood, default=None)
@@ -102,6 +102,7 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 
 
 def _from_header(file: TextIO, header: _Header) -> TextIO:
+    """Move `file` to the start of the header's line."""
     file.seek(0)
     if file.read(1) != _BYTE_ORDER_MARK:
         file.seek(0)
@@ -111,7 +112,7 @@ def _from_header(file: TextIO, header: _Header) -> TextIO:
 
 
 def _columns(file: TextIO, header: _Header, **options: Any) -> list[NDArray[Any]]:
-    """The header's cell comes first in each, and empty rows are kept."""
+    """The cells of each column, starting with the header's. Empty rows are kept, so that lines can be counted."""
     chunks = pandas().read_csv(
         _from_header(file, header),
         sep=header.separator,
@@ -135,7 +136,7 @@ def _first_lines(columns: list[NDArray[Any]], header: _Header) -> NDArray[np.int
 
 
 def _require_whole_rows(name: str, file: TextIO, header: _Header) -> None:
-    """With a cell too many or too few, any of a row's values may be in the wrong column."""
+    """Refuse a row with too many or too few cells, since any of its values may be in the wrong column."""
     width = max(place for place, cell in enumerate(header.names, 1) if cell.strip())
     rows, line = _rows(_from_header(file, header), header.separator), header.line + 1
     with contextlib.suppress(csv.Error):  # a cell above 128 KiB, which only pandas can read

@@ -11,7 +11,7 @@ from singa import _checks
 from singa.datasets._dataset import Batch, Dataset, Indices, fixed_order
 from singa.datasets._labels import FEW_CLASSES, checked_task
 from singa.datasets._tables import columns as encoding
-from singa.datasets._tables.columns import Column, Inputs, Numeric, Values
+from singa.datasets._tables.columns import Column, EncodedRows, Numeric, Values
 from singa.datasets._tables.csv_file import read_sheet
 from singa.datasets._tables.sheet import Sheet
 from singa.datasets._tables.target import Target
@@ -24,7 +24,7 @@ class Schema(NamedTuple):
 
     target: Target
     columns: Sequence[Column] = ()
-    """In the order of the net's inputs."""
+    """The input columns, in the order in which the net takes them."""
 
     def to_record(self) -> dict[str, Any]:
         return {"target": vars(self.target), "columns": list(map(encoding.to_record, self.columns))}
@@ -33,14 +33,14 @@ class Schema(NamedTuple):
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         return cls(Target(**record["target"]), list(map(encoding.from_record, record["columns"])))
 
-    def inputs(self, sheet: Sheet) -> Inputs:
-        return Inputs.of(self.columns, encoding.read_as(sheet, self.columns))
+    def inputs(self, sheet: Sheet) -> EncodedRows:
+        return EncodedRows.of(self.columns, encoding.read_as(sheet, self.columns))
 
 
 class Rows(Dataset):
     """The rows of a sheet, labelled by its target column. A subclass makes the inputs.
 
-    With a `known` schema, that of a trained model, nothing is learnt from these rows.
+    `known` is the schema of a trained model. With it, no statistics are fitted to these rows.
     """
 
     def __init__(self, sheet: Sheet, target: str, task: str | None, known: Schema | None) -> None:
@@ -50,7 +50,7 @@ class Rows(Dataset):
         super().__init__(len(sheet), (), self._schema.target.classes)
 
     def split(self, fraction: float) -> tuple[Self, Self]:
-        """The rows in two parts, the second holding `fraction` of each class. Both get the first's statistics."""
+        """The remaining rows, and a held-out `fraction` of each class. Both use the statistics of the first part."""
         rest, part = super().split(fraction)
         if not self._is_known:
             rest._fit()
@@ -58,7 +58,7 @@ class Rows(Dataset):
         return rest, part
 
     def _weigh(self, sheet: Sheet, name: str) -> None:
-        """Take each row's weight in the loss from that column."""
+        """Take each row's weight in the loss from the column `name`."""
         weights = np.asarray(encoding.read(sheet, column := sheet.find(name), encoding.NUMERIC))
         if not (valid := (weights >= 0) & (weights <= np.finfo(np.float32).max)).all():
             row = int(valid.argmin())
@@ -77,7 +77,7 @@ class Rows(Dataset):
         labels, order = self._targets[self._members], fixed_order(len(self))
         order = order[np.argsort(labels[order], kind="stable")]
         counts = np.bincount(labels)
-        # Rounding the running total lets small classes take turns. Each leaves a row to train on.
+        # Rounding the running total spreads the held-out rows over small classes. Each class keeps a training row.
         quotas = np.minimum(np.diff(np.round(fraction * counts.cumsum()), prepend=0), counts - 1)
         place_in_class = np.arange(len(self)) - np.repeat(counts.cumsum() - counts, counts)
         return np.isin(np.arange(len(self)), order[place_in_class < np.repeat(quotas, counts)])
@@ -90,11 +90,12 @@ class Rows(Dataset):
 class Table(Rows):
     """The rows of a pandas DataFrame, to predict its column `target` from the others.
 
-    A numeric column becomes ``(x - mean) / std``, with 0 for a missing value and a further input that marks it. A
-    categorical one becomes an input for each category. `columns` chooses some, `drop` leaves some out, and `types` maps
-    names to 'numeric' or 'categorical'. A target of names or of a few whole numbers is a classification, and any other
-    is a regression, which is standardised too. `task`, 'classification' or 'regression', settles that. The
-    column `weight` is no input, but gives each row's sample weight.
+    A numeric column becomes ``(x - mean) / std``. A missing value becomes 0, and is marked by a further input. A
+    categorical column becomes one-hot. `columns` lists the inputs to take, `drop` those to leave out, and `types` maps
+    names to 'numeric' or 'categorical'. The column `weight` is no input, but gives each row's sample weight.
+
+    A target of names or of a few whole numbers makes a classification. Any other makes a regression, and is
+    standardised too. `task`, which is 'classification' or 'regression', overrides that choice.
 
     >>> import pandas
     >>> table = Table(pandas.DataFrame({"size": [1, 3], "colour": ["red", "blue"], "kind": ["a", "b"]}), "kind")
@@ -128,13 +129,11 @@ class Table(Rows):
         self._fit()
 
     @classmethod
-    def _as_known(cls, sheet: Sheet, known: Schema) -> Self:
+    def _with_schema(cls, sheet: Sheet, known: Schema) -> Self:
         table = cls.__new__(cls)
         Rows.__init__(table, sheet, known.target.name, None, known)
-        table._inputs, table._notes = (
-            known.inputs(sheet),
-            [(one.name, str(one)) for one in (*known.columns, known.target)],
-        )
+        table._inputs = known.inputs(sheet)
+        table._notes = [(column.name, str(column)) for column in (*known.columns, known.target)]
         table.input_shape = (table._inputs.width,)
         return table
 
@@ -171,7 +170,7 @@ class Table(Rows):
             raise ArgumentError(f"{self._origin} has no column to predict the target from.{reasons}")
         order = sorted(used, key=lambda place: not isinstance(used[place], Numeric))
         self._schema = self._schema._replace(columns=[used[place] for place in order])
-        self._inputs = Inputs.of(self._schema.columns, [self._values[place] for place in order])
+        self._inputs = EncodedRows.of(self._schema.columns, [self._values[place] for place in order])
         self.input_shape = (self._inputs.width,)
 
     def _load(self, samples: Indices, draws: NDArray[np.float64] | None) -> Batch:
@@ -181,9 +180,10 @@ class Table(Rows):
 def csv(
     path: PathLike, target: str, *, decimal: str | None = None, encoding: str = "utf-8", **options: Any
 ) -> tuple[Table, None]:
-    """A CSV file as a `Table`, whose `options` it takes. The separator and the header's line are found by `target`.
+    """A CSV file as a `Table`, with no test set. `options` are the keywords of `Table`.
 
-    `decimal` is '.' or ',', and by default the mark that the numbers show.
+    The header is the line that has the name `target`, and it decides the separator. `decimal` is '.' or ',', and by
+    default the mark that the numbers show.
     """
     sheet = read_sheet(path, [_checks.text("target", target)], decimal=decimal, encoding=encoding)
     return Table(sheet, target, **options), None
@@ -214,10 +214,10 @@ def _stated_types(sheet: Sheet, chosen: Sequence[int], types: Mapping[str, str])
 
 def _read(sheet: Sheet, place: int, kind: str | None) -> Values:
     name = sheet.names[place].strip()
-    sheet.find(name)  # later it is found by its name alone
+    sheet.find(name)  # refuses a duplicate name, since a trained model finds its columns by name
     values = encoding.read(sheet, place, kind, f"If these are categories, set types to {{{name!r}: categorical}}.")
     if not isinstance(values, np.ndarray):
-        encoding.warn_of_twins(f"{sheet.origin}: the column {name!r}", values.names, "categories")
+        encoding.warn_of_near_duplicates(f"{sheet.origin}: the column {name!r}", values.names, "categories")
     if not kind and isinstance(values, np.ndarray) and len(values) > FEW_CLASSES and (np.diff(values) == 1).all():
         message = (
             f"{sheet.origin}: the column {name!r} only counts the rows. Drop it, or if it is meant, give its type."

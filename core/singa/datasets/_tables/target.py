@@ -19,7 +19,7 @@ _TYPE_FOR = {CLASSIFICATION: columns.CATEGORICAL, REGRESSION: columns.NUMERIC, N
 
 @dataclass(frozen=True)
 class Target:
-    """One of `classes`, or with None, a quantity, which the net learns as ``(y - mean) / scale``."""
+    """The target column. If it has no `classes`, it is a quantity, which the net learns as ``(y - mean) / scale``."""
 
     name: str
     classes: Sequence[str] | None = None
@@ -28,7 +28,7 @@ class Target:
 
     @classmethod
     def found_in(cls, sheet: Sheet, name: str, task: str | None) -> Self:
-        """Names, or a few whole numbers that recur, are classes. The scale is yet to be `fitted`."""
+        """The column `name` as a target, not yet `fitted`. Names, or a few whole numbers that recur, are classes."""
         column = sheet.find(name)
         name = sheet.names[column].strip()
         values = _read(sheet, column, _TYPE_FOR[task])
@@ -51,7 +51,7 @@ class Target:
         values = _read(sheet, column, columns.CATEGORICAL if self.classes else columns.NUMERIC)
         if not isinstance(values, Categories):
             return values
-        labels = columns.places_among(self.classes or (), values)
+        labels = columns.indices_in(self.classes or (), values)
         if labels.min() < 0:
             row = int(labels.argmin())
             known = columns.counted(self.classes or (), "classes")
@@ -67,11 +67,11 @@ class Target:
         return replace(self, mean=mean, scale=scale)
 
     def labels(self, values: NDArray[Any]) -> NDArray[Any]:
-        """What the net's loss gets for those `values`."""
+        """`values` as the net's loss takes them: class numbers, or standardised quantities."""
         return values if self.classes else ((values - self.mean) / self.scale).astype(np.float32)[:, None]
 
     def in_own_units(self, outputs: NDArray[Any]) -> NDArray[Any]:
-        """The reverse of `labels`."""
+        """The inverse of `labels`."""
         return outputs if self.classes else outputs.astype(np.float64) * self.scale + self.mean
 
     def __str__(self) -> str:
@@ -98,7 +98,7 @@ def _checked(sheet: Sheet, column: int, classes: list[str]) -> list[str]:
     what = f"{sheet.origin}: the target {sheet.names[column]!r}"
     if len(classes) == 1:
         raise ArgumentError(f"{what} is {classes[0]!r} in every row, so there is nothing to learn.")
-    columns.warn_of_twins(what, classes, "classes")
+    columns.warn_of_near_duplicates(what, classes, "classes")
     return classes
 
 
@@ -109,4 +109,5 @@ def _warn_of_a_total(sheet: Sheet, column: int, values: NDArray[Any]) -> None:
 
 
 def _numbers_by_size(name: str) -> tuple[float, str]:
+    """A sort key that puts whole numbers first, in numeric order."""
     return (float(name) if name.removeprefix("-").isdecimal() else np.inf), name

@@ -14,22 +14,22 @@ from singa.datasets._tables.table import Rows, Schema
 from singa.datasets._tokenizer import Tokenizer
 from singa.errors import ArgumentError, StateError
 
-_BATCHES_SORTED_TOGETHER = 50  # few enough that a text meets other texts at each pass
-_TEXTS_AT_ONCE = 10_000  # the library's record of a text is far larger than its ids
+_BATCHES_SORTED_TOGETHER = 50  # few enough that the batches differ from pass to pass
+_TEXTS_AT_ONCE = 10_000  # bounds memory: the library's encoding of a text is far larger than its ids
 
 
 class LabelledTexts(Rows):
     """The column `text` of a pandas DataFrame, to predict its column `target`, which is read as in a `Table`.
 
-    Its `classes` say what model to make. That model's tokenizer then makes it `tokenized`, and so ready for batches.
-    A batch holds texts of like length, so even outside training they do not come in the table's order.
+    Build a model for its `classes`, and call `tokenized` with that model's tokenizer before asking for batches. A batch
+    holds texts of similar length, so even outside training they do not come in the table's order.
     """
 
     def __init__(self, frame: Any, text: str, target: str, *, task: str | None = None) -> None:
         self._read(Sheet.of(frame), text, target, task, None)
 
     @classmethod
-    def _as_known(cls, sheet: Sheet, text: str, known: Schema) -> Self:
+    def _with_schema(cls, sheet: Sheet, text: str, known: Schema) -> Self:
         texts = cls.__new__(cls)
         texts._read(sheet, text, known.target.name, None, known)
         return texts
@@ -40,34 +40,36 @@ class LabelledTexts(Rows):
         super().__init__(sheet, target, task, known)
         self._name, self._texts, self.input_shape = sheet.names[column].strip(), sheet.text(column), (None,)
         self._ids: dict[int, NDArray[np.int32]] = {}
-        """By the row's place in the table."""
-        self._most = self._cut = 0
+        """The ids of each text, by the index of its row in the table."""
+        self._max_length = self._cut_count = 0
         if not known:
             self._fit()
 
     @property
     def texts(self) -> list[str]:
-        """Those of this part's rows."""
+        """The texts of this part's rows."""
         return list(self._texts[self._members])
 
     def tokenized(self, tokenizer: Tokenizer, max_length: int) -> Self:
-        """The same rows as ids, of which each text keeps at most `max_length`."""
-        twin = copy.copy(self)
-        twin._most = _checks.integer("max_length", max_length)
-        ids, twin._cut = ids_of(self.texts, tokenizer, max_length)
-        twin._ids = dict(zip(self._members.tolist(), ids, strict=True))
-        return twin
+        """A copy whose texts are ids, at most `max_length` for each."""
+        result = copy.copy(self)
+        result._max_length = _checks.integer("max_length", max_length)
+        ids, result._cut_count = ids_of(self.texts, tokenizer, max_length)
+        result._ids = dict(zip(self._members.tolist(), ids, strict=True))
+        return result
 
     def summary(self) -> str:
-        """How its two columns are read, and how many texts were cut."""
+        """Two lines that say how the texts and the target are read, and how many texts were cut."""
         target, lengths = self._schema.target, self._lengths()
         empty = sum(not text.strip() for text in self.texts)
-        notes = f"text, {lengths.mean():.0f} tokens on average; {self._cut} of {len(self)} cut to {self._most} tokens"
+        notes = f"text, {lengths.mean():.0f} tokens on average"
+        notes += f"; {self._cut_count} of {len(self)} cut to {self._max_length} tokens"
+        notes += f"; {empty} empty" if empty else ""
         width = max(len(self._name), len(target.name))
-        return f"{self._name:{width}}  {notes}{f'; {empty} empty' if empty else ''}\n{target.name:{width}}  {target}"
+        return f"{self._name:{width}}  {notes}\n{target.name:{width}}  {target}"
 
     def batches(self, batch_size: int, *, training: bool = False) -> Batches:
-        return _LikeLengths(self, _checks.integer("batch_size", batch_size), _checks.boolean("training", training))
+        return _BatchesByLength(self, _checks.integer("batch_size", batch_size), _checks.boolean("training", training))
 
     def _lengths(self) -> NDArray[np.intp]:
         if not self._ids:
@@ -78,8 +80,8 @@ class LabelledTexts(Rows):
         return tensor.from_sequences([self._ids[row] for row in samples.tolist()]), self._labels[samples]
 
 
-class _LikeLengths(Batches):
-    """Each batch is whole, so that all ranks pad it alike before they take their shares."""
+class _BatchesByLength(Batches):
+    """Batches of texts of similar length. Every rank loads a whole batch, so that all pad it to the same length."""
 
     _data: LabelledTexts
 
