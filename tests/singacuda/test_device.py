@@ -64,6 +64,20 @@ def test_values_come_back_in_order_from_a_download_that_does_not_wait(device, si
     np.testing.assert_array_equal(target, values)
 
 
+@pytest.mark.parametrize("size", [5, 2**22 + 3])
+def test_an_early_upload_serves_only_while_its_result_is_alive(device, size):
+    source, arrays = np.empty(size, np.float32), []
+    for value in range(3):
+        source[:] = value
+        with ThreadPoolExecutor(1) as pool:
+            early = pool.submit(device.upload_ahead, source).result()
+        arrays += device.from_host(source), device.from_host(source[:2]), device.from_host(source)
+        del early
+    source[:] = 7
+    arrays.append(device.from_host(source))
+    assert [set(device.to_host(array)) for array in arrays] == [{0}] * 3 + [{1}] * 3 + [{2}] * 3 + [{7}]
+
+
 def test_an_upload_outlives_its_thread(device):
     with ThreadPoolExecutor(1) as pool:
         array = pool.submit(device.from_host, np.arange(5, dtype=np.float32)).result()

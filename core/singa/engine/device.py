@@ -104,6 +104,13 @@ class Device(ABC):
         """The device that a layer gets when only its engine is named. The MPI ranks of one host take turns."""
         return _launch.place()[2] % max(cls.count(), 1)
 
+    def upload_ahead(self, source: NDArray[Any]) -> object:
+        """Start to copy the contiguous `source` to the device, beside the work that is queued. Any thread may call it.
+
+        While the result is alive, the caller leaves `source` unchanged, and an `upload` of it may use that copy.
+        """
+        return None
+
     def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
         """`download` without waiting, so that more work can be queued meanwhile."""
         self.download(buffer, target)

@@ -3,12 +3,24 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from singa import _checks
 from singa.reader._decorators import require_function
 from singa.reader._source import Reader, iterate, require_reader, thread_context
+
+
+class Prefetchable:
+    """Marks a reader that may be read ahead of the training: it reuses no arrays, and no handler steers it."""
+
+
+class _Threaded(Prefetchable):
+    def __init__(self, read: Reader) -> None:
+        self._read = read
+
+    def __call__(self) -> Iterable[Any]:
+        return self._read()
 
 
 class _End(NamedTuple):
@@ -19,7 +31,7 @@ def buffered(reader: Reader, size: int) -> Reader:
     """The same items in the same order, read up to `size` ahead by a thread. Its exceptions reach the caller."""
     require_reader("buffered: reader", reader)
     size = _checks.integer("buffered: size", size)
-    return lambda: _prefetched(reader, size)
+    return _Threaded(lambda: prefetched(reader, size))
 
 
 def xmap_readers(
@@ -38,7 +50,7 @@ def xmap_readers(
         from concurrent.futures import ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(threads, "singa-mapper")
-        futures = _prefetched(lambda: (pool.submit(mapper, item) for item in iterate(reader)), ahead)
+        futures = prefetched(lambda: (pool.submit(mapper, item) for item in iterate(reader)), ahead)
         try:
             for future in futures:
                 yield future.result()
@@ -46,10 +58,11 @@ def xmap_readers(
             futures.close()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    return read
+    return _Threaded(read)
 
 
-def _prefetched(reader: Reader, size: int) -> Generator[Any, None, None]:
+def prefetched(reader: Reader, size: int) -> Generator[Any, None, None]:
+    """The reader's items, which a thread reads into a queue of `size`. Closing this stops the thread."""
     waiting: queue.Queue[Any] = queue.Queue(size)
     unwanted = threading.Event()
 

@@ -28,12 +28,12 @@ class Pass:
     seed: int = 0
     number: int = 0
     skip: int = 0
-    """How many batches a resumed run has had already."""
+    """How many batches of this pass a resumed run has already trained on."""
     rank: int = 0
     ranks: int = 1
 
     def share(self, size: int) -> slice:
-        """This rank's samples in a batch of `size`. If there are too few for it, it gets a stand-in: the first."""
+        """This rank's samples in a batch of `size`. A rank that would get none gets the first, as a dummy."""
         if self.rank >= size:
             return slice(0, 1)
         each, rest = divmod(size, self.ranks)
@@ -45,7 +45,7 @@ class Pass:
         return np.argsort(self._bits(size, f"permutation {int(key)}"), kind="stable")
 
     def uniform(self, shape: int | tuple[int, ...], key: int = 0) -> NDArray[np.float64]:
-        """Numbers from 0 up to 1. Each `key`, such as a sample's index, gives others."""
+        """Numbers from 0 up to 1. Each `key`, such as a sample's index, gives different ones."""
         size = math.prod(shape) if isinstance(shape, tuple) else shape
         fractions: NDArray[np.float64] = (self._bits(size, f"uniform {int(key)}") >> np.uint64(11)) * 2.0**-53
         return fractions.reshape(shape)
@@ -86,7 +86,7 @@ class _Scope(NamedTuple):
     branches: Iterator[int]
 
     def branch(self) -> int:
-        """A seed for the next reader that is opened in this scope. A replay opens them in the same order."""
+        """A seed for the next reader that is opened in this scope. A resumed run opens them in the same order."""
         return _derived_seed(self.seed, f"branch {next(self.branches)}")
 
 
@@ -111,7 +111,7 @@ def own_pass() -> Pass:
 
 
 def thread_context() -> contextvars.Context:
-    """A context for a reader that runs in a thread. It counts its own branches, so the threads' timing has no say."""
+    """A context for a reader that runs in a thread. It derives its own seeds, so timing cannot change them."""
     context = contextvars.copy_context()
     if scope := _open_scope.get(None):
         context.run(_open_scope.set, _Scope(scope.current, scope.branch(), itertools.count()))

@@ -13,14 +13,15 @@ from singa.event import TestResult
 from singa.layer import Module
 from singa.net import FeedForwardNet
 from singa.reader import Pass, Reader
-from singa.reader.internal import batches, require_reader
+from singa.reader.internal import require_reader
 from singa.trainer._feeding import Feeding
 from singa.trainer._objective import Objective, objective_of
+from singa.trainer._pipeline import pending_batches
 from singa.trainer._totals import Totals, values_of
 
 
 class CutShort(BaseException):
-    """A measurement was given up, on all ranks. Like KeyboardInterrupt, it is no error for a callback to catch."""
+    """A signal has ended a measurement, on all ranks. Like KeyboardInterrupt, it passes ``except Exception``."""
 
 
 def evaluate(net: FeedForwardNet | Module, reader: Reader, feeding: Feeding = None) -> TestResult:
@@ -36,28 +37,29 @@ def measure(
     give_up: Callable[[], object] = lambda: False,
     set_up: Callable[[Any], None] | None = None,
 ) -> TestResult:
-    """It asks `give_up` before each batch, and shows `set_up` the batch's inputs."""
+    """`evaluate`, which raises `CutShort` once ``give_up()`` is true. `set_up` gets each batch's inputs first."""
     require_reader("reader", reader)
     feeder, job = objective.feeder(feeding), world()
     if job.size > 1:  # the shares of a shuffled reader fit together only if all ranks shuffle alike
         seed, generators = job.broadcast(Topic.TESTING, (seed, GlobalGenerators.capture()))
         if job.rank:
             generators.reinstate()
-    current, totals, count = Pass(seed, rank=job.rank, ranks=job.size), Totals(), 0
-    given_up = False
-    with contextlib.closing(batches(reader, current)) as items, graph.Changes() as changes:
-        for count, batch in enumerate(items, 1):
+    current, totals = Pass(seed, rank=job.rank, ranks=job.size), Totals()
+    is_empty, given_up = True, False
+    items = pending_batches(reader, current, feeder, objective.device, "Test batch")
+    with contextlib.closing(items), graph.Changes() as changes:
+        for pending in filter(None, items):
+            is_empty = False
             if given_up := bool(give_up()):
                 break
-            where = f"Test batch {count - 1}"
-            fed = feeder.feed(batch, where, current)
-            with feeder.explaining(fed.x, where), random.batch_offset(fed.offset):
+            fed = pending()
+            with feeder.explaining(fed.x, fed.where), random.batch_offset(fed.first):
                 if set_up:
                     set_up(fed.x)
                 if fed.fraction:
                     totals.add(*objective.evaluate(fed))
     changes.undo()  # a Module may draw random numbers here too, and a test must not change the training's
-    if not count:
+    if is_empty:
         raise ArgumentError("The test reader gave no batches. It must return a fresh iterable at each call.")
     if job.sums(Topic.TESTING, given_up)[0]:
         raise CutShort

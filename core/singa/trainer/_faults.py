@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from singa import graph
-from singa.engine import random
 from singa.layer import Layer
 from singa.layer.internal import parameters_of
 from singa.net import FeedForwardNet, internal
@@ -15,7 +14,7 @@ from singa.trainer._net_feeding import LABEL
 
 
 def in_net(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
-    """Repeat a training forward layer by layer, with the same masks. It leaves the net as it was."""
+    """Repeat the forward pass with the same masks, and name the first layer at fault. The net stays unchanged."""
     faults = []
 
     def inspect(layer: Layer, outputs: list[Any]) -> None:
@@ -26,7 +25,7 @@ def in_net(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
                 cause = f"its input, {_bad_sample(feeder, fed, layer.name, fed.x[layer.name])},"
             faults.append(f"The first layer at fault is {layer.name}: {cause} is not finite.")
 
-    with random.batch_offset(fed.offset), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         internal.inspect(net, fed.x, inspect)
     if not _is_finite(fed.y):
         faults.append(f"The loss is at fault: its target, {_bad_sample(feeder, fed, LABEL, fed.y)}, is not finite.")
@@ -34,7 +33,7 @@ def in_net(net: FeedForwardNet, feeder: Feeder, fed: Fed) -> str | None:
 
 
 def in_module(call: Callable[[], Any], parameters: Sequence[graph.Parameter], feeder: Feeder, fed: Fed) -> str | None:
-    """Repeat a training forward, and look at every value in it. It leaves the Module as it was."""
+    """Repeat the forward pass, and name the first value that is not finite. The Module stays unchanged."""
     for name, column in fed.x.items():
         if not _is_finite(column):
             return f"The input is at fault: {_bad_sample(feeder, fed, name, column)} is not finite."
@@ -47,7 +46,7 @@ def in_module(call: Callable[[], Any], parameters: Sequence[graph.Parameter], fe
         call()
         return [(op, graph.Array(y)) for op in graph.current().ops for y in op.outputs if y.dtype.kind == "f"]
 
-    with graph.Changes() as changes, random.batch_offset(fed.offset), np.errstate(all="ignore"):
+    with graph.Changes() as changes, np.errstate(all="ignore"):
         values = values_on_the_way()
     changes.undo()
     for kind, test in ("NaN", np.isnan), ("infinite", np.isinf):  # NaN first, since a mask may be infinite on purpose

@@ -1,4 +1,4 @@
-"""From a reader's batches to a model's columns. Whatever is wrong with one is told by batch and column."""
+"""From a reader's batches to a model's columns. Each error names the batch and the column at fault."""
 
 import contextlib
 import math
@@ -22,31 +22,35 @@ Column: TypeAlias = NDArray[Any] | Tensor
 
 
 class Fed(NamedTuple):
-    """One rank's share of a batch."""
+    """One rank's share of a batch, as the model takes it."""
 
     x: dict[str, Column]
     y: Column | None
     sample_weights: Column | None
     size: int
-    """Of the batch over all ranks."""
+    """The number of samples in the whole batch, over all ranks."""
     first: int
-    """The place of its first sample in the batch over all ranks."""
-    offset: int
-    """The same among all the batches that make up the step. Random draws go by it."""
+    """The index of the share's first sample in the whole batch."""
     fraction: float
-    """This rank's, of the batch. At 0 its samples are stand-ins, which only keep it in step."""
+    """The share's part of the batch. At 0 it holds a dummy sample, so that this rank stays in step with the others."""
     where: str
+    """The batch's name in errors."""
+    uploads: Sequence[object] = ()
+    """The results of `Device.upload_ahead`, which must live until the step is over."""
 
 
 class Feeder:
-    """Picks and stacks columns. `places` has each name's column. A sample should have `width` columns."""
+    """Picks a batch's columns, and stacks each into an array.
+
+    `places` maps names to the columns' indices. A sample with more than `width` columns gets a warning.
+    """
 
     def __init__(self, places: dict[str, int], width: float) -> None:
         self._columns, self._expected_width = places, width
         self._fitting_shapes: list[tuple[int, ...]] | None = None
-        """Those of the latest tuple of NumPy arrays, if it passed all checks as it was."""
+        """The shapes of the last tuple of arrays that passed unchanged. A batch with the same ones skips the checks."""
 
-    def feed(self, batch: Any, where: str, current: Pass, earlier_samples: int = 0) -> Fed:
+    def feed(self, batch: Any, where: str, current: Pass) -> Fed:
         """This rank's share. A whole batch is stacked before it is cut, so that all ranks pad sequences alike."""
         columns = self.columns(batch.batch if isinstance(batch, Share) else batch, where)
         found = sample_count(columns)
@@ -58,7 +62,7 @@ class Feeder:
                 raise ShapeError(f"{where}: this rank's share of {size} samples is {own}, but it has {found}.")
             columns = cut(columns, share)
         fraction = own / size if current.rank < size else 0.0
-        return Fed(*self._roles(columns), size, share.start, earlier_samples + share.start, fraction, where)
+        return Fed(*self._roles(columns), size, share.start, fraction, where)
 
     def columns(self, batch: Any, where: str) -> dict[str, Column]:
         """A whole array for each name."""
@@ -91,7 +95,7 @@ class Feeder:
 
     @contextlib.contextmanager
     def explaining(self, x: Mapping[str, Column], where: str) -> Iterator[None]:
-        """If the model refuses a batch, add which one it was, and the column."""
+        """If the model refuses a batch, add the batch's name and the column at fault to the error."""
         try:
             yield
         except (ArgumentError, ArgumentTypeError) as error:
@@ -104,11 +108,11 @@ class Feeder:
     # For each kind of model to decide
 
     def _roles(self, columns: dict[str, Column]) -> tuple[dict[str, Column], Column | None, Column | None]:
-        """The inputs, the labels and the samples' weights."""
+        """Sort the columns into inputs, labels and sample weights."""
         return columns, None, None
 
     def _checked(self, name: str, column: Column) -> Column:
-        """A column that comes back as it is must have been judged by its shape alone."""
+        """Check or convert a column. To return it unchanged is to accept all later columns of its shape."""
         return column
 
     def _padded(self, name: str, arrays: list[NDArray[Any]], earlier: Mapping[str, Column]) -> Tensor | None:
@@ -116,7 +120,7 @@ class Feeder:
         return tensor.from_sequences(arrays)
 
     def _culprit(self, x: Mapping[str, Column]) -> str | None:
-        """The column for which the model has refused a batch."""
+        """The name of the column that made the model refuse `x`, if that can be told."""
         return None
 
     # Stacking
@@ -133,7 +137,7 @@ class Feeder:
 
     def _check_width(self, sample: Sequence[Any], where: str, what: str) -> None:
         if len(sample) > self._expected_width:
-            self._expected_width = math.inf  # once is enough
+            self._expected_width = math.inf  # warn only once
             read = ", ".join(map(self.title, self._columns))
             warnings.warn(
                 f"{where}: {what} has {len(sample)} columns, but the net reads only {read}. "
@@ -179,7 +183,7 @@ class Feeder:
 
 
 class ModuleFeeder(Feeder):
-    """With no feeding it takes all the columns of the first sample, and names them by their places."""
+    """Feeds a Module. With no feeding it takes as many columns as the first sample has, named by their indices."""
 
     def __init__(self, feeding: Feeding) -> None:
         super().__init__({} if feeding is None else places_of(feeding), math.inf)

@@ -45,7 +45,7 @@ class Inference:
         """An array with a row for each sample of `input`, or a list of arrays for several layers or fields.
 
         `input` is a list of samples, a tuple of whole arrays, or one array. `field` is 'value', or 'id' for the place
-        of the largest value on the last axis. With several of both, each field's layers stand together.
+        of the largest value on the last axis. With several of both, the list is ordered by field, then by layer.
         """
         names = field if isinstance(field, list | tuple) and field else [field]
         fields = [_checks.choice("infer: field", name, ("value", "id")) for name in names]
@@ -69,7 +69,7 @@ class Inference:
 
 
 class _SingleInference(Inference):
-    """It is gone before any weight can change, so it needs no copy of a net that has the pool's weights already."""
+    """For one call. No weight can change meanwhile, so a net that already has the given weights is not copied."""
 
     def _with_weights(self, net: FeedForwardNet, parameters: Parameters) -> FeedForwardNet:
         is_current = is_view_of(parameters, wiring_of(net).parameters())

@@ -20,7 +20,7 @@ LABEL, SAMPLE_WEIGHT = "label", "sample_weight"
 
 
 class NetFeeder(Feeder):
-    """Picks the columns that `results` depend on."""
+    """Feeds a net. It picks the columns that `results` depend on, and with `labelled` those of the loss."""
 
     def __init__(self, net: FeedForwardNet, results: Sequence[Port], feeding: Feeding, *, labelled: bool) -> None:
         self._net, self._results = net, results
@@ -41,7 +41,7 @@ class NetFeeder(Feeder):
                 )
         self._is_weighted = labelled and SAMPLE_WEIGHT in columns and SAMPLE_WEIGHT not in known
         needed += [SAMPLE_WEIGHT] * self._is_weighted
-        # Whoever gives a feeding has chosen the columns. Samples for inference may keep their label.
+        # Spare columns get a warning only without a feeding. One is allowed, as samples for inference may have a label.
         super().__init__({name: columns[name] for name in needed}, len(known) + 1 if feeding is None else math.inf)
 
     def _roles(self, columns: dict[str, Column]) -> tuple[dict[str, Column], Column | None, Column | None]:
@@ -102,7 +102,7 @@ def _takes_sequences(layer: Layer, axes: int) -> bool:
 
 
 def _fitted(column: Column, layer: Layer) -> Column:
-    """Give flat samples their layer's shape, keep a batch from passing for one sample, and mark sequences."""
+    """Reshape flat samples for `layer`, refuse samples with too few axes, and give sequences their lengths."""
     if not sample_shapes(layer) or getattr(column, "lengths", None) is not None:
         return column
     sample, found = sample_shapes(layer)[0], column.shape[1:]
@@ -112,5 +112,5 @@ def _fitted(column: Column, layer: Layer) -> Column:
         cure = "" if found else " Each sample is a tuple of columns, so its values need a list or array of their own."
         raise ShapeError(f"expected samples of shape {sample}, got {found}.{cure}")
     if len(found) == len(sample) > 0 and sample[0] not in (None, found[0]) and _takes_sequences(layer, len(found)):
-        return tensor.from_numpy(np.asarray(column), lengths=[found[0]] * column.shape[0])  # equal only by chance
+        return tensor.from_numpy(np.asarray(column), lengths=[found[0]] * column.shape[0])  # sequences of one length
     return column

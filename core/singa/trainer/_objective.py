@@ -11,10 +11,11 @@ import numpy as np
 
 from singa import _checks, graph, ops, tensor
 from singa.checkpoint.internal import parameters_of
+from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from singa.graph import Array, Parameter
 from singa.layer import Module
-from singa.layer.internal import lacks_parameters, require_constructed
+from singa.layer.internal import lacks_parameters, placeholder_for, require_constructed
 from singa.metric.internal import Figure, Tally, require_free_name
 from singa.net import FeedForwardNet, internal
 from singa.net.internal import Trained, wiring_of
@@ -28,29 +29,37 @@ from singa.trainer._net_feeding import NetFeeder
 Divisor = Callable[[float], float]
 """From a batch's count of losses to the number that their sum is divided by."""
 OnGradient = Callable[[int, Tensor], None]
-"""Gets a parameter's place and its gradient as soon as that is final."""
+"""Is called with a parameter's slot and its gradient, as soon as the gradient is final."""
 
 COUNT = "count"
 
 
 class Objective(ABC):
+    """A net or a Module, behind the few methods that the trainer needs."""
+
     def __init__(self, model: Any, compile: bool) -> None:
         self.model, self._compile = model, compile
         self.parameters: list[Parameter] = []
-        """The order of a pass's gradients."""
+        """The model's parameters. `train` returns gradients in this order, and a *slot* is an index into it."""
         self.first_columns: dict[str, Any] | None = None
-        """What a Module's first batch was like, as JSON, so that a resumed run can set it up before it has a batch."""
+        """The shapes and dtypes of a Module's first batch, from which a resumed run makes its parameters."""
         self.list_parameters()
 
     @property
     def lacks_parameters(self) -> bool:
         return isinstance(self.model, Module) and lacks_parameters(self.model)
 
+    @property
+    def device(self) -> Device:
+        """Where the batches go."""
+        first = self.model if isinstance(self.model, Module) else self.model.layers[0]
+        return placeholder_for(first, ()).device
+
     def list_parameters(self) -> None:
         self.parameters = parameters_of(self.model)
 
     def set_up(self, x: Mapping[str, Any]) -> bool:
-        """Let the model make the parameters that wait for its first batch. Say whether this is that batch."""
+        """On the first batch, have the model make the parameters that depend on it, and return True."""
         return False
 
     @abstractmethod
@@ -58,14 +67,14 @@ class Objective(ABC):
 
     @abstractmethod
     def train(self, fed: Fed, divisor: Divisor | None = None, on_gradient: OnGradient | None = None) -> Trained:
-        """One forward and backward pass. A replay is kept for each pair of functions, so pass the same each time."""
+        """One forward and backward pass. Replays are keyed by the two functions, so pass the same ones each time."""
 
     @abstractmethod
     def evaluate(self, fed: Fed) -> tuple[Mean, dict[str, Tally]]: ...
 
     @abstractmethod
     def first_fault(self, feeder: Feeder, fed: Fed) -> str | None:
-        """Where a cost that is not finite came from, if any value on the way to it is not finite either."""
+        """A sentence that names the first value that is not finite, or None if only the cost overflows."""
 
 
 def objective_of(what: str, model: Any, compile: bool = False) -> Objective:
@@ -185,7 +194,7 @@ class _ModuleObjective(Objective):
         return self.model(*bound.args, training=training, **bound.kwargs)
 
     def _refuse_new_parameters(self) -> None:
-        """A parameter from outside the Module, such as a teacher's, is read and not trained."""
+        """Raise if the Module has made parameters since its setup. It may read those of other models, untrained."""
         known = {each.name for each in self.parameters}
         if late := [each.name for each in parameters_of(self.model) if each.name not in known]:
             raise StateError(

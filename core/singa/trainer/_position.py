@@ -18,25 +18,25 @@ class Position:
     seed: int
     initial_step: int = 0
     earlier_passes: int = 0
-    """Those of earlier calls of `train`. They count for the shuffles, though each call's `pass_id` starts at 0."""
+    """The passes of earlier calls of `train`. Shuffles count them too, whereas each call's `pass_id` starts at 0."""
     pass_id: int = 0
     batch_id: int = 0
-    """Of the next step."""
+    """The number of the next step within its pass."""
     batches_read: int = 0
-    """By the pass's steps so far, each of which may accumulate several."""
+    """How many batches this pass has read. With accumulation, a step reads several."""
     totals: Totals = field(default_factory=Totals)
-    """Of the pass so far."""
+    """The cost and the figures of this pass so far."""
     generators: GlobalGenerators | None = None
-    """As the pass found them. None between passes, when their present state is the one that counts."""
+    """The state of `random` and `numpy.random` at the start of this pass, or None between passes."""
     unreported: dict[str, float] | None = None
-    """The logs of the latest step, if a signal cut its validation short, so that no callback has had them."""
+    """The latest step's logs, if a signal cut its validation short before the callbacks had seen them."""
 
     def next_pass(self) -> None:
         self.pass_id, self.batch_id, self.totals, self.generators = self.pass_id + 1, 0, Totals(), None
         self.batches_read, self.unreported = 0, None
 
     def start_over(self) -> None:
-        """For a new call of `train`."""
+        """Begin a new call of `train`."""
         self.earlier_passes += self.pass_id + bool(self.batch_id)
         self.next_pass()
         self.pass_id = 0
@@ -47,7 +47,7 @@ class Position:
 
     @classmethod
     def from_json(cls, record: Any, arrays: Mapping[str, NDArray[Any]], metric_names: list[str]) -> Self:
-        record = {"batches_read": record["batch_id"], **record}  # the earliest files have no accumulation
+        record = {"batches_read": record["batch_id"], **record}  # files from before accumulation lack this key
         counts = "initial_step", "earlier_passes", "pass_id", "batch_id", "batches_read"
         return cls(
             _checks.integer("seed", record["seed"], 0, 2**64 - 1),

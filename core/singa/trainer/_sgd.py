@@ -31,20 +31,21 @@ from singa.optimizer import Optimizer
 from singa.optimizer.internal import register_changes
 from singa.parameters import Parameters, follow, show_gradients, write_tar
 from singa.reader import Pass, Reader
-from singa.reader.internal import SKIPPED, batches, require_reader
+from singa.reader.internal import require_reader
 from singa.tensor import Tensor
 from singa.trainer._evaluation import CutShort, measure
 from singa.trainer._feeding import Fed, Feeder, Feeding
 from singa.trainer._objective import objective_of, zeros_like_columns
+from singa.trainer._pipeline import pending_batches
 from singa.trainer._position import Position
 from singa.trainer._signals import DeferredSignals
-from singa.trainer._step import SplitStep
+from singa.trainer._step import SplitStep, sample_offsets
 from singa.trainer._totals import values_of
 
 
 @dataclass
 class _Training:
-    """One call of `train`."""
+    """The state of one call of `train`."""
 
     reader: Reader
     feeding: Feeding
@@ -53,23 +54,23 @@ class _Training:
     last_step: float
     signals: DeferredSignals
     steps: int | None
-    """In a pass, once that is known."""
+    """The number of steps in a pass, once that is known."""
     values: dict[str, Tensor] = field(default_factory=dict)
     trained_names: Set[str] = frozenset()
-    """Those of the latest step's gradients."""
+    """The parameters that had a gradient in the latest step."""
     has_stepped: bool = False
     stop_wanted: bool = False
     signal: int = 0
-    """The one that stopped the run, on any rank."""
+    """The number of the signal that stopped the run, on any rank, or 0."""
     mid_step: bool = False
 
 
 class SGD:
-    """Trains `cost` with any optimizer or `OptimizationConfig`. The name is historical.
+    """Trains `cost` with any optimizer or `OptimizationConfig`. Despite its name, it is not tied to one rule.
 
     `cost` is a net with a loss; or a Module that takes a batch's columns, and returns the batch's mean cost or
-    ``(cost, {name: figure})``. It takes the values in `parameters`, which is a live view of all of it from then on.
-    `metadata` is a dict of JSON values, such as class names, that goes into every checkpoint.
+    ``(cost, {name: figure})``. The model starts from the values in `parameters`, which from then on is a live view of
+    all its weights. `metadata` is a dict of JSON values, such as class names, that every checkpoint stores.
 
     With `compile`, your own code in `cost` runs once for each set of shapes, as under `ops.compile`. Each step takes
     `accumulate` batches, one after another, and updates the weights as if they were one.
@@ -96,7 +97,7 @@ class SGD:
         self._world = world()
         self._split_step = SplitStep(self._world, self._objective)
         self._followed = 0
-        """How many of the model's parameters the pool follows."""
+        """How many of the model's parameters `self.parameters` is a view of."""
         self._take_parameters()
         self._position = Position(random.fill_stream().seed, schedule.get_registered_initial_step())
         self._restored: tuple[Path, Any] | None = None
@@ -144,7 +145,7 @@ class SGD:
         )
         with self._running(run, CallbackList(callbacks)):
             self._callbacks.call("on_train_begin", {"passes": passes, "max_steps": max_steps})
-            # Even at its last step, a resumed run may have the end of that step, or of its pass, to make up.
+            # A run that resumes at its last step may still owe the events that end that step, or its pass.
             resuming = bool(self._position.batch_id)
             while not self._stopping(run) and self._position.pass_id < passes:
                 if self.step >= run.last_step and not resuming:
@@ -166,7 +167,7 @@ class SGD:
             self._run.stop_wanted = True
 
     def save_parameter_to_tar(self, f: IO[bytes]) -> None:
-        """Write the weights for use: sparse rows pay the decay that they owe, and averaged weights stand in."""
+        """Write the weights for inference: the averaged ones if there are any, with all pending decay applied."""
         values = self.net.named_parameters()
         self.optimizer.catch_up(values)
         with self.optimizer.averaged(values):
@@ -264,12 +265,15 @@ class SGD:
             if self._stopping(run):
                 return
         current = Pass(position.seed, position.earlier_passes + pass_id, position.batches_read, job.rank, job.size)
-        with contextlib.closing(batches(run.reader, current)) as items:
-            for batch in items:
-                if batch is not SKIPPED:
+        device, title, more = self._objective.device, f"Pass {pass_id}, batch", self._accumulate - 1
+        with contextlib.closing(
+            pending_batches(run.reader, current, run.feeder, device, title, held=more > 0)
+        ) as items:
+            for first in items:
+                if first:
                     if self.step >= run.last_step:
                         return
-                    self._step(run, itertools.chain([batch], itertools.islice(items, self._accumulate - 1)), current)
+                    self._step(run, [first(), *(pending() for pending in itertools.islice(items, more) if pending)])
                 if self._stopping(run):
                     return
         if run.steps and not position.batch_id:
@@ -283,24 +287,20 @@ class SGD:
         run.handler(event.EndPass(pass_id, metrics, self.net))
         try:
             self._callbacks.call("on_epoch_end", pass_id, logs)
-        except CutShort:  # validation comes first, so no callback has acted. A resumed run ends this pass again.
+        except CutShort:  # validation runs before other callbacks, so a resumed run can end this pass again
             self._position = unfinished
 
-    def _step(self, run: _Training, group: Iterator[Any], current: Pass) -> None:
-        """One update, from a `group` of batches. Those that wait are copied, since a reader may reuse its arrays."""
-        position, parts, size = self._position, list[Fed](), 0
-        ids = pass_id, batch_id = position.pass_id, position.batch_id
-        for number, batch in enumerate(group, position.batches_read):
-            fed = run.feeder.feed(batch, f"Pass {pass_id}, batch {number}", current, size)
-            parts.append(fed if self._accumulate == 1 else copy.deepcopy(fed))
-            size += fed.size
+    def _step(self, run: _Training, parts: Sequence[Fed]) -> None:
+        """Make one update from the batches `parts`."""
+        position = self._position
+        ids = position.pass_id, position.batch_id
         if not run.has_stepped and isinstance(self.net, Module):
             with run.feeder.explaining(parts[0].x, parts[0].where):
                 self._set_up(parts[0].x)
             self._prepare(run)
         run.has_stepped = True
         run.handler(event.BeginIteration(*ids))
-        self._callbacks.call("on_train_batch_begin", batch_id, {})
+        self._callbacks.call("on_train_batch_begin", position.batch_id, {})
         show_gradients(self.parameters, {})
         trained = self._forward_backward(run.feeder, parts)
         try:
@@ -326,14 +326,14 @@ class SGD:
         position.totals.add(trained.cost, trained.figures)
         cost, metrics = trained.cost.value, values_of(trained.figures)
         run.handler(event.EndIteration(*ids, cost, metrics, self.net))
-        self._report({"cost": cost, **metrics, "learning_rate": rate, "size": size})
+        self._report({"cost": cost, **metrics, "learning_rate": rate, "size": sum([fed.size for fed in parts])})
 
     def _report(self, logs: Logs) -> None:
-        """End the latest step for the callbacks."""
+        """Tell the callbacks that the latest step has ended."""
         self._position.unreported = None
         try:
             self._callbacks.call("on_train_batch_end", self._position.batch_id - 1, dict(logs))
-        except CutShort:  # as at the end of a pass, no callback has acted
+        except CutShort:  # validation runs before other callbacks, so a resumed run can report this step again
             self._position.unreported = logs
 
     def _forward_backward(self, feeder: Feeder, parts: Sequence[Fed]) -> Trained:
@@ -365,7 +365,10 @@ class SGD:
 
     def _non_finite(self, trained: Trained, feeder: Feeder, parts: Sequence[Fed]) -> NonFiniteError:
         trained.undo()
-        faults = [self._objective.first_fault(feeder, fed) for fed in parts]
+        faults = []
+        for fed, offset in zip(parts, sample_offsets(parts), strict=True):
+            with random.batch_offset(offset):
+                faults.append(self._objective.first_fault(feeder, fed))
         if isinstance(self._world, MpiWorld):
             faults = [next(filter(None, of_part), None) for of_part in zip(*self._world.collect(faults), strict=True)]
         fed, fault = next(((fed, fault) for fed, fault in zip(parts, faults, strict=True) if fault), (parts[0], None))
@@ -386,7 +389,7 @@ class SGD:
             self._take_parameters()
 
     def _take_parameters(self) -> None:
-        """Introduce the model's parameters to the optimizer, and to the pool those that it does not follow yet."""
+        """Register the model's parameters with the optimizer, and make `self.parameters` a view of any new ones."""
         parameters = self._objective.parameters
         register_changes(self.optimizer, parameters)
         if not self._objective.lacks_parameters and len(parameters) != self._followed:

@@ -1,6 +1,7 @@
-"""The forward and backward pass of a step whose batch is in parts: one after another, among ranks, or both."""
+"""The forward and backward pass of a step that is split over accumulated batches, over ranks, or both."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 
 from singa import graph
@@ -16,7 +17,7 @@ from singa.trainer._totals import Totals
 
 
 class SplitStep:
-    """Gives what one pass over the whole batch would: its gradients, its figures, and its random masks."""
+    """Computes the gradients and figures that one pass over all the samples would, with the same random masks."""
 
     def __init__(self, world: World, objective: Objective) -> None:
         self._world, self._objective = world, objective
@@ -32,7 +33,7 @@ class SplitStep:
                 exchange.lay_out(self._objective.parameters)
             self._run_parts(feeder, parts, totals)
             if exchange:
-                for slot, gradient in self._sums.items():  # the last part gave these nothing
+                for slot, gradient in self._sums.items():  # only earlier parts had a gradient for these
                     exchange.put(slot, gradient)
                 self._sums = exchange.finish()
                 exchange.average_statistics(sum(fed.fraction * fed.size for fed in parts) / self._size)
@@ -45,14 +46,14 @@ class SplitStep:
         return Trained(gradients, totals.cost, totals.figures, changes.undo)
 
     def _run_parts(self, feeder: Feeder, parts: Sequence[Fed], totals: Totals) -> None:
-        # Each part makes the same draws, at its own samples' places, as the ranks do.
+        # Like the ranks, each part makes the same draws, and takes its own samples' slice of them.
         streams = streams_of(self._objective.model).values() if len(parts) > 1 else ()
         starts = [(stream, stream.calls) for stream in streams]
-        for fed in parts:
+        for fed, offset in zip(parts, sample_offsets(parts), strict=True):
             self._fed, sends = fed, self._exchange and fed is parts[-1]
             for stream, calls in starts:
                 stream.calls = calls
-            with feeder.explaining(fed.x, fed.where), random.batch_offset(fed.offset):
+            with feeder.explaining(fed.x, fed.where), random.batch_offset(offset):
                 own = self._objective.train(fed, self._divisor_for, self._send if sends else None)
             for slot, gradient in () if sends else enumerate(own.gradients):
                 if not gradient.is_empty():
@@ -61,7 +62,7 @@ class SplitStep:
                 totals.add(own.cost, own.figures)
 
     def _divisor_for(self, count: float) -> float:
-        """The whole step's count of losses, as the first part foretells it. A miss is mended at the end."""
+        """The number of losses in the whole step, estimated from the first part. `__call__` corrects any error."""
         fed = self._fed
         if not self._divisor:
             (first,) = self._world.sums(Topic.STARTING_A_STEP, count if fed.fraction else 0)
@@ -74,6 +75,12 @@ class SplitStep:
 
     def _with_earlier_parts(self, slot: int, gradient: Tensor) -> Tensor:
         return add_gradients([self._sums.pop(slot), gradient]) if slot in self._sums else gradient
+
+
+def sample_offsets(parts: Sequence[Fed]) -> list[int]:
+    """Where each share starts among all the samples of the step. Random masks depend on it."""
+    starts = itertools.accumulate((fed.size for fed in parts), initial=0)
+    return [start + fed.first for start, fed in zip(starts, parts, strict=False)]
 
 
 def _scaled(gradient: Tensor, factor: float) -> Tensor:

@@ -23,7 +23,7 @@ class Totals:
             known[name] = known[name].joined(tally) if name in known else tally
 
     def of_all_ranks(self, world: World, topic: Topic) -> Self:
-        """The same on every rank."""
+        """The totals of all ranks together. Every rank must call this."""
         if not isinstance(world, MpiWorld):
             return self
         whole = type(self)()
@@ -34,7 +34,7 @@ class Totals:
         return whole
 
     def to_json(self, arrays: dict[str, NDArray[Any]]) -> dict[str, Any]:
-        """The tallies' arrays go into `arrays`, and their keys stand for them."""
+        """The totals as JSON. Arrays are added to `arrays`, and the JSON holds their keys."""
 
         def stored(item: Any) -> Any:
             if isinstance(item, np.ndarray):
@@ -47,7 +47,7 @@ class Totals:
 
     @classmethod
     def from_json(cls, record: Any, arrays: Mapping[str, NDArray[Any]], metric_names: list[str]) -> Self:
-        """The earliest files have no "figures", but the mean of the net's one metric beside that of the cost."""
+        """A file without "figures" has the mean of the net's one metric in "totals", after that of the cost."""
 
         def read(item: Any) -> Any:
             if isinstance(item, dict):
@@ -56,7 +56,7 @@ class Totals:
 
         cost, *metric = (Mean(float(total), float(count)) for total, count in record["totals"])
         figures = {name: TALLIES[kind](*read(fields)) for name, (kind, fields) in record.get("figures", {}).items()}
-        values_of(figures)  # a damaged one fails here, and not in the middle of the run
+        values_of(figures)  # so that a damaged tally fails here, and not in the middle of the run
         return cls(cost, figures or dict(zip(metric_names, metric, strict=False)))
 
 

@@ -20,7 +20,7 @@ from singa.errors import DeviceMemoryError, EngineError
 from singa_gpukit import GPU, GpuDevice, GraphRecorder, Launcher, Matrix, Parameter, Products, Program
 from singacuda import _driver
 from singacuda._cublas import CapturableBinding, Cublas
-from singacuda._transfers import Transfers
+from singacuda._transfers import EarlyUploads, Transfers
 
 T = TypeVar("T")
 
@@ -72,6 +72,7 @@ class CudaDevice(GpuDevice):
         super().__init__(id, replace(GPU, units=self._properties["multiProcessorCount"]))
         try:
             self.activate()
+            self._early_uploads = EarlyUploads(self._cuda, self.allocate)
         except self._runtime.CUDARuntimeError as error:
             raise EngineError(f"{self} cannot be opened ({error}). Check with nvidia-smi who is using it.") from error
         try:
@@ -155,7 +156,15 @@ class CudaDevice(GpuDevice):
 
     def upload(self, buffer: Any, source: NDArray[Any]) -> None:
         stream = self.activate()
-        self._checked(self._transfers.upload, buffer.ptr, source.ctypes.data, source.nbytes, stream)
+        if not self._checked(self._early_uploads.deliver, buffer.ptr, source, stream):
+            self._checked(self._transfers.upload, buffer.ptr, source.ctypes.data, source.nbytes, stream)
+
+    def upload_ahead(self, source: NDArray[Any]) -> object:
+        self.activate()
+        try:
+            return self._checked(self._early_uploads.start, source)
+        except DeviceMemoryError:
+            return None  # the step may still fit, and `upload` then does the work
 
     def download(self, buffer: Any, target: NDArray[Any]) -> None:
         self._wait(target.ctypes.data, buffer.ptr, target.nbytes, self._runtime.memcpyDeviceToHost)

@@ -2,11 +2,16 @@
 
 import ctypes
 import threading
+import weakref
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_PIECE = 16 << 20  # one is on its way while the next is being staged
+from numpy.typing import NDArray
+
+_PIECE = 16 << 20  # bytes; the GPU fetches one piece while the host copies the next to pinned memory
 _MOST_UNDER_WAY = 256 << 20
 _THREADS = 4  # one core copies at a fraction of the bus's speed
 _SMALLEST_SHARE = 1 << 20
@@ -21,7 +26,7 @@ class Staged(NamedTuple):
 
 
 class Transfers:
-    """Its methods use the current GPU and stream, and raise CuPy's errors."""
+    """Stages copies in pinned memory. It uses the current GPU and stream, and raises CuPy's errors."""
 
     def __init__(self, cuda: Any) -> None:
         self._cuda, self._runtime = cuda, cuda.runtime
@@ -71,3 +76,40 @@ class Transfers:
             self._under_way.append(staged)
             self._nbytes += nbytes
         return staged
+
+
+@dataclass
+class _EarlyUpload:
+    source: NDArray[Any]  # kept, so that no other array can get its address
+    buffer: Any
+    arrived: Any
+
+
+class EarlyUploads:
+    """Uploads on a stream of their own, which overlap the kernels of the step before. It raises CuPy's errors."""
+
+    def __init__(self, cuda: Any, allocate: Callable[[int], Any]) -> None:
+        self._cuda, self._runtime, self._allocate = cuda, cuda.runtime, allocate
+        self._stream = cuda.Stream(non_blocking=True)
+        self._transfers = Transfers(cuda)
+        self._by_source: weakref.WeakValueDictionary[tuple[int, int], _EarlyUpload] = weakref.WeakValueDictionary()
+
+    def start(self, source: NDArray[Any]) -> object:
+        """Copy `source` to a buffer on the GPU, which `deliver` finds for as long as the result is alive."""
+        with self._stream:
+            early = _EarlyUpload(source, self._allocate(source.nbytes), self._cuda.Event(disable_timing=True))
+            self._transfers.upload(early.buffer.ptr, source.ctypes.data, source.nbytes, self._stream.ptr)
+            early.arrived.record()
+        self._by_source[source.ctypes.data, source.nbytes] = early
+        return early
+
+    def deliver(self, target: int, source: NDArray[Any], stream: int) -> bool:
+        """If `source` was uploaded early, queue a copy within the GPU on `stream`, and return True."""
+        if not self._by_source or not (early := self._by_source.get((source.ctypes.data, source.nbytes))):
+            return False
+        runtime, copied = self._runtime, self._cuda.Event(disable_timing=True)
+        runtime.streamWaitEvent(stream, early.arrived.ptr)
+        runtime.memcpyAsync(target, early.buffer.ptr, source.nbytes, runtime.memcpyDeviceToDevice, stream)
+        copied.record()
+        runtime.streamWaitEvent(self._stream.ptr, copied.ptr)  # the pool will hand the buffer to a later upload
+        return True

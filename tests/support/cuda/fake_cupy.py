@@ -19,7 +19,7 @@ from support.cuda import emulator
 
 _GUARD = 512
 _LAG = 4  # calls by which the GPU is behind, for a download to pinned memory
-_TO_DEVICE, _TO_HOST = 1, 2
+_TO_DEVICE, _TO_HOST, _WITHIN_DEVICE = 1, 2, 3
 _CAPTURE_UNSUPPORTED = 900
 COMPUTE_TYPES = {"CUBLAS_COMPUTE_32F": 68, "CUBLAS_COMPUTE_32F_FAST_16BF": 75, "CUBLAS_COMPUTE_32F_FAST_TF32": 77}
 
@@ -80,6 +80,10 @@ class Machine:
         self.compute_types = set()  # that cuBLAS was asked for
         self._pinned, self._late_copies, self._functions, self._owners = set(), [], {}, {}
         self._late_downloads = []
+        self.uploads = []  # the (stream, size) of each
+        self._events = weakref.WeakValueDictionary()
+        self._home_streams = {}  # by address. CuPy's pool reuses memory for the stream that allocated it.
+        self._foreign_reads = {}  # address: (stream, time) of a copy that the home stream has not waited for
         self._numbers = itertools.count(1000)
         self._lock = threading.RLock()
         self.cupy = self._module()
@@ -149,12 +153,15 @@ class Machine:
         skip = _GUARD + -block.ctypes.data % _GUARD
         pointer = Pointer(block.ctypes.data + skip)
         self.allocations[pointer.ptr] = size, self.thread.device
+        self._home_streams[pointer.ptr] = self.current_stream().ptr
         weakref.finalize(pointer, self._free, block, skip, size)
         return pointer
 
     def _free(self, block, skip, size):
         self._finish_copies()
-        del self.allocations[block.ctypes.data + skip]
+        del self.allocations[address := block.ctypes.data + skip], self._home_streams[address]
+        if self._foreign_reads.pop(address, None):
+            self.faults.append("memory went back to the pool while another stream might still read it")
         if (block[:skip] != 0xFF).any() or (block[skip + size :] != 0xFF).any():
             self.faults.append(f"a write went outside an allocation of {size} bytes, by one of {self.calls[-8:]}")
 
@@ -191,6 +198,13 @@ class Machine:
             self._locate(dst, size)
             with self._lock:
                 self._late_copies.append((stream, dst, src, size))
+            self.uploads.append((stream, size))
+            return
+        if kind == _WITHIN_DEVICE:
+            self.queue("copy", stream)
+            self.array(dst, (size,), np.uint8)[:] = self.array(src, (size,), np.uint8)
+            if self._home_streams[src] != stream:
+                self._foreign_reads[src] = stream, next(self._numbers)
             return
         memory = self.array({_TO_DEVICE: dst, _TO_HOST: src}[kind], (size,), np.uint8)
         if kind == _TO_HOST and dst in self._pinned:
@@ -199,6 +213,14 @@ class Machine:
             return
         self.queue("memcpy", stream)
         ctypes.memmove(dst, src, size)
+
+    def _wait_for_event(self, stream, handle, flags=0):
+        self.refuse_in_capture()
+        event = self._events[handle]
+        self._finish_copies(event.stream)
+        for address, (reader, time) in list(self._foreign_reads.items()):
+            if (self._home_streams[address], reader) == (stream, event.stream) and time < event.time:
+                del self._foreign_reads[address]
 
     # Kernels.
 
@@ -299,11 +321,14 @@ class Machine:
 
         class Event:
             def __init__(self, block=False, disable_timing=False):
-                pass
+                self.ptr = next(machine._numbers)
+                machine._events[self.ptr] = self
 
             def record(self, stream=None):
                 machine.refuse_in_capture()
-                self.copies = [*machine._late_copies, *machine._late_downloads]
+                self.stream, self.time = machine.current_stream().ptr, next(machine._numbers)
+                uploads = [copy for copy in machine._late_copies.copy() if copy[0] == self.stream]
+                self.copies = [*uploads, *machine._late_downloads]
 
             @property
             def done(self):
@@ -312,6 +337,7 @@ class Machine:
 
             def synchronize(self):
                 if not self.done:
+                    machine._finish_copies(self.stream)
                     machine.queue("wait", machine.current_stream().ptr)
 
         class Stream:
@@ -343,6 +369,8 @@ class Machine:
             CUDARuntimeError=CUDARuntimeError,
             memcpyHostToDevice=_TO_DEVICE,
             memcpyDeviceToHost=_TO_HOST,
+            memcpyDeviceToDevice=_WITHIN_DEVICE,
+            streamWaitEvent=self._wait_for_event,
             driverGetVersion=lambda: 13000,
             runtimeGetVersion=lambda: 13000,
             getDeviceCount=lambda: self.gpus,
