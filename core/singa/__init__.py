@@ -1,6 +1,6 @@
 """A small deep-learning framework whose kernels are plugins.
 
-Start with ``from singa import layer, net, tensor``.
+Start with ``from singa import layer, ops, optimizer``.
 """
 
 import importlib
@@ -22,7 +22,7 @@ _launch.share_cores()
 
 
 def seed(value: int) -> None:
-    """Restart all randomness: the weights and masks of layers made from now on, tensor fills and shuffles."""
+    """Restart all randomness: the weights and masks of later layers, random arrays, tensor fills and shuffles."""
     from singa.engine import random
 
     random.seed(value)
@@ -31,9 +31,9 @@ def seed(value: int) -> None:
 def precision(name: str) -> "AbstractContextManager[None]":
     """Permit kernels to round the operands of products: ``"float32"`` (not at all), ``"tf32"`` or ``"bfloat16"``.
 
-    It holds from now on, or for a ``with`` block. Sums, weights and checkpoints stay float32. A kernel that would gain
-    nothing ignores it, and ``summary()`` shows which kernels take it. It starts as ``$SINGA_PRECISION``. A thread that
-    has not set it follows the main thread.
+    The setting holds from now on, or for a ``with`` block. Sums, weights and checkpoints stay float32. A kernel that
+    would gain nothing ignores it, and ``summary()`` shows which kernels use it. The default comes from
+    ``$SINGA_PRECISION``. A thread that has not set a precision uses the main thread's.
 
     >>> from singa import ops
     >>> with precision("bfloat16"):

@@ -1,4 +1,4 @@
-"""Saying where an error of ours came from, as it passes on its way out."""
+"""Adding the place that a `SingaError` came from to its message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from singa.errors import SingaError
 
 @contextmanager
 def prefixed(prefix: str) -> Iterator[None]:
-    """Put `prefix`, such as a file's name, before the message of any error of ours."""
+    """Put `prefix`, such as a file's name, before the message of any `SingaError` that the block raises."""
     try:
         yield
     except SingaError as error:

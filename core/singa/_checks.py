@@ -66,7 +66,7 @@ def text(what: str, value: Any) -> str:
 
 
 def choice(what: str, value: Any, options: Collection[str]) -> str:
-    """The one of `options` that `value` spells, in any case."""
+    """The item of `options` that equals `value`, ignoring case."""
     wanted = text(what, value).lower()
     for option in options:
         if option.lower() == wanted:
@@ -75,7 +75,7 @@ def choice(what: str, value: Any, options: Collection[str]) -> str:
 
 
 def items(what: str, value: Any) -> list[Any]:
-    """The items of a list, a range or the like. A string is not one."""
+    """The items of a list, a range or another iterable, but not of a string."""
     if isinstance(value, str | bytes) or not isinstance(value, Iterable) or getattr(value, "shape", None) == ():
         raise ArgumentTypeError(f"{what} must be a list, got {value!r}.")
     return list(value)

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, such as DataFrames and PyTorch's tensors, as NumPy's. It imports none of them."""
+"""Converting other libraries' arrays, such as DataFrames and PyTorch tensors, without importing those libraries."""
 
 import contextlib
 import sys
@@ -13,13 +13,13 @@ def is_array(value: Any) -> bool:
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
-    """Whether `value` is of one of the classes called `names` in `module`. It cannot be if nobody has imported that."""
+    """Whether `value` is an instance of a class in `module` with one of `names`. False if `module` is not imported."""
     library = sys.modules.get(module)
     return library is not None and isinstance(value, tuple(getattr(library, name) for name in names))
 
 
 def to_numpy(value: Any) -> Any:
-    """A NumPy array for the array of another library. Anything else, a `Tensor` too, stays as it is."""
+    """Another library's array as a NumPy array. Anything else, including a singa `Tensor`, is returned unchanged."""
     if isinstance(value, np.ndarray) or not is_array(value) or is_instance(value, "singa.tensor", "Tensor"):
         return value
     if is_instance(value, "torch", "Tensor"):

@@ -1,6 +1,6 @@
-"""Each error of ours is a `SingaError`, and also the built-in exception that fits.
+"""Each error that singa raises is a `SingaError`, and also an instance of the built-in exception that fits.
 
-What the operating system refuses, such as a write to a full disk, stays an `OSError`.
+An error from the operating system, such as a write to a full disk, stays an `OSError`.
 """
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
 
 
 class SingaError(Exception):
-    """The base of all our errors."""
+    """The base class of all singa's errors."""
 
 
 class ArgumentError(SingaError, ValueError):
@@ -66,11 +66,11 @@ class FallbackError(EngineError):
 
 
 class FallbackWarning(UserWarning):
-    """An operation runs somewhere else than was asked for."""
+    """An operation runs on another engine or device than the one that was asked for."""
 
 
 class DeviceMemoryError(SingaError, MemoryError):
-    """A device has no room for an array. It stays usable."""
+    """A device has no room for an array. The device stays usable."""
 
 
 class NonFiniteError(SingaError, FloatingPointError):

@@ -1,4 +1,4 @@
-"""Where a step's time goes: what `singa.profile` gives."""
+"""Where a step's time goes. `singa.profile` returns a `Profile`."""
 
 from __future__ import annotations
 
@@ -23,20 +23,21 @@ class Row(NamedTuple):
     """All calls of one kernel for one layer and pass."""
 
     layer: str
-    """Its path, or '' for work outside any layer, such as the loss."""
+    """The layer's path, or '' for work outside any layer, such as the loss."""
     phase: str
     """'forward', 'backward' or 'update'."""
     identifier: str
     calls: int
     seconds: float
     flops: float
-    """Those of the products, counted as if convolutions were direct and nothing were skipped."""
+    """The floating-point operations of its products, as if convolutions were direct and nothing were skipped."""
 
 
 class Profile:
     """Times each kernel that this thread runs within the block. Print it for a table.
 
-    Meanwhile steps are not replayed, and a GPU is waited for after each kernel. Results keep their bits.
+    Within the block, recordings are not played, and a GPU is waited for after each kernel. The results are the same,
+    bit for bit.
 
     >>> import numpy as np, singa
     >>> from singa import layer
@@ -56,11 +57,8 @@ class Profile:
     def __enter__(self) -> Self:
         if graph.timer.get() is not None:
             raise StateError("A profile is running already.")
-        self._token, self._start, self._thread = (
-            graph.timer.set(self._timed),
-            time.perf_counter(),
-            threading.get_ident(),
-        )
+        self._token = graph.timer.set(self._timed)
+        self._start, self._thread = time.perf_counter(), threading.get_ident()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -68,7 +66,7 @@ class Profile:
         self.seconds += time.perf_counter() - self._start
 
     def rows(self) -> list[Row]:
-        """The totals, in the order of their first calls."""
+        """A `Row` for each layer, pass and kernel, in the order of their first calls."""
         return list(self._rows.values())
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,7 @@
-"""The build constants that SINGA programs test. Here they say what is usable, and reading one probes that engine."""
+"""The build constants that SINGA programs test. Here they tell which engines are usable.
+
+Reading one of them probes the engines that it concerns.
+"""
 
 from singa.engine import registry
 

@@ -95,6 +95,12 @@ def test_what_has_no_gradient(f, x, message):
         ops.grad(f)(x)
 
 
+@pytest.mark.parametrize("name", ["grad", "value_and_grad", "custom_gradient", "compile"])
+def test_a_transformation_takes_only_a_function(name):
+    with pytest.raises(errors.ArgumentTypeError, match=f"^{name} takes a function"):
+        getattr(ops, name)(3)
+
+
 def test_custom_gradient_in_numpy(engine):
     @ops.custom_gradient
     def scaled_cube(x, scale):

@@ -45,6 +45,11 @@ def test_empty_and_single(draw):
     assert (draw((0, 2)).shape, np.asarray(draw()).shape) == ((0, 2), ())
 
 
+def test_a_probability_for_each_column():
+    for p in [0, 1], np.array([0.0, 1.0]):
+        assert ops.random.bernoulli((3, 2), p=p).tolist() == [[False, True]] * 3
+
+
 def test_the_gradient_uses_the_noise_of_the_value():
     value, noise = ops.value_and_grad(lambda x: x * ops.random.normal())(2.0)
     assert float(value) == 2 * float(noise) != 0

@@ -1,4 +1,4 @@
-"""Activations and their kin, which the array API standard lacks or leaves to formulas."""
+"""Activations, softmax and related functions, most of which the array API standard lacks."""
 
 import functools
 import math
@@ -26,28 +26,29 @@ from singa.ops._elementwise import (
 )
 from singa.ops._manipulation import broadcast_arrays, moveaxis
 from singa.ops._operands import arrays, floats
-from singa.ops._statistics import finished
+from singa.ops._statistics import apply_keepdims
 
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
 
 
-def _with_slope(x: Array, value: Callable[[Array], Array], slope: Callable[[Array], Array]) -> Array:
-    """``value(x)``, with a gradient that keeps only `x` in memory, and none of the formula's steps."""
+def _with_derivative(x: Array, value: Callable[[Array], Array], derivative: Callable[[Array], Array]) -> Array:
+    """``value(x)``, with the gradient ``dy * derivative(x)``. That saves only `x`, and no intermediate result."""
     if not graph.is_differentiated(x):
         return value(x)
-    return graph.with_rule([value(graph.stop_gradient(x))], [x], _rule_of(slope))[0]
+    return graph.with_rule([value(graph.stop_gradient(x))], [x], _rule_of(derivative))[0]
 
 
 @functools.cache
-def _rule_of(slope: Callable[[Array], Array]) -> Callable[[graph.Visit], list[Array]]:
-    return lambda visit: [visit.dys[0] * slope(visit.inputs[0])]
+def _rule_of(derivative: Callable[[Array], Array]) -> Callable[[graph.Visit], list[Array]]:
+    """The same rule object for the same `derivative`, so that the plan cache recognises it."""
+    return lambda visit: [visit.dys[0] * derivative(visit.inputs[0])]
 
 
 def _normal_cdf(x: Array) -> Array:
     return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
 
 
-def _gelu_slope(x: Array) -> Array:
+def _gelu_derivative(x: Array) -> Array:
     return _normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
@@ -55,19 +56,25 @@ def _tanh_cdf(x: Array) -> Array:
     return 0.5 + 0.5 * tanh(x * (_TANH_SCALE + _TANH_SCALE * _CUBIC * x * x))
 
 
-def _tanh_gelu_slope(x: Array) -> Array:
+def _tanh_gelu_derivative(x: Array) -> Array:
     cdf = _tanh_cdf(x)
     return cdf + cdf * (1 - cdf) * x * (2 * _TANH_SCALE + 6 * _TANH_SCALE * _CUBIC * x * x)
 
 
-def _silu_slope(x: Array) -> Array:
+def _silu_derivative(x: Array) -> Array:
     gate = sigmoid(x)
     return gate * (1 + x * (1 - gate))
 
 
 @graph.traced
 def gelu(x: Any, /, *, approximate: str = "none") -> Array:
-    """``x · Φ(x)``, where Φ is the normal distribution function. With 'tanh', Φ is the usual approximation by tanh."""
+    """``x · Φ(x)``, where Φ is the standard normal distribution function.
+
+    With ``approximate="tanh"``, ``Φ(x) = (1 + tanh(√(2/π) · (x + 0.044715 · x³))) / 2``.
+
+    >>> round(float(gelu(1.0)), 4)
+    0.8413
+    """
     x, by_tanh = floats("gelu", x), _checks.choice("gelu: approximate", approximate, ("none", "tanh")) == "tanh"
     if not x.size:
         return graph.zeros_like(x)
@@ -78,20 +85,20 @@ def gelu(x: Any, /, *, approximate: str = "none") -> Array:
 
 @graph.decomposition_of("gelu", composite=True)
 def _gelu_formula(call: Any, x: Array) -> Array:
-    cdf, slope = (_tanh_cdf, _tanh_gelu_slope) if call.spec.tanh else (_normal_cdf, _gelu_slope)
-    return _with_slope(graph.reshape(x, call.shape), lambda x: x * cdf(x), slope)
+    cdf, derivative = (_tanh_cdf, _tanh_gelu_derivative) if call.spec.tanh else (_normal_cdf, _gelu_derivative)
+    return _with_derivative(graph.reshape(x, call.shape), lambda x: x * cdf(x), derivative)
 
 
 @graph.traced
 def silu(x: Any, /) -> Array:
     """``x * sigmoid(x)``, also known as swish."""
-    return _with_slope(floats("silu", x), lambda x: x * sigmoid(x), _silu_slope)
+    return _with_derivative(floats("silu", x), lambda x: x * sigmoid(x), _silu_derivative)
 
 
 @graph.traced
 def softplus(x: Any, /) -> Array:
     """``log(1 + exp(x))``, without overflow."""
-    return _with_slope(floats("softplus", x), lambda x: maximum(x, 0.0) + log1p(exp(-abs(x))), sigmoid)
+    return _with_derivative(floats("softplus", x), lambda x: maximum(x, 0.0) + log1p(exp(-abs(x))), sigmoid)
 
 
 @graph.traced
@@ -104,7 +111,7 @@ def elu(x: Any, /, *, alpha: float = 1.0) -> Array:
 
 @graph.traced
 def relu6(x: Any, /) -> Array:
-    """`x`, limited to the range from 0 to 6. Its gradient at both limits is 0."""
+    """``min(max(x, 0), 6)``. Its gradient at both limits is 0."""
     x = floats("relu6", x)
     return where(x >= 6, 6.0, relu(x))
 
@@ -128,7 +135,11 @@ def logaddexp(x1: Any, x2: Any, /) -> Array:
 
 @graph.traced
 def softmax(x: Any, /, *, axis: int = -1) -> Array:
-    """``exp(x)``, scaled so that it sums to 1 along `axis`."""
+    """``exp(x) / sum(exp(x))`` along `axis`, without overflow.
+
+    >>> softmax([[0.0, 0.0], [1000.0, 0.0]]).tolist()
+    [[0.5, 0.5], [1.0, 0.0]]
+    """
     x = floats("softmax", x)
     axis = checked_axis("softmax", axis, x.shape)
     if not x.size:
@@ -140,7 +151,7 @@ def softmax(x: Any, /, *, axis: int = -1) -> Array:
 
 
 def _shifted(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """A shift that keeps ``exp`` from overflowing, `x` less that shift, and the logsumexp of that rest."""
+    """Returns ``(shift, x - shift, logsumexp(x - shift))``, where the shift keeps ``exp`` from overflowing."""
     largest = _kernels.reduce("max", graph.stop_gradient(x), axes)
     shift = where(isfinite(largest), largest, 0.0)
     rest = x - shift
@@ -149,7 +160,7 @@ def _shifted(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
 
 @graph.traced
 def log_softmax(x: Any, /, *, axis: int = -1) -> Array:
-    """The logarithm of `softmax`, accurate where that is tiny."""
+    """``x - logsumexp(x)`` along `axis`: the logarithm of `softmax`, accurate even where that is tiny."""
     x = floats("log_softmax", x)
     _, rest, logarithm = _shifted(x, (checked_axis("log_softmax", axis, x.shape),))
     return rest - logarithm
@@ -161,4 +172,4 @@ def logsumexp(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Array:
     x = floats("logsumexp", x)
     axes = checked_axes("logsumexp", axis, x.shape)
     shift, _, logarithm = _shifted(x, axes)
-    return finished(shift + logarithm, axes, keepdims)
+    return apply_keepdims(shift + logarithm, axes, keepdims)

@@ -16,7 +16,7 @@ from singa.ops._elementwise import cos, exp, sin, where
 from singa.ops._operands import arrays, asarray, converted, floats
 from singa.tensor import convert
 
-_FORM = "(batch, heads, steps, width)"
+_AXES = "(batch, heads, steps, width)"
 
 
 @graph.traced
@@ -35,10 +35,12 @@ def attention(
 ) -> Array:
     """``dropout(softmax(scale · q·kᵀ + mask)) · v``, for arrays ``(batch, heads, steps, width)``.
 
-    `scale` is ``1 / √width`` by default. `k` and `v` may have fewer heads, each of which then serves a group of query
-    heads. `mask` broadcasts to ``(batch, heads, queries, keys)``: numbers to add, or booleans that are false where a
-    key is hidden. The lengths count each sample's real steps; the rest is not read, and gives zeros. So does a query
-    that sees no key. With `causal`, the last query sees all keys, and each one before it sees one key fewer.
+    `scale` is ``1 / √width`` by default. `k` and `v` may have fewer heads than `q`; each then serves a group of query
+    heads. `mask` broadcasts to ``(batch, heads, queries, keys)``. It holds numbers to add, or booleans that are false
+    where a key is hidden. With `causal`, the last query sees all keys, and each earlier query sees one key fewer.
+
+    `query_lengths` and `key_lengths` count each sample's real steps, and the padding after them is not read. A padded
+    query gives zeros, and so does a query that sees no key.
 
     >>> from singa import ops
     >>> q, v = ops.zeros((1, 1, 3, 1)), ops.reshape(ops.asarray([2.0, 4.0, 9.0]), (1, 1, 3, 1))
@@ -50,7 +52,7 @@ def attention(
     (batch, heads, queries, width), (_, key_heads, keys, _) = q.shape, k.shape
     scale = 1 / math.sqrt(width) if scale is None else _checks.real("attention: scale", scale)
     causal, rate = _checks.boolean("attention: causal", causal), _checks.real("attention: dropout", dropout, 0, below=1)
-    mask = None if mask is None else _additive(mask, (batch, heads, queries, keys), q)
+    mask = None if mask is None else _additive_mask(mask, (batch, heads, queries, keys), q)
     query_lengths = _lengths("query_lengths", query_lengths, batch, queries)
     key_lengths = _lengths("key_lengths", key_lengths, batch, keys)
     fields = batch, heads, key_heads, queries, keys, width, scale, causal, None if mask is None else mask.shape, rate
@@ -64,14 +66,14 @@ def attention(
 def _check_shapes(q: Shape, k: Shape, v: Shape) -> None:
     if len(q) != 4 or len(k) != 4 or k != v or (q[0], q[3]) != (k[0], k[3]) or 0 in q + k:
         raise ShapeError(
-            f"attention: q, k and v must be {_FORM} and not empty, with one batch and width, and k like v. "
+            f"attention: q, k and v must be {_AXES} and not empty, with one batch and width, and k like v. "
             f"Got {q}, {k} and {v}."
         )
     if q[1] % k[1]:
-        raise ShapeError(f"attention: the {k[1]} heads of k must divide the {q[1]} of q. The axes are {_FORM}.")
+        raise ShapeError(f"attention: the {k[1]} heads of k must divide the {q[1]} of q. The axes are {_AXES}.")
 
 
-def _additive(given: Any, scores: Shape, like: Array) -> Array:
+def _additive_mask(given: Any, scores: Shape, like: Array) -> Array:
     mask = asarray(given)
     shape = (1,) * (4 - mask.ndim) + mask.shape
     if len(shape) > 4 or any(size not in (1, full) for size, full in zip(shape, scores, strict=True)):
@@ -101,7 +103,7 @@ def checked_lengths(lengths: NDArray[Any], what: str, steps: int) -> NDArray[np.
 
 @graph.decomposition_of("attention", composite=True)
 def _formula(call: Any, q: Array, k: Array, v: Array, *others: Any) -> Array:
-    """It holds all the scores at once, so its memory is quadratic in the length."""
+    """Attention from primitives. It holds all the scores at once, so its memory is quadratic in the length."""
     spec, (mask, query_lengths, key_lengths, draw) = call.spec, others
     query, key = arange(spec.queries)[:, None], arange(spec.keys)
     query_end = spec.queries if query_lengths is None else graph.reshape(query_lengths, (spec.batch, 1, 1, 1))
@@ -111,7 +113,7 @@ def _formula(call: Any, q: Array, k: Array, v: Array, *others: Any) -> Array:
     if key_lengths is not None:
         k, v = (where(key[:, None] < key_end, x, 0.0) for x in (k, v))
 
-    # The queries of a group of heads are just more queries of their one key head.
+    # The query heads of a group share one key head, so treat them as one head with more queries.
     grouped = spec.batch, spec.key_heads, spec.heads // spec.key_heads * spec.queries
     scores = _kernels.product(graph.reshape(q * spec.scale, (*grouped, spec.width)), k, transpose_b=True)
     scores = graph.reshape(scores, spec.score_shape) + (0.0 if mask is None else mask)
@@ -134,9 +136,13 @@ def _softmax_or_zeros(scores: Array) -> Array:
 
 @graph.traced
 def rotary(x: Any, /, *, start: int = 0, base: float = 10000.0) -> Array:
-    """Rotary positions, for the queries or the keys ``(..., steps, width)`` of an attention.
+    """Rotary position embedding, for the queries or the keys ``(..., steps, width)`` of an attention.
 
-    At step t, elements i and ``i + width / 2`` turn as a pair by the angle ``(start + t) / base ** (2 · i / width)``.
+    At step t, elements i and ``i + width / 2`` are rotated as a pair by the angle
+    ``(start + t) / base ** (2 · i / width)``.
+
+    >>> [round(x, 4) for x in rotary([[1.0, 0.0]], start=1)[0].tolist()]  # cos 1 and sin 1
+    [0.5403, 0.8415]
     """
     x = floats("rotary", x)
     if x.ndim < 2 or x.shape[-1] % 2 or not x.size:

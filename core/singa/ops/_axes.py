@@ -1,4 +1,4 @@
-"""Checks of axes and shapes. Each takes the name of the function that asks."""
+"""Checks of axes and shapes. `what` is the name of the calling function, for error messages."""
 
 import math
 import operator
@@ -30,7 +30,7 @@ def checked_shape(what: str, shape: Any) -> Shape:
 
 
 def checked_axis(what: str, axis: Any, shape: Shape, new: int = 0) -> int:
-    """An axis of `shape`, or of that with `new` more axes, counted from the front."""
+    """`axis` as a non-negative index into `shape`, or into a shape with `new` more axes."""
     rank = len(shape) + new
     try:
         position = operator.index(axis)
@@ -42,7 +42,7 @@ def checked_axis(what: str, axis: Any, shape: Shape, new: int = 0) -> int:
 
 
 def checked_axes(what: str, axes: Any, shape: Shape) -> tuple[int, ...]:
-    """One axis, several, or None for all."""
+    """Non-negative indices for `axes`, which is one axis, several, or None for all."""
     if axes is None:
         return tuple(range(len(shape)))
     if not isinstance(axes, tuple | list | range):
@@ -54,7 +54,7 @@ def checked_axes(what: str, axes: Any, shape: Shape) -> tuple[int, ...]:
 
 
 def only_axis(what: str, axis: Any, shape: Shape) -> int:
-    """As `checked_axis`, but for a vector it may be None."""
+    """As `checked_axis`, but `axis` may be None if `shape` has only one."""
     if axis is None and len(shape) != 1:
         raise ArgumentError(f"{what} needs an axis for an array of shape {shape}.")
     return 0 if axis is None else checked_axis(what, axis, shape)
@@ -74,9 +74,11 @@ def broadcast_shape(what: str, shapes: Sequence[Shape]) -> Shape:
     return result
 
 
-def resized(shape: Shape, axis: int, size: int) -> Shape:
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with `size` on `axis`."""
     return *shape[:axis], size, *shape[axis + 1 :]
 
 
 def without(shape: Shape, axes: Sequence[int]) -> Shape:
+    """`shape` without `axes`."""
     return tuple([size for axis, size in enumerate(shape) if axis not in axes])

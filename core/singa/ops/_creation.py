@@ -7,15 +7,15 @@ import numpy as np
 from singa import _checks, graph
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.graph import BOOL, Array
-from singa.ops._axes import checked_shape, resized
+from singa.ops._axes import checked_shape, with_size
 from singa.ops._dtypes import checked_dtype, float32
 from singa.ops._elementwise import where
 from singa.ops._kernels import broadcast
-from singa.ops._operands import arrays, asarray, chosen_device, common_dtype, number, operand, taken
+from singa.ops._operands import arrays, asarray, chosen_device, common_dtype, number, operand, unconverted
 
 
 def _filled(what: str, shape: Any, value: Any, dtype: Any, device: Any) -> Array:
-    shape, value, device = checked_shape(what, shape), taken(what, value), chosen_device(what, device)
+    shape, value, device = checked_shape(what, shape), unconverted(what, value), chosen_device(what, device)
     dtype = common_dtype([value]) if dtype is None else checked_dtype(what, dtype)
     if graph.is_array(value):
         if value.shape:
@@ -37,7 +37,7 @@ def _filled_like(what: str, x: Any, value: Any, dtype: Any, device: Any) -> Arra
 
 @graph.traced
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
-    """An array of one number. That number's kind gives the dtype."""
+    """An array filled with `fill_value`. By default its dtype is float32, int64 or bool, by the type of that value."""
     return _filled("full", shape, fill_value, dtype, device)
 
 
@@ -86,7 +86,7 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, device: Any = None
 ) -> Array:
-    """From `start` up to but without `stop`, or from 0 up to `start`. Integer arguments give int64."""
+    """The numbers from `start` up to but excluding `stop`, or from 0 up to `start`. Integer arguments give int64."""
     start, stop = (0, start) if stop is None else (start, stop)
     for name, value in ("start", start), ("stop", stop), ("step", step):
         _checks.real(f"arange: {name}", value)
@@ -111,7 +111,7 @@ def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = N
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
-    """`asarray` of an Array, a Tensor, or another library's array in main memory that speaks DLPack."""
+    """`asarray` of an Array, a Tensor, or another library's array in host memory that supports DLPack."""
     if not hasattr(x, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack takes an array that speaks DLPack, got {_checks.kind_of(x)}.")
     return asarray(x if graph.is_array(x) else np.from_dlpack(x), device=device, copy=copy)
@@ -119,12 +119,12 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 
 @graph.traced
 def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Array]:
-    """For each vector, its coordinate on the grid of them all. 'xy' swaps the first two axes, and 'ij' does not."""
+    """Coordinate arrays for the grid that the vectors span. 'xy' swaps the first two axes, and 'ij' does not."""
     vectors, axes = _vectors(arrays), list(range(len(arrays)))
     if _checks.choice("meshgrid: indexing", indexing, ("xy", "ij")) == "xy":
         axes[:2] = axes[1::-1]
     shape, ones = tuple(vectors[axis].size for axis in axes), (1,) * len(axes)
-    return [broadcast(graph.reshape(x, resized(ones, axes[i], x.size)), shape) for i, x in enumerate(vectors)]
+    return [broadcast(graph.reshape(x, with_size(ones, axes[i], x.size)), shape) for i, x in enumerate(vectors)]
 
 
 def _vectors(given: Any) -> list[Array]:

@@ -1,4 +1,4 @@
-"""The layers' kernels as formulas. A kernel's backward pass has no gradient, so these stand in where one is needed."""
+"""The layers' kernels as formulas, for second derivatives: a kernel's backward pass cannot be differentiated."""
 
 import copy
 from typing import Any

@@ -43,7 +43,7 @@ def _dtype_of(what: str, given: Any) -> DType:
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether `from_`, a dtype or an array, is promoted to `to` when the two meet."""
+    """Whether arithmetic between `from_`, a dtype or an array, and the dtype `to` has the dtype `to`."""
     source, target = _dtype_of("can_cast", from_), checked_dtype("can_cast", to)
     return bool(np.can_cast(source, target)) or (source.kind != "f" and target.kind == "f")
 

@@ -13,11 +13,11 @@ from singa.graph import BOOL, Array, DType
 from singa.ops._axes import broadcast_shape
 from singa.ops._dtypes import float32, int64
 from singa.ops._kernels import on_host
-from singa.ops._operands import common_device, common_dtype, converted, floats, number, operand, promote, taken
+from singa.ops._operands import common_device, common_dtype, converted, floats, number, operand, promote, unconverted
 
 F = TypeVar("F", bound=Callable[..., Array])
 
-# What each function that takes booleans does to their stored 0s and 1s.
+# For each function that takes booleans, the function that computes it on their stored 0s and 1s.
 _ON_BOOLEANS = {
     **dict.fromkeys(("bitwise_and", "multiply", "minimum"), "minimum"),
     **dict.fromkeys(("bitwise_or", "add", "maximum"), "maximum"),
@@ -33,18 +33,18 @@ def _apply(what: str, name: str, given: Sequence[Any], floating: bool = False) -
 
 def _record(what: str, name: str, operands: Sequence[Any], dtype: DType, device: Device) -> Array:
     shape = broadcast_shape(what, [x.shape for x in operands if isinstance(x, Array)])
-    kind, is_test = dtype.kind, name in graph.COMPARISONS
+    kind, gives_bool = dtype.kind, name in graph.COMPARISONS
     if kind in "iu":
         # A number that is only compared need not fit the array's dtype.
-        inputs = [x if isinstance(x, Array) else number(what, x, int64 if is_test else dtype) for x in operands]
-        y = on_host(getattr(np, name), inputs, shape, BOOL if is_test else dtype)
-        return converted(y, BOOL, common_device(())) if is_test else y
+        inputs = [x if isinstance(x, Array) else number(what, x, int64 if gives_bool else dtype) for x in operands]
+        y = on_host(getattr(np, name), inputs, shape, BOOL if gives_bool else dtype)
+        return converted(y, BOOL, common_device(())) if gives_bool else y
     if kind == "b":
         if name not in _ON_BOOLEANS:
             raise ArgumentTypeError(f"{what} takes no booleans. Convert them with ops.astype, or use ~, &, | and ^.")
-        name, dtype, is_test = _ON_BOOLEANS[name], float32, True
+        name, dtype, gives_bool = _ON_BOOLEANS[name], float32, True
     y = graph.elementwise(name, [x if isinstance(x, Array) else float(x) for x in operands], shape, dtype, device)
-    return graph.with_dtype(y, BOOL) if is_test else y
+    return graph.with_dtype(y, BOOL) if gives_bool else y
 
 
 def _public(function: F, name: str, doc: str) -> F:
@@ -78,13 +78,13 @@ def _bitwise(name: str, doc: str) -> Callable[[Any, Any], Array]:
 
 def _logical(name: str, doc: str) -> Callable[[Any, Any], Array]:
     def function(x1: Any, x2: Any, /) -> Array:
-        return _apply(name, name.replace("logical", "bitwise"), (truth(name, x1), truth(name, x2)))
+        return _apply(name, name.replace("logical", "bitwise"), (as_mask(name, x1), as_mask(name, x2)))
 
     return _public(function, name, doc)
 
 
-def truth(what: str, x: Any) -> Array:
-    """Where `x` is not 0."""
+def as_mask(what: str, x: Any) -> Array:
+    """`x` as booleans: true where it is not 0."""
     y = operand(what, x)
     return y if y.dtype == BOOL else _apply(what, "not_equal", (y, 0))
 
@@ -125,10 +125,10 @@ multiply = _binary("multiply", "``x1 * x2``.")
 divide = _binary("divide", "``x1 / x2``. Integers give float32.", floating=True)
 floor_divide = _binary("floor_divide", "``x1 // x2``.")
 remainder = _binary("remainder", "``x1 % x2``, which has the sign of `x2`.")
-maximum = _binary("maximum", "The larger one, or NaN if either is. Equal ones share the gradient.")
-minimum = _binary("minimum", "The smaller one, or NaN if either is. Equal ones share the gradient.")
+maximum = _binary("maximum", "The larger operand, or NaN if either is NaN. Ties share the gradient.")
+minimum = _binary("minimum", "The smaller operand, or NaN if either is NaN. Ties share the gradient.")
 atan2 = _binary("atan2", "The angle of the point whose y is `x1` and whose x is `x2`.", floating=True)
-hypot = _binary("hypot", "``sqrt(x1**2 + x2**2)``, without overflow on the way.", floating=True)
+hypot = _binary("hypot", "``sqrt(x1**2 + x2**2)``, without overflow in the squares.", floating=True)
 copysign = _binary("copysign", "The magnitude of `x1` with the sign of `x2`.", floating=True)
 nextafter = _binary("nextafter", "The float next to `x1`, in the direction of `x2`.", floating=True)
 equal = _binary("equal", "``x1 == x2``.")
@@ -224,14 +224,18 @@ def pow(x1: Any, x2: Any, /) -> Array:
     if dtype.kind in "iu" and not isinstance(exponent, Array) and exponent < 0:
         raise ArgumentError(f"pow: integers have no negative powers. Write the exponent as {float(exponent)}.")
     if dtype.kind == "f" and isinstance(base, Array) and not isinstance(exponent, Array) and exponent in (1, 2, 3):
-        return math.prod([base] * int(exponent - 1), start=base)  # products cost far less
+        return math.prod([base] * int(exponent - 1), start=base)  # products are much faster than pow
     return _record("pow", "pow", (base, exponent), dtype, device)
 
 
 @graph.traced
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:
-    """`x1` where `condition` holds, and `x2` elsewhere."""
-    condition, *branches = truth("where", condition), taken("where", x1), taken("where", x2)
+    """`x1` where `condition` holds, and `x2` elsewhere.
+
+    >>> where([True, False], [1.0, 2.0], 0.0).tolist()
+    [1.0, 0.0]
+    """
+    condition, *branches = as_mask("where", condition), unconverted("where", x1), unconverted("where", x2)
     dtype, device = common_dtype(branches), common_device([condition, *branches])
     branches = [converted(x, dtype, device) if graph.is_array(x) else x for x in branches]
     mask = graph.move(condition, device, dtype if dtype.kind == "f" else float32)

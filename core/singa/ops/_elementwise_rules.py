@@ -1,4 +1,4 @@
-"""The gradients of the element-wise primitives. Those that are flat, such as `floor`, need none."""
+"""The gradients of the element-wise primitives. Piecewise constant ones, such as `floor`, need no rule."""
 
 import functools
 import math
@@ -11,19 +11,20 @@ from singa.ops._elementwise import cos, cosh, exp, hypot, log, sign, sin, sinh, 
 from singa.ops._kernels import sum_to
 
 
-def _by_base(dy: Array, y: Array, a: Array, b: Any) -> Array | None:
+def _pow_base_gradient(dy: Array, y: Array, a: Array, b: Any) -> Array | None:
     if isinstance(b, Array):
         return dy * b * a ** where(b == 0, 1.0, b - 1)
     return dy * b * a ** (b - 1) if b else None
 
 
-def _by_exponent(dy: Array, y: Array, a: Any, b: Array) -> Array:
+def _pow_exponent_gradient(dy: Array, y: Array, a: Any, b: Array) -> Array:
     if isinstance(a, Array):
         return dy * y * log(where(a == 0, 1.0, a))
     return dy * y * (math.log(a or 1) if a >= 0 else math.nan)
 
 
 def _if_larger(dy: Array, a: Any, b: Any) -> Array:
+    """`dy` where `a` is larger than `b`, half of it where they are equal, and otherwise 0."""
     return where(a < b, 0.0, where(a == b, 0.5 * dy, dy))
 
 
@@ -56,18 +57,19 @@ _GRADIENTS: dict[str, Sequence[Callable[..., Array | None] | None]] = {
     "multiply": [lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a],
     "divide": [lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b],
     "remainder": [lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy * (a // b)],
-    "pow": [_by_base, _by_exponent],
+    "pow": [_pow_base_gradient, _pow_exponent_gradient],
     "maximum": [lambda dy, y, a, b: _if_larger(dy, a, b), lambda dy, y, a, b: _if_larger(dy, b, a)],
     "minimum": [lambda dy, y, a, b: _if_larger(dy, b, a), lambda dy, y, a, b: _if_larger(dy, a, b)],
     "atan2": [lambda dy, y, a, b: dy * b / (a * a + b * b), lambda dy, y, a, b: -dy * a / (a * a + b * b)],
     "hypot": [lambda dy, y, a, b: dy * a / y, lambda dy, y, a, b: dy * b / y],
     "copysign": [lambda dy, y, a, b: dy * sign(a) * sign(y), None],
     "nextafter": [lambda dy, y, a, b: dy, None],
-    "where": [None, lambda dy, y, c, a, b: _chosen(c, dy, 0.0), lambda dy, y, c, a, b: _chosen(c, 0.0, dy)],
+    "where": [None, lambda dy, y, c, a, b: _where(c, dy, 0.0), lambda dy, y, c, a, b: _where(c, 0.0, dy)],
 }
 
 
-def _chosen(mask: Array, a: Any, b: Any) -> Array:
+def _where(mask: Array, a: Any, b: Any) -> Array:
+    """`where`, for a mask that is stored as 0s and 1s."""
     return where(graph.with_dtype(mask, graph.BOOL), a, b)
 
 
@@ -83,7 +85,7 @@ def _rule(formulas: Sequence[Any], visit: Visit) -> list[Array | None]:
 
 
 def _add_rule(visit: Visit) -> list[Array | None]:
-    """For any number of terms."""
+    """The rule for a sum of any number of terms."""
     pairs = zip(visit.inputs, visit.wanted, strict=True)
     return [sum_to(visit.dys[0], x.shape) if is_wanted else None for x, is_wanted in pairs]
 

@@ -1,4 +1,4 @@
-"""Functions of functions: gradients, and replay."""
+"""Function transformations: gradients, and `compile`."""
 
 import functools
 import warnings
@@ -19,11 +19,15 @@ R = TypeVar("R")
 def value_and_grad(
     f: Callable[..., Any], parameters: Mapping[str, Any] | None = None, *, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that takes `f`'s arguments, and gives ``(value, gradient)``. `f` must return one number.
+    """A function that takes `f`'s arguments and returns ``(value, gradient)``. `f` must return one number.
 
-    The gradient is with respect to `f`'s first argument, which is an array or a list or dict of them, and has its form.
-    With `parameters`, a dict such as ``model.named_parameters()``, it is with respect to those, and layers then train
-    unless told otherwise. A static parameter's gradient is the empty ``Tensor()``, which optimizers pass over.
+    The gradient is with respect to `f`'s first argument, which is an array or a list or dict of arrays, and has the
+    same structure.
+
+    With `parameters`, a dict such as ``model.named_parameters()``, the gradient is with respect to those instead, and
+    layers run in training mode unless told otherwise. A static parameter's gradient is the empty ``Tensor()``, which
+    optimizers skip.
+
     With `has_aux`, `f` returns ``(number, anything)``, and that pair is the value.
 
     >>> from singa import ops
@@ -39,18 +43,19 @@ def value_and_grad(
     @graph.traced
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         trace = graph.current()
-        phase = trace.training
+        was_training = trace.training
         if parameters is None:
             tape, args, sources = _watch_first(args)
         else:
             sources = _tensors_of(parameters)
             storages = {storage_of(tensor) for tensor in sources if not _is_static(tensor)}
-            tape, trace.training = graph.Tape(storages.__contains__), True if phase is None else phase
+            tape = graph.Tape(storages.__contains__)
+            trace.training = True if was_training is None else was_training
         try:
             with tape:
                 result = f(*args, **kwargs)
         finally:
-            trace.training = phase
+            trace.training = was_training
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise ArgumentTypeError(f"With has_aux, the function must return a pair, got {_checks.kind_of(result)}.")
         value = _one_number(result[0] if has_aux else result)
@@ -69,12 +74,13 @@ def value_and_grad(
 def grad(
     f: Callable[..., Any], parameters: Mapping[str, Any] | None = None, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `value_and_grad`, but the function gives only the gradient; or with `has_aux`, ``(gradient, anything)``.
+    """As `value_and_grad`, but the function returns only the gradient, or with `has_aux` ``(gradient, anything)``.
 
     >>> from singa import ops
     >>> float(grad(grad(lambda x: x**3))(2.0))
     12.0
     """
+    _require_function("grad", f)
     both = value_and_grad(f, parameters, has_aux=has_aux)
 
     @graph.traced  # so that the value is not computed if the gradient does not need it
@@ -87,15 +93,20 @@ def grad(
 
 @graph.traced
 def stop_gradient(x: Any, /) -> Array:
-    """The values of `x`, as a constant for every gradient that is being taken."""
+    """The values of `x`, as a constant for every gradient that is being taken.
+
+    >>> float(grad(lambda x: x * stop_gradient(x))(3.0))
+    3.0
+    """
     return graph.stop_gradient(asarray(x))
 
 
 def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
     """Give a function a gradient of its own. `f` returns ``(result, backward)``.
 
-    `backward` takes the gradient of the result, or of each of a tuple of them. It returns one for each array among
-    `f`'s positional arguments, or None for no gradient. Both may compute with NumPy, except under `compile`.
+    `backward` takes the gradient of the result, or one gradient for each array if the result is a tuple. It returns a
+    gradient, or None, for each array among `f`'s positional arguments. Both `f` and `backward` may compute with NumPy,
+    except under `compile`.
 
     >>> from singa import ops
     >>> @custom_gradient
@@ -111,7 +122,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     @functools.wraps(f)
     def with_own_gradient(*args: Any, **kwargs: Any) -> Any:
         inputs = [asarray(x) for x in graph.arrays_in(args)]
-        # Only a gradient of this gradient has to follow what `f` computes.
+        # Only a second derivative has to differentiate what `f` computes.
         is_nested = len(graph.current().watches) > 1
         given = inputs if is_nested else [graph.stop_gradient(x) for x in inputs]
         returned = f(*graph.with_arrays(args, iter(given)), **kwargs)
@@ -135,9 +146,10 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
 def compile(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, with its Python run once for each set of shapes. Later calls replay the same operations, with the same bits.
 
-    Parameters, random numbers and layers' settings are read afresh at each call. All else that `f` sees is fixed at the
-    first, so it cannot read an array's values. An argument that is no array is part of the set of shapes: pass a number
-    that keeps changing as an array, such as ``np.float32(beta)``. The latest 64 sets are kept.
+    Parameters, random numbers and layers' settings are read afresh at each call. Everything else that `f` reads is
+    fixed at the first call, and `f` cannot read an array's values. Each new value of an argument that is not an array
+    counts as a new set of shapes, so pass a number that keeps changing as an array, such as ``np.float32(beta)``. The
+    programs for the latest 64 sets are kept.
 
     >>> from singa import ops
     >>> slope = ops.compile(ops.grad(lambda x: ops.sum(x * x)))
@@ -155,13 +167,13 @@ def compile(f: Callable[P, R]) -> Callable[P, R]:
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if graph.active():  # it is part of a larger trace
             return on_arrays(args, kwargs)
-        return replays(on_arrays, *graph.map_arrays(_brought_in, (args, kwargs)))
+        return replays(on_arrays, *graph.map_arrays(_as_array_or_tensor, (args, kwargs)))
 
     return cast("Callable[P, R]", compiled)
 
 
-def _brought_in(x: Any) -> Any:
-    """Another library's array gets its dtype and device here, since the trace takes it for an Array."""
+def _as_array_or_tensor(x: Any) -> Any:
+    """Convert another library's array now, since the trace would take its dtype and device as final."""
     return x if isinstance(x, Array | Tensor) else asarray(x)
 
 
@@ -196,14 +208,14 @@ def _tensors_of(parameters: Any) -> list[Any]:
 
 
 def _watch_first(args: tuple[Any, ...]) -> tuple[graph.Tape, tuple[Any, ...], list[Any]]:
-    """A tape on the first argument, the arguments to call the function with, and the sources of the gradient."""
+    """A tape that watches the first argument, the arguments to call the function with, and the gradient's sources."""
     if not args:
         raise ArgumentTypeError("The gradient is with respect to the first positional argument, but there is none.")
     first = _with_numbers_as_arrays(args[0])
     given = [x.tensor if isinstance(x, graph.ParameterArray) else x for x in graph.arrays_in(first)]
     if not given:
         raise ArgumentTypeError(f"The first argument must hold arrays to differentiate, got {args[0]!r:.80}.")
-    # The function may reach a parameter through its layer, and not through the argument.
+    # A parameter is watched by its storage, since the function may read it through its layer instead of the argument.
     is_parameter = [isinstance(x, Tensor) and storage_of(x).spec is not None for x in given]
     storages = {storage_of(x) for x, found in zip(given, is_parameter, strict=True) if found and not _is_static(x)}
     with graph.Tape(storages.__contains__) as tape:
@@ -225,10 +237,10 @@ def _with_numbers_as_arrays(tree: Any) -> Any:
 
 def _one_number(result: Any) -> Array:
     if not isinstance(result, Array):
-        cure = " To return more, pass has_aux=True." if isinstance(result, tuple | list) else ""
+        hint = " To return more, pass has_aux=True." if isinstance(result, tuple | list) else ""
         raise ArgumentTypeError(
             f"The function must return an array made with singa.ops, got {_checks.kind_of(result)}, "
-            f"through which no gradient flows.{cure}"
+            f"through which no gradient flows.{hint}"
         )
     if result.size != 1 or result.dtype.kind != "f":
         raise ShapeError(

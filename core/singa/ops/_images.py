@@ -18,21 +18,23 @@ RESIZE_MODES = "nearest", "bilinear", "area"
 def resize(x: Any, /, size: int | tuple[int, int], mode: str = "nearest", *, align_corners: bool = False) -> Array:
     """Images ``(N, C, H, W)`` at the `size` ``(height, width)``, as by PyTorch's ``interpolate``.
 
-    Along an axis of n cells that becomes one of m, cell i is: for 'nearest', cell ``⌊i·n/m⌋``; for 'bilinear', the line
-    between the cells around ``(i + ½)·n/m - ½``, or with `align_corners` around ``i·(n - 1)/(m - 1)``; and for 'area',
-    the mean of the cells from ``⌊i·n/m⌋`` up to ``⌈(i + 1)·n/m⌉``.
+    Where an axis of n pixels becomes one of m, output pixel i is:
+
+    * 'nearest': input pixel ``⌊i·n/m⌋``.
+    * 'bilinear': the linear interpolation at ``(i + ½)·n/m - ½``, or with `align_corners` at ``i·(n - 1)/(m - 1)``.
+    * 'area': the mean of the pixels from ``⌊i·n/m⌋`` up to but excluding ``⌈(i + 1)·n/m⌉``.
 
     >>> resize([[[[0.0, 4.0]]]], (1, 4), "bilinear").tolist()
     [[[[0.0, 1.0, 3.0, 4.0]]]]
     """
     x, size = floats("resize", x), _checks.pair("resize: size", size)
-    way = checked_resizing("resize", mode, align_corners, RESIZE_MODES)
+    mode, align_corners = checked_resizing("resize", mode, align_corners, RESIZE_MODES)
     if x.ndim != 4 or 0 in x.shape[2:]:
         raise ShapeError(f"resize takes images (N, C, H, W) of at least one pixel, got shape {x.shape}.")
     shape = *x.shape[:2], *size
     if not x.size:
         return graph.full(shape, 0.0, x.dtype, x.device)
-    return graph.kernel(_kernels.call_like(x, "Resize", (x.shape, size, *way), shape), x)[0]
+    return graph.kernel(_kernels.call_like(x, "Resize", (x.shape, size, mode, align_corners), shape), x)[0]
 
 
 def checked_resizing(what: str, mode: Any, align_corners: Any, modes: tuple[str, ...]) -> tuple[str, bool]:
@@ -45,7 +47,7 @@ def checked_resizing(what: str, mode: Any, align_corners: Any, modes: tuple[str,
 @graph.decomposition_of("resize", composite=True)
 def _resize(call: Any, x: Array) -> Array:
     x = graph.reshape(x, call.spec.shape)
-    for axis in 1, 0:  # each turn maps the last axis, and then swaps the two
+    for axis in 1, 0:  # each iteration resizes the last axis, and then swaps the last two
         starts, cells, weights = call.spec.taps(axis)
         matrix = np.zeros((x.shape[3], len(starts) - 1), x.dtype)
         matrix[cells, np.repeat(np.arange(len(starts) - 1), np.diff(starts))] = weights

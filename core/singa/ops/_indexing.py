@@ -10,15 +10,15 @@ from singa import _checks, graph
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, IndexingError, ShapeError
 from singa.graph import BOOL, Array
-from singa.ops._axes import broadcast_shape, checked_axis, only_axis, resized, without
+from singa.ops._axes import broadcast_shape, checked_axis, only_axis, with_size, without
 from singa.ops._dtypes import int32, int64
 from singa.ops._kernels import gather
 from singa.ops._manipulation import flattened, moveaxis
-from singa.ops._operands import operand, taken
+from singa.ops._operands import operand, unconverted
 
 
 def flat_positions(*indices: NDArray[Any], sizes: Shape) -> NDArray[np.int32]:
-    """The row-major positions in a block of `sizes`, as a vector, from an array of indices for each of its axes."""
+    """The flat row-major positions in an array of shape `sizes`, given an array of indices for each of its axes."""
     flat: Any = 0
     for index, size in zip(indices, sizes, strict=True):
         if index.size:
@@ -29,8 +29,8 @@ def flat_positions(*indices: NDArray[Any], sizes: Shape) -> NDArray[np.int32]:
     return np.ravel(flat)
 
 
-def _picked(x: Array, indices: dict[int, Array], at: int) -> Array:
-    """`x` with the axes that have `indices` replaced by those arrays' common axes, which start at axis `at`."""
+def _index_by_arrays(x: Array, indices: dict[int, Array], at: int) -> Array:
+    """Index `x` by an array on each axis in `indices`. The arrays' broadcast axes start at axis `at` of the result."""
     axes, given = tuple(indices), list(indices.values())
     block = broadcast_shape("Indexing", [index.shape for index in given])
     sizes, rest = tuple([x.shape[axis] for axis in axes]), without(x.shape, axes)
@@ -43,13 +43,13 @@ def _picked(x: Array, indices: dict[int, Array], at: int) -> Array:
 
 
 def _indices(what: str, given: Any) -> Array:
-    index = taken(what, given, numbers=False)
+    index = unconverted(what, given, numbers=False)
     if index.dtype.kind not in "iu" and (index.size or isinstance(index, Array)):
         raise IndexingError(f"{what}: indices must be integers, got {index.dtype}. Convert them with ops.astype.")
     return index if isinstance(index, Array) else graph.constant(np.array(index, None if index.size else int64))
 
 
-def _item(item: Any) -> Any:
+def _key_item(item: Any) -> Any:
     """One part of a key as an int, a slice, None, an Ellipsis, an integer Array or a boolean NumPy array."""
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
@@ -57,32 +57,32 @@ def _item(item: Any) -> Any:
         return int(item)
     if not (graph.is_array(item) or isinstance(item, list | tuple | range)):
         raise IndexingError(f"An index is an integer, a slice, None, ... or an array, got {item!r:.80}.")
-    item = taken("Indexing", item, numbers=False)
+    item = unconverted("Indexing", item, numbers=False)
     return np.asarray(item) if item.dtype == BOOL else _indices("Indexing", item)
 
 
-def _spelled_out(key: Any, shape: Shape) -> list[Any]:
-    """The key with one item for each axis, besides Nones and the Ellipsis, and with indices in place of masks."""
-    items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+def _expanded_key(key: Any, shape: Shape) -> list[Any]:
+    """The key with an item for each axis, besides Nones and one Ellipsis. Masks are replaced by index arrays."""
+    items = [_key_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     used = sum([item.ndim if type(item) is np.ndarray else item is not None and item is not ... for item in items])
     ellipses = sum([item is ... for item in items])
     if used > len(shape) or ellipses > 1:
         raise IndexingError(f"An array of shape {shape} takes at most {len(shape)} indices and one '...'.")
-    spelled: list[Any] = []
+    expanded: list[Any] = []
     axis = 0
     for item in items if ellipses else [*items, ...]:
         if item is ...:
-            spelled += [..., *[slice(None)] * (len(shape) - used)]
+            expanded += [..., *[slice(None)] * (len(shape) - used)]
             axis += len(shape) - used
         elif type(item) is np.ndarray:
             if not item.ndim or item.shape != shape[axis : axis + item.ndim]:
                 raise IndexingError(f"A mask of shape {item.shape} does not fit axis {axis} of shape {shape}.")
-            spelled += map(graph.constant, item.nonzero())
+            expanded += map(graph.constant, item.nonzero())
             axis += item.ndim
         else:
-            spelled.append(item)
+            expanded.append(item)
             axis += item is not None
-    return spelled
+    return expanded
 
 
 def _range(item: int | slice, axis: int, shape: Shape) -> range:
@@ -99,7 +99,7 @@ def _range(item: int | slice, axis: int, shape: Shape) -> range:
 def subscript(x: Array, key: Any) -> Array:
     """``x[key]``, by NumPy's rules."""
     x = operand("Indexing", x)
-    items, ranges, shape, indices = _spelled_out(key, x.shape), list[range](), list[int](), dict[int, Array]()
+    items, ranges, shape, indices = _expanded_key(key, x.shape), list[range](), list[int](), dict[int, Array]()
     for item in items:
         if item is None:
             shape.append(1)
@@ -112,9 +112,9 @@ def subscript(x: Array, key: Any) -> Array:
     y = graph.reshape(graph.take_ranges(x, ranges), tuple(shape))
     if not indices:
         return y
-    # Arrays and integers that stand side by side keep their place in the result. Otherwise their axes come first.
+    # As in NumPy, adjacent arrays and integers keep their place in the result. Otherwise their axes come first.
     places = [place for place, item in enumerate(items) if isinstance(item, Array | int)]
-    return _picked(y, indices, min(indices) if places[-1] - places[0] < len(places) else 0)
+    return _index_by_arrays(y, indices, min(indices) if places[-1] - places[0] < len(places) else 0)
 
 
 graph.methods["__getitem__"] = subscript
@@ -122,27 +122,31 @@ graph.methods["__getitem__"] = subscript
 
 @graph.traced
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
-    """The slices of `x` at `indices` along `axis`, which may be left out for a vector."""
+    """The slices of `x` at `indices` along `axis`, which may be left out for a vector.
+
+    >>> take([[1, 2], [3, 4]], [1, 1, 0], axis=0).tolist()
+    [[3, 4], [3, 4], [1, 2]]
+    """
     x = operand("take", x)
     axis = only_axis("take", axis, x.shape)
-    return _picked(x, {axis: _indices("take", indices)}, axis)
+    return _index_by_arrays(x, {axis: _indices("take", indices)}, axis)
 
 
 @graph.traced
 def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Array:
-    """For each line of `x` along `axis`, the elements at that line's own `indices`, such as `argsort` gives."""
+    """The elements of `x` at `indices` along `axis`, as from `argsort`. The other axes are matched up, or broadcast."""
     x, indices = operand("take_along_axis", x), _indices("take_along_axis", indices)
     axis, ones = checked_axis("take_along_axis", axis, x.shape), (1,) * x.ndim
     pairs = zip(without(x.shape, [axis]), without(indices.shape, [axis]), strict=False)
     if indices.ndim != x.ndim or any(a != b and 1 not in (a, b) for a, b in pairs):
         raise ShapeError(f"take_along_axis: the shapes {x.shape} and {indices.shape} must agree off axis {axis}.")
-    grid = {at: graph.constant(np.arange(size).reshape(resized(ones, at, size))) for at, size in enumerate(x.shape)}
-    return graph.with_lengths(_picked(x, grid | {axis: indices}, 0), x.lengths if axis > 1 else None)
+    grid = {at: graph.constant(np.arange(size).reshape(with_size(ones, at, size))) for at, size in enumerate(x.shape)}
+    return graph.with_lengths(_index_by_arrays(x, grid | {axis: indices}, 0), x.lengths if axis > 1 else None)
 
 
 @graph.traced
 def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
-    """Each slice along `axis`, or each element, as often as `repeats` says: one number, or one for each."""
+    """Repeat each slice along `axis`, or each element. `repeats` is one count, or a count for each slice."""
     x, counts = operand("repeat", x), np.asarray(_indices("repeat", repeats))
     x, axis = (flattened(x), 0) if axis is None else (x, checked_axis("repeat", axis, x.shape))
     if counts.shape not in ((), (1,), (x.shape[axis],)):

@@ -20,7 +20,7 @@ def run(
     precision: str | None = None,
     **options: Any,
 ) -> Array:
-    """The kernel of ``specs.<spec>(*fields)``, in the last input's dtype and on its device."""
+    """Record the kernel of ``specs.<spec>(*fields)``, in the last input's dtype and on its device."""
     device, dtype = inputs[-1].device, graph.stored_dtype(inputs[-1])
     call = shared_call(graph.KernelCall, spec, fields, dtype, dispatch.current_engine(device), device, shape, **options)
     return graph.kernel(call, *inputs, precision=precision)[0]
@@ -36,7 +36,7 @@ def call_like(x: Array, spec: str, fields: tuple[Any, ...], shape: Shape, **opti
 def shared_call(
     call_class: type[graph.KernelCall], spec: str, fields: tuple[Any, ...], dtype: DType, *args: Any, **options: Any
 ) -> graph.KernelCall:
-    """The same object for the same arguments, since fusion is cached by the calls' identity."""
+    """A kernel call, as the same object for the same arguments, since fusions and plans are cached by its identity."""
     return call_class(getattr(specs, spec)(*fields, dtype=dtype.name), *args, **options)
 
 
@@ -44,7 +44,7 @@ registry.forget_on_change.append(shared_call.cache_clear)
 
 
 def on_host(function: Callable[..., Any], inputs: Sequence[Array], shape: Shape, dtype: DType, **options: Any) -> Array:
-    """`graph.host`, for a function that works on each element or along later axes, and so keeps sequences' lengths."""
+    """As `graph.host`, but keeps sequences' lengths. `function` must leave axes 0 and 1 as the batch and the steps."""
     kept = (x.lengths for x in inputs if x.lengths is not None and x.ndim == len(shape) and x.shape[:2] == shape[:2])
     return graph.with_lengths(graph.host(function, inputs, shape, dtype, **options), next(kept, None))
 
@@ -75,7 +75,7 @@ def reduce(op: str, x: Array, axes: Sequence[int]) -> Array:
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
-    """The reverse of broadcasting from `shape`, for a gradient."""
+    """Sum `x` over the axes along which `shape` was broadcast. This is the gradient of broadcasting."""
     if x.shape == shape:
         return x
     aligned = (1,) * (x.ndim - len(shape)) + shape
@@ -85,7 +85,7 @@ def sum_to(x: Array, shape: Shape) -> Array:
 def product(
     a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False, precision: str | None = None
 ) -> Array:
-    """Of two floating-point matrices, or of two stacks of them with the same leading axes."""
+    """The product of two floating-point matrices, or of two stacks of them with the same leading axes."""
     batch, (m, k) = a.shape[:-2], a.shape[:-3:-1] if transpose_a else a.shape[-2:]
     n = b.shape[-2 if transpose_b else -1]
     shape, fields = (*batch, m, n), (m, n, k, transpose_a, transpose_b)
@@ -118,7 +118,7 @@ def _reduce_rule(visit: Visit) -> list[Array]:
 def _product_rule(visit: Visit) -> list[Array | None]:
     (a, b), (dy,), spec = visit.inputs, visit.dys, visit.primitive.spec
     ta, tb = spec.transpose_a, spec.transpose_b
-    times = functools.partial(product, precision=spec.precision)  # the forward pass's block may have ended
+    times = functools.partial(product, precision=spec.precision)  # the current precision may have changed
     return [
         (times(b, dy, tb, True) if ta else times(dy, b, False, not tb)) if visit.wanted[0] else None,
         (times(dy, a, True, ta) if tb else times(a, dy, not ta, False)) if visit.wanted[1] else None,

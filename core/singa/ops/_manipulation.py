@@ -8,12 +8,12 @@ from singa import _checks, graph
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.ops import _operands
-from singa.ops._axes import broadcast_shape, checked_axes, checked_axis, checked_shape, integers, resized, without
+from singa.ops._axes import broadcast_shape, checked_axes, checked_axis, checked_shape, integers, with_size, without
 from singa.ops._kernels import broadcast
 from singa.ops._operands import operand
 
 
-def along(x: Array, axis: int, part: slice) -> Array:
+def slice_axis(x: Array, axis: int, part: slice) -> Array:
     """A slice of one axis."""
     return graph.take_ranges(x, [range(size)[part if at == axis else slice(None)] for at, size in enumerate(x.shape)])
 
@@ -24,11 +24,15 @@ def flattened(x: Array) -> Array:
 
 @graph.traced
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
-    """The elements in row-major order under another shape. One size may be -1, for whatever remains."""
+    """The elements in row-major order, in another shape. One size may be -1, and is then inferred.
+
+    >>> reshape([1, 2, 3, 4], (-1, 2)).tolist()
+    [[1, 2], [3, 4]]
+    """
     x, sizes = operand("reshape", x), integers("reshape: the shape", shape)
     wanted = sizes
     if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0:
-        sizes = resized(sizes, sizes.index(-1), x.size // others)
+        sizes = with_size(sizes, sizes.index(-1), x.size // others)
     if math.prod(sizes) != x.size or (sizes and min(sizes) < 0):
         raise ShapeError(f"reshape: an array of shape {x.shape} cannot take the shape {wanted}.")
     return graph.reshape(x, checked_shape("reshape", sizes))
@@ -93,14 +97,18 @@ def broadcast_arrays(*arrays: Any) -> list[Array]:
 
 @graph.traced
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Array:
-    """The arrays joined along `axis`. With None, they are flattened first."""
+    """The arrays joined along `axis`. With None, they are flattened first.
+
+    >>> concat([[[1], [2]], [[3], [4]]], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     parts = _parts("concat", arrays)
     if axis is None:
         parts, axis = [flattened(x) for x in parts], 0
     first = parts[0].shape
     axis = checked_axis("concat", axis, first)
     for x in parts:
-        if x.ndim != len(first) or resized(x.shape, axis, first[axis]) != first:
+        if x.ndim != len(first) or with_size(x.shape, axis, first[axis]) != first:
             raise ShapeError(f"concat: the shapes {first} and {x.shape} may differ only on axis {axis}.")
     return graph.concat(parts, axis)
 
@@ -126,11 +134,11 @@ def _parts(what: str, arrays: Any) -> list[Array]:
 
 @graph.traced
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
-    """The reverse of `stack`. In a loop over steps its gradient costs less than that of indexing each."""
+    """The slices of `x` along `axis`: the reverse of `stack`. Its gradient is cheaper than that of indexing each."""
     x = operand("unstack", x)
     axis = checked_axis("unstack", axis, x.shape)
     count = x.shape[axis]
-    pieces = graph.split(x, axis, [1] * count) if x.size else [along(x, axis, slice(1))] * count
+    pieces = graph.split(x, axis, [1] * count) if x.size else [slice_axis(x, axis, slice(1))] * count
     return tuple([graph.reshape(piece, without(x.shape, [axis])) for piece in pieces])
 
 
@@ -144,24 +152,24 @@ def flip(x: Any, /, *, axis: Any = None) -> Array:
 
 @graph.traced
 def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Array:
-    """`x` shifted along each `axis`, or as a flat array. What leaves at one end comes in at the other."""
+    """`x` shifted along each `axis`, or as a flat array. Elements that leave at one end come back at the other."""
     x, shifts = operand("roll", x), integers("roll: shift", shift)
     y, axes = (flattened(x), (0,)) if axis is None else (x, checked_axes("roll", axis, x.shape))
     if len(shifts) not in (1, len(axes)):
         raise ArgumentError(f"roll needs one shift, or one for each axis; got shift {shift} and axis {axis}.")
     for at, steps in zip(axes, shifts * len(axes), strict=False):
         if y.size and (cut := -steps % y.shape[at]):
-            y = graph.concat([along(y, at, slice(cut, None)), along(y, at, slice(cut))], at)
+            y = graph.concat([slice_axis(y, at, slice(cut, None)), slice_axis(y, at, slice(cut))], at)
     return graph.reshape(y, x.shape)
 
 
 @graph.traced
 def tile(x: Any, repetitions: Any, /) -> Array:
-    """Copies of `x` side by side. `repetitions` has their number along each of the last axes."""
+    """Copies of `x` side by side. `repetitions` gives the number of copies along each of the last axes."""
     x, counts = operand("tile", x), checked_shape("tile", repetitions)
     y = graph.reshape(x, (1,) * (len(counts) - x.ndim) + x.shape)
     for axis, count in enumerate(counts, y.ndim - len(counts)):
         if count != 1:
             copies = broadcast(expand_dims(y, axis), (*y.shape[:axis], count, *y.shape[axis:]))
-            y = graph.reshape(copies, resized(y.shape, axis, count * y.shape[axis]))
+            y = graph.reshape(copies, with_size(y.shape, axis, count * y.shape[axis]))
     return graph.with_lengths(y, x.lengths if y.ndim == x.ndim and y.shape[:2] == x.shape[:2] else None)

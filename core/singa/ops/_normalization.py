@@ -22,7 +22,11 @@ def layer_norm(x: Any, /, scale: Any = None, bias: Any = None, *, epsilon: float
 
 @graph.traced
 def rms_norm(x: Any, /, scale: Any = None, *, epsilon: float = 1e-5) -> Array:
-    """``scale · x / √(mean(x²) + epsilon)``, along the last axis. `scale` is a vector."""
+    """``scale · x / √(mean(x²) + epsilon)``, along the last axis. `scale` is a vector.
+
+    >>> rms_norm([[2.0, -2.0]], [1.0, 3.0], epsilon=1e-12).tolist()
+    [[1.0, -3.0]]
+    """
     return _normalized("rms_norm", x, scale, None, epsilon, rms=True)
 
 

@@ -1,4 +1,7 @@
-"""From whatever users pass to arrays of one dtype on one device."""
+"""Converting what users pass into arrays of one dtype on one device.
+
+`what` is the name of the calling function, for error messages.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +20,7 @@ _NUMBERS = bool, int, float
 
 
 def default_device() -> Device:
-    """That of ``layer.engine``."""
+    """The device of ``layer.engine``."""
     name = selection.current().lower()
     engines = registry.installed()
     return engines.device(
@@ -26,7 +29,7 @@ def default_device() -> Device:
 
 
 def chosen_device(what: str, device: Any, operands: Sequence[Any] = ()) -> Device:
-    """`device`, or for None that of an operation on `operands`."""
+    """`device`, or if that is None, the device of an operation on `operands`."""
     return common_device(operands) if device is None else convert.device(f"{what}: device", device)
 
 
@@ -34,13 +37,13 @@ def chosen_device(what: str, device: Any, operands: Sequence[Any] = ()) -> Devic
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Array:
     """An array from a number, nested lists, a Tensor, or any library's array.
 
-    Floats from outside become float32, on the device of ``layer.engine``. An Array or a Tensor keeps its own.
+    An Array or a Tensor keeps its dtype and device. Other floats become float32, on the device of ``layer.engine``.
 
     >>> asarray([[1.0, 2.0]]).dtype, asarray(range(3)).dtype
     (dtype('float32'), dtype('int64'))
     """
     wanted = None if dtype is None else checked_dtype("asarray", dtype)
-    x = _from_python("asarray", obj, wanted) if not graph.is_array(obj) else taken("asarray", obj, numbers=False)
+    x = _from_python("asarray", obj, wanted) if not graph.is_array(obj) else unconverted("asarray", obj, numbers=False)
     y = converted(x, common_dtype([x]) if wanted is None else wanted, chosen_device("asarray", device, [x]))
     if copy is False and not (isinstance(x, Array) and (x.dtype, x.device) == (y.dtype, y.device)):
         raise ArgumentError(f"asarray cannot take {_checks.kind_of(obj)} as {y.dtype} on {y.device} without a copy.")
@@ -50,7 +53,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
 @graph.traced
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """`x` with another dtype. `copy` makes no difference, since arrays never change."""
-    x = taken("astype", x, numbers=False)
+    x = unconverted("astype", x, numbers=False)
     return converted(x, checked_dtype("astype", dtype), chosen_device("astype", device, [x]))
 
 
@@ -61,14 +64,14 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         raise ArgumentError("result_type needs at least one array or dtype.")
     return common_dtype(
         [
-            checked_dtype("result_type", x) if isinstance(x, np.dtype | type | str) else taken("result_type", x)
+            checked_dtype("result_type", x) if isinstance(x, np.dtype | type | str) else unconverted("result_type", x)
             for x in arrays_and_dtypes
         ]
     )
 
 
 def operand(what: str, x: Any) -> Array:
-    """`asarray`, for the function called `what`."""
+    """`x` as an Array, like `asarray`."""
     return x if type(x) is Array else arrays(what, [x])[0]
 
 
@@ -89,7 +92,10 @@ def number(what: str, x: float, dtype: DType, device: Device = HOST) -> Array:
 
 
 def promote(what: str, given: Sequence[Any], *, floating: bool = False) -> tuple[Sequence[Any], DType, Device]:
-    """As `arrays`, with that dtype and device. Python numbers stay numbers, since kernels take them by value."""
+    """As `arrays`, but returns ``(operands, dtype, device)``.
+
+    Python numbers stay numbers, since kernels take them by value.
+    """
     device = None
     for x in given:
         if type(x) is Array and x.dtype is float32 and (device is None or x.device is device):
@@ -99,14 +105,17 @@ def promote(what: str, given: Sequence[Any], *, floating: bool = False) -> tuple
     else:
         if device is not None:  # the usual case, with nothing to convert
             return given, float32, device
-    operands = [taken(what, x) for x in given]
+    operands = [unconverted(what, x) for x in given]
     dtype = common_dtype([*operands, 0.0] if floating else operands)
     device = common_device(operands) if dtype.kind in "fb" else HOST
     return [x if type(x) in _NUMBERS else converted(x, dtype, device) for x in operands], dtype, device
 
 
-def taken(what: str, x: Any, *, numbers: bool = True) -> Any:
-    """`x` as an Array, or else as a NumPy array or a Python number that has yet to get its dtype and device."""
+def unconverted(what: str, x: Any, *, numbers: bool = True) -> Any:
+    """An Array for an Array or a Tensor. Anything else becomes a NumPy array or, with `numbers`, a Python number.
+
+    Those have no dtype and device yet: `converted` gives them the ones of the operation.
+    """
     if isinstance(x, Array):
         return Array(graph.value_of(x)) if isinstance(x, graph.ParameterArray) else x
     if isinstance(x, Tensor):
@@ -117,7 +126,10 @@ def taken(what: str, x: Any, *, numbers: bool = True) -> Any:
 
 
 def common_dtype(operands: Sequence[Any]) -> DType:
-    """Of dtypes, and of what `taken` gives. Numbers and NumPy's floats yield to any Array of their kind."""
+    """The dtype of an operation on `operands`, which are dtypes or results of `unconverted`.
+
+    Python numbers and NumPy's float arrays take the dtype of any Array of their kind.
+    """
     dtypes = []
     for x in operands:
         if type(x) is float or (isinstance(x, np.ndarray) and x.dtype.kind == "f"):
@@ -129,7 +141,7 @@ def common_dtype(operands: Sequence[Any]) -> DType:
 
 
 def common_device(operands: Sequence[Any]) -> Device:
-    """The first that is not the host. Integers have no say, since they can be nowhere else."""
+    """The first of the operands' devices that is not the host. Integers are ignored, since they are always there."""
     devices = [x.device for x in operands if isinstance(x, Array) and x.dtype.kind in "fb"]
     return next((device for device in devices if device is not HOST), HOST) if devices else default_device()
 

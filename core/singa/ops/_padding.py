@@ -7,7 +7,7 @@ import numpy as np
 from singa import _checks, graph
 from singa.errors import ArgumentError, ShapeError
 from singa.graph import Array
-from singa.ops._axes import resized
+from singa.ops._axes import with_size
 from singa.ops._creation import full
 from singa.ops._indexing import take
 from singa.ops._operands import operand
@@ -17,9 +17,10 @@ _MODES = "constant", "edge", "reflect", "symmetric", "wrap"
 
 @graph.traced
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """`x` with borders, as NumPy makes them. `pad_width` is one number, one ``(before, after)``, or one for each axis.
+    """`x` with borders, as by NumPy's ``pad``.
 
-    `mode` is 'constant', 'edge', 'reflect', 'symmetric' or 'wrap'.
+    `pad_width` is one number, one ``(before, after)`` pair, or a pair for each axis. `mode` is 'constant', 'edge',
+    'reflect', 'symmetric' or 'wrap'.
 
     >>> pad([1, 2, 3], (2, 1), "reflect").tolist()
     [3, 2, 1, 2, 3, 2]
@@ -31,7 +32,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
         if not any(widths):
             continue
         if mode == "constant":
-            shapes = [resized(y.shape, axis, width) for width in widths]
+            shapes = [with_size(y.shape, axis, width) for width in widths]
             before, after = (full(shape, constant_values, dtype=y.dtype, device=y.device) for shape in shapes)
             y = graph.concat([before, y, after], axis)
         elif y.shape[axis]:

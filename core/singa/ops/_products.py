@@ -17,10 +17,14 @@ from singa.ops._statistics import sum
 
 @graph.traced
 def matmul(x1: Any, x2: Any, /) -> Array:
-    """``x1 @ x2``. Axes before the last two are broadcast. A vector is a row on the left, and a column on the right."""
+    """``x1 @ x2``. Axes before the last two are broadcast. A vector is a row on the left, and a column on the right.
+
+    >>> matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 1.0]).tolist()
+    [3.0, 7.0]
+    """
     x1, x2 = arrays("matmul", (x1, x2))
     left, right = x1.shape, x2.shape
-    if not left or not right or left[-1] != right[-2:][0] or not _agree(left[:-2], right[:-2]):
+    if not left or not right or left[-1] != right[-2:][0] or not _can_broadcast(left[:-2], right[:-2]):
         raise ShapeError(f"matmul: the shapes {left} and {right} do not fit (..., m, k) and (..., k, n).")
     if x1.dtype == BOOL:
         raise ArgumentTypeError("matmul takes no booleans. Convert them with ops.astype.")
@@ -39,7 +43,11 @@ def matmul(x1: Any, x2: Any, /) -> Array:
 
 @graph.traced
 def linear(x: Any, weight: Any, /, bias: Any = None, *, transposed: bool = False) -> Array:
-    """``x @ weight + bias``, or with `transposed` ``x @ weight.T + bias``, by the kernel of a Dense layer."""
+    """``x @ weight + bias``, or with `transposed` ``x @ weight.T + bias``, by the kernel of a Dense layer.
+
+    >>> linear([[1.0, 2.0]], [[3.0], [4.0]], [0.5]).tolist()
+    [[11.5]]
+    """
     x, weight, *rest = arrays("linear", (x, weight) if bias is None else (x, weight, bias), floating=True)
     sizes = weight.shape[::-1] if _checks.boolean("linear: transposed", transposed) else weight.shape
     if len(sizes) != 2 or x.shape[-1:] != sizes[:1] or any(item.shape != sizes[1:] for item in rest):
@@ -49,17 +57,13 @@ def linear(x: Any, weight: Any, /, bias: Any = None, *, transposed: bool = False
         )
     if not x.size or not weight.size:
         return matmul(x, graph.reshape(weight, sizes)) + (rest[0] if rest else 0.0)
-    matrix = x.size // sizes[0], sizes[0]
-    call = call_like(
-        x, "Dense", (*matrix, sizes[1], bool(rest), bool(transposed)), (*x.shape[:-1], sizes[1]), view=matrix
-    )
-    return graph.with_lengths(
-        graph.kernel(call, x, weight, rest[0] if rest else None)[0], x.lengths if x.ndim > 2 else None
-    )
+    matrix, shape = (x.size // sizes[0], sizes[0]), (*x.shape[:-1], sizes[1])
+    call = call_like(x, "Dense", (*matrix, sizes[1], bool(rest), bool(transposed)), shape, view=matrix)
+    (y,) = graph.kernel(call, x, weight, rest[0] if rest else None)
+    return graph.with_lengths(y, x.lengths if x.ndim > 2 else None)
 
 
-def _agree(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """Whether two shapes can be broadcast together."""
+def _can_broadcast(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return not second or all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
@@ -97,6 +101,6 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     """The dot products of the vectors along `axis`. The other axes are broadcast."""
     x1, x2 = arrays("vecdot", (x1, x2))
     a, b = (moveaxis(x, checked_axis("vecdot", axis, x.shape), -1) for x in (x1, x2))
-    if a.shape[-1] != b.shape[-1] or not _agree(a.shape, b.shape):
+    if a.shape[-1] != b.shape[-1] or not _can_broadcast(a.shape, b.shape):
         raise ShapeError(f"vecdot: the shapes {x1.shape} and {x2.shape} do not fit along axis {axis}.")
     return sum(a * b, axis=-1, dtype=a.dtype if a.dtype.kind in "iu" else None)

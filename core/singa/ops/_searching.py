@@ -8,49 +8,49 @@ from numpy.typing import NDArray
 from singa import _checks, graph
 from singa.errors import ShapeError
 from singa.graph import Array
-from singa.ops._axes import checked_axis, resized
+from singa.ops._axes import checked_axis, with_size
 from singa.ops._dtypes import int64
-from singa.ops._elementwise import truth
+from singa.ops._elementwise import as_mask
 from singa.ops._indexing import take, take_along_axis
 from singa.ops._manipulation import flattened
 from singa.ops._operands import arrays, operand
-from singa.ops._statistics import finished, sum
+from singa.ops._statistics import apply_keepdims, sum
 
 
-def _position(function: Any, x: Any, axis: int | None, keepdims: bool) -> Array:
+def _arg_extreme(function: Any, x: Any, axis: int | None, keepdims: bool) -> Array:
     what = function.__name__
     x = operand(what, x)
     lines, at = (flattened(x), 0) if axis is None else (x, checked_axis(what, axis, x.shape))
     if not lines.shape[at]:
         raise ShapeError(f"{what}: there are no elements along axis {axis} of shape {x.shape}.")
-    y = graph.host(function, [lines], resized(lines.shape, at, 1), int64, axis=at, keepdims=True)
+    y = graph.host(function, [lines], with_size(lines.shape, at, 1), int64, axis=at, keepdims=True)
     if axis is None:
         return graph.reshape(y, (1,) * x.ndim if keepdims else ())
-    return finished(graph.with_lengths(y, x.lengths if at > 1 else None), (at,), keepdims)
+    return apply_keepdims(graph.with_lengths(y, x.lengths if at > 1 else None), (at,), keepdims)
 
 
 @graph.traced
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position of the first largest element along `axis`, or in the flattened array."""
-    return _position(np.argmax, x, axis, keepdims)
+    return _arg_extreme(np.argmax, x, axis, keepdims)
 
 
 @graph.traced
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position of the first smallest element along `axis`, or in the flattened array."""
-    return _position(np.argmin, x, axis, keepdims)
+    return _arg_extreme(np.argmin, x, axis, keepdims)
 
 
 @graph.traced
 def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Array:
     """How many elements are true, or not 0."""
-    return sum(truth("count_nonzero", x), axis=axis, keepdims=keepdims)
+    return sum(as_mask("count_nonzero", x), axis=axis, keepdims=keepdims)
 
 
 @graph.traced
 def nonzero(x: Any, /) -> tuple[Array, ...]:
     """For each axis, the indices of the elements that are not 0. It reads the values, which `compile` forbids."""
-    mask = truth("nonzero", x)
+    mask = as_mask("nonzero", x)
     if not mask.ndim:
         raise ShapeError("nonzero takes an array of at least one axis, got shape ().")
     return tuple(map(graph.constant, np.asarray(mask).nonzero()))
@@ -58,7 +58,10 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
 
 @graph.traced
 def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None) -> Array:
-    """Where each of `x2` would go in the rising vector `x1`, or in ``x1[sorter]``: 'left' or 'right' of its equals."""
+    """The index at which each element of `x2` would be inserted into the sorted vector `x1`, or into ``x1[sorter]``.
+
+    `side` says whether that is 'left' or 'right' of equal elements.
+    """
     x1, x2 = arrays("searchsorted", (x1, x2))
     if x1.ndim != 1:
         raise ShapeError(f"searchsorted searches a vector, got shape {x1.shape}.")
@@ -84,7 +87,7 @@ def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool
 
 @graph.traced
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """`x` in the order of `argsort`."""
+    """`x` sorted along `axis`, in the order of `argsort`."""
     x = operand("sort", x)
     axis = checked_axis("sort", axis, x.shape)
     return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)

@@ -1,7 +1,8 @@
-"""Losses on the graph. `singa.loss` gives them SINGA's interface."""
+"""The losses, as operations on arrays. `singa.loss` wraps them in SINGA's interface."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from singa.graph import Array
 from singa.ops._activations import log_softmax, softplus
 from singa.ops._elementwise import where
 from singa.ops._operands import asarray
-from singa.ops.scores import Scores, mean_of
+from singa.ops.scores import Scores, common_lengths, mean_of
 from singa.tensor import convert
 
 __all__: list[str] = []
@@ -28,14 +29,14 @@ class Losses(NamedTuple):
 
     terms: Array
     count: Array  # type: ignore[assignment]
-    """A Python number."""
+    """The divisor of the mean. The array holds a Python number."""
     from_kernel: bool = False
-    """`terms` are a loss kernel's, whose backward pass scales the gradient at no cost."""
+    """Whether `terms` come from a loss kernel, whose backward pass scales the gradient at no cost."""
     shares: Array | None = None
-    """What each row or sample adds to `count`, if the samples may differ in that."""
+    """What each row or sample adds to `count`. None if they all add the same."""
 
     def weighted(self, weights: Array | None) -> Losses:
-        """With each sample counted as many times as `weights` says."""
+        """These losses with each sample counted as many times as `weights` says."""
         if weights is None:
             return self
         terms, samples = self.terms, weights.shape[0]
@@ -48,15 +49,15 @@ class Losses(NamedTuple):
         return Losses(graph.reshape(terms, (samples, terms.size // samples)) * factors, count)
 
     def gradient(self, scale: Array) -> Array:
-        """The gradient of `terms` for ``scale · sum(terms)``, where `scale` is a Python number."""
-        return scale if self.from_kernel else _spread(_as_array(scale, self.terms), self.terms)
+        """The gradient of ``scale · sum(terms)`` with respect to `terms`. `scale` holds a Python number."""
+        return scale if self.from_kernel else _broadcast_like(_as_array(scale, self.terms), self.terms)
 
     def measured(self) -> Array:
-        """The `Mean`, summed in double precision."""
+        """An array that holds the batch's `Mean`, summed in float64."""
         return graph.host(mean_of, [self.terms, self.count])
 
     def mean(self, kernel_factor: float = 1.0) -> Array:
-        """The mean, as an array. `kernel_factor` mends a kernel whose gradient is not that of its own result."""
+        """The mean as an array. `kernel_factor` scales the gradient of a kernel whose own is off by a constant."""
         scale = graph.host(reciprocal, [self.count])
         mean: Array = self.terms.sum() * _as_array(scale, self.terms)
         if not self.from_kernel:
@@ -67,14 +68,14 @@ class Losses(NamedTuple):
 
 def _gradient_of_mean(visit: graph.Visit) -> list[Array]:
     (terms, scale), (dy,) = visit.inputs, visit.dys
-    return [scale if isinstance(dy, graph.One) else _spread(dy * _as_array(scale, terms), terms)]
+    return [scale if isinstance(dy, graph.One) else _broadcast_like(dy * _as_array(scale, terms), terms)]
 
 
 def _as_array(number: Array, terms: Array) -> Array:
     return graph.move(graph.host(np.asarray, [number], (), np.float64), terms.device, terms.dtype)
 
 
-def _spread(number: Array, terms: Array) -> Array:
+def _broadcast_like(number: Array, terms: Array) -> Array:
     return graph.elementwise("positive", [number], terms.shape, terms.dtype, terms.device)
 
 
@@ -88,7 +89,7 @@ def reciprocal(count: float) -> float:
 
 
 def by_kernel(scores: Scores, spec: Spec, target: Array, *more: Array | None) -> Losses:
-    # The kernels give no gradient for the target, and none of a gradient. Their formulas do.
+    """The losses from the kernel of `spec`, or from its formula for a second derivative or the target's gradient."""
     if len(graph.current().watches) > 1 or graph.is_differentiated(target):
         matrix = graph.reshape(scores.x, (scores.rows, scores.columns))
         rows = _FORMULAS[spec.kind](spec, matrix, target, *more)
@@ -109,8 +110,8 @@ def cross_entropy(
 ) -> Array:
     """The mean of ``-Σ t·log softmax(scores)``, with the classes on the last axis.
 
-    `labels` holds class indices, or rows that are scaled to sum to 1. Padded steps, and indices equal to
-    `ignore_index`, do not count. The keywords are those of `loss.SoftmaxCrossEntropy`.
+    `labels` holds class indices, or target distributions t, which are scaled to sum to 1. Padded steps, and indices
+    equal to `ignore_index`, do not count. The keywords are those of `loss.SoftmaxCrossEntropy`.
 
     >>> round(float(cross_entropy([[0.0, 0.0]], [1])), 4)
     0.6931
@@ -118,11 +119,18 @@ def cross_entropy(
     what, x, y = "cross_entropy", asarray(scores), asarray(labels)
     if not x.ndim or y.shape not in (x.shape, x.shape[:-1], (*x.shape[:-1], 1)):
         raise ShapeError(f"{what}: for scores {x.shape}, labels must be {x.shape[:-1]} or the same, got {y.shape}.")
-    if x.ndim > 3:
-        y = graph.reshape(y, (x.size // x.shape[-1], *y.shape[x.ndim - 1 :]))
-        x = graph.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+    if x.ndim > 3:  # which `Scores` would take for images
+        x, y = _as_sequences(what, x, y)
     settings = checked_settings(what, ignore_index, class_weights, label_smoothing)
     return softmax_cross_entropy(Scores(what, x, y), *settings).mean()
+
+
+def _as_sequences(what: str, scores: Array, labels: Array) -> tuple[Array, Array]:
+    """Scores ``(N, T, ..., K)`` and their labels with the middle axes joined into one, and lengths to match."""
+    rows_per_step, lengths = math.prod(scores.shape[2:-1]), common_lengths(what, [scores, labels])
+    leading = scores.shape[0], scores.shape[1] * rows_per_step
+    x, y = (graph.reshape(item, (*leading, *item.shape[scores.ndim - 1 :])) for item in (scores, labels))
+    return graph.with_lengths(x, None if lengths is None else lengths * rows_per_step), graph.with_lengths(y, None)
 
 
 def checked_settings(
@@ -184,9 +192,9 @@ def _normalized(rows: NDArray[Any], keep: NDArray[np.int32] | None, owner: str) 
 def _softmax_formula(spec: Any, x: Array, target: Array, weights: Array | None) -> Array:
     if not spec.distributions:
         target = asarray(target[:, None] == np.arange(spec.columns), dtype=x.dtype, device=x.device)
-    shares = (1 - spec.smoothing) * target + spec.smoothing / spec.columns
-    shares = shares if weights is None else shares * weights
-    terms: Array = shares * where(shares == 0, 0.0, log_softmax(x))
+    factors = (1 - spec.smoothing) * target + spec.smoothing / spec.columns
+    factors = factors if weights is None else factors * weights
+    terms: Array = factors * where(factors == 0, 0.0, log_softmax(x))
     return -terms.sum(axis=1)
 
 
@@ -200,13 +208,13 @@ _FORMULAS: dict[str, Any] = {
 def of_errors(scores: Scores, penalty: Callable[[Array], Array]) -> Losses:
     """Each row's mean of ``penalty(x - target)``, which must be 0 at 0."""
     errors = graph.reshape(scores.x, (scores.rows, scores.columns)) - scores.matrix_target()
-    if scores.keep is not None:  # first, since padding may hold NaN
+    if scores.keep is not None:  # before the penalty, since padding may hold NaN
         errors = where(scores.keep[:, None] != 0, errors, 0.0)
     return Losses(penalty(errors).mean(axis=1), scores.count(), False, scores.keep)
 
 
 def of_function(function: Callable[..., Any], x: Array, y: Any) -> Losses:
-    """From a user's ``function(scores, targets)``, which gives the mean, or values for each sample or step."""
+    """The losses from a user's ``function(scores, targets)``, which returns the mean, or values by sample or step."""
     y = graph.as_array("y", y)
     y = graph.move(y, x.device, x.dtype) if y.dtype.kind == x.dtype.kind == "f" else y
     values = function(x, y)

@@ -24,7 +24,7 @@ __all__: list[str] = []
 
 
 class Mean(NamedTuple):
-    """A mean that can still be joined with those of other batches and ranks."""
+    """A mean as its total and count, so that it can be combined with those of other batches and ranks."""
 
     total: float
     count: float  # type: ignore[assignment]
@@ -38,10 +38,13 @@ class Mean(NamedTuple):
 
 
 class Scores:
-    """``(K,)`` is one row, ``(N, K)`` has N, and sequences ``(N, T, K)`` have N·T. Images have a row for each.
+    """A net's output `x`, seen as a matrix with a row for each prediction, and its target `y`.
 
-    With `classes`, ``(N, K, 1)`` is what global pooling left, since one class would be no choice. With `per_pixel`, or
-    by default with a label for each pixel, images ``(N, K, H, W)`` have a row for each pixel.
+    * ``(K,)`` is one row, ``(N, K)`` has N rows, and sequences ``(N, T, K)`` have N·T.
+    * Images ``(N, K, H, W)`` have a row for each image, or with `per_pixel` for each pixel. If `per_pixel` is None,
+      they have a row for each pixel if `y` has a label for each.
+    * With `classes`, the columns are classes. Then ``(N, K, 1)`` is N rows of K, as global pooling leaves them,
+      since rows of one class would make no sense.
     """
 
     def __init__(self, owner: str, x: Any, y: Any, *, classes: bool = False, per_pixel: bool | None = False) -> None:
@@ -65,7 +68,7 @@ class Scores:
         self.columns = x.size // self.rows
         self.device, self.dtype = x.device, compute.NAMES[self.x.dtype]
         self.keep: Array | None = None
-        """For each row 1 if it counts and else 0, if some may not."""
+        """A mask of the rows: 1 for a row that counts, and 0 for a padded or ignored one. None if all count."""
         lengths = common_lengths(owner, [x, self.y]) if len(self.leading) == 2 else None
         if lengths is not None and lengths.shape[0] == shape[0]:
             self.keep = graph.host(_real_rows, [lengths], (self.rows,), INT32, steps=shape[1])
@@ -101,7 +104,7 @@ class Scores:
         return graph.reshape(graph.move(self.target, self.device, self.x.dtype), (self.rows, self.columns))
 
     def count(self) -> Array:
-        """How many rows count, as a Python number."""
+        """An array that holds the number of rows that count, as a Python number."""
         return graph.host_object(self.rows) if self.keep is None else graph.host(convert.total, [self.keep])
 
     def by_row(self, spec: Spec, *arguments: Array | None, is_loss: bool = False) -> Array:
@@ -132,7 +135,7 @@ def counted_rows(owner: str, x: Any, y: Any) -> tuple[Shape, NDArray[np.bool_] |
 
 
 def mean_of_rows(owner: str, values: Any, leading: Shape, keep: NDArray[np.bool_] | None) -> Mean:
-    """The mean of what a user's `forward` gave. With a value for each row, it is over the rows that count."""
+    """The mean of what a user's `forward` returned. With a value for each row, it is over the rows that count."""
     flat = host_values(f"{owner}: the result of forward", values).astype(np.float64).reshape(-1)
     if flat.size != math.prod(leading):
         return Mean(float(flat.mean()) * leading[0], leading[0])
@@ -145,7 +148,7 @@ def mean_of(values: NDArray[Any], count: float) -> Mean:
 
 
 def common_lengths(owner: str, arrays: Sequence[Array | None]) -> Array | None:
-    """The lengths of those of `arrays` that have any. They must agree."""
+    """The lengths that `arrays` have, or None if none has any. Lengths that differ are an error."""
     found = [x.lengths for x in arrays if x is not None and x.lengths is not None]
     for other in found[1:]:
         if other is not found[0]:

@@ -1,4 +1,4 @@
-"""What the layers for sequences ``(batch, steps, features)`` compute with."""
+"""Functions for the layers on sequences ``(batch, steps, features)``: pooling, heads and the attention cache."""
 
 from __future__ import annotations
 
@@ -20,8 +20,7 @@ POOLING_MODES = "mean", "max", "first", "last"
 
 @graph.traced
 def pool_steps(x: Any, /, mode: str = "mean") -> Array:
-    """The 'mean' or the 'max' of each sequence's real steps, or the 'first' or the 'last' of them: ``(N, T, F)`` gives
-    ``(N, F)``.
+    """Reduce sequences ``(N, T, F)`` to ``(N, F)``: the 'mean', 'max', 'first' or 'last' of each one's real steps.
 
     >>> from singa import tensor
     >>> pool_steps(tensor.from_sequences([[[1.0], [3.0]], [[5.0]]])).tolist()
@@ -58,10 +57,10 @@ def join_heads(x: Array) -> Array:
 
 
 class AttentionCache:
-    """The keys and values of the steps so far, so that generating computes only each new step.
+    """The keys and values of the steps so far, so that generation computes only each new step.
 
     Make one for each batch that you generate, and pass it as ``cache=`` to all of the model's `MultiHeadAttention`
-    layers. Each layer has its own place in it, so a layer that runs twice for each step needs two caches.
+    layers. It has one entry for each layer, so a layer that runs twice in each step needs two caches.
     """
 
     def __init__(self) -> None:
@@ -70,7 +69,7 @@ class AttentionCache:
 
     @property
     def steps(self) -> int:
-        """How many steps all its layers have seen, which is the position of the next one."""
+        """How many steps all its layers have seen. That is the position of the next step."""
         return min((k.shape[2] for k, _ in self._past.values()), default=0)
 
 
@@ -79,7 +78,7 @@ def steps_seen(cache: AttentionCache, layer: Hashable) -> int:
 
 
 def extended(cache: AttentionCache, layer: Any, k: Array, v: Array) -> tuple[Array, Array]:
-    """All the keys and values of a self-attention, after adding these."""
+    """Append `k` and `v` to the cache of a self-attention layer, and return all of that layer's keys and values."""
     if past := cache._past.get(layer):
         if len(past[0]) != len(k):
             raise ShapeError(f"{layer.name}: its cache holds a batch of {len(past[0])}, and this one has {len(k)}.")
@@ -89,5 +88,5 @@ def extended(cache: AttentionCache, layer: Any, k: Array, v: Array) -> tuple[Arr
 
 
 def memories(cache: AttentionCache) -> dict[Hashable, tuple[Array, Array]]:
-    """The keys and values of each cross attention. Its first call computes them."""
+    """The keys and values of each cross-attention layer, which that layer computes at its first call."""
     return cache._memories

@@ -1,4 +1,4 @@
-"""Arrays on devices. A NumPy array is accepted wherever a Tensor is read."""
+"""SINGA's mutable tensors, on any device. A NumPy array is accepted wherever a Tensor is only read."""
 
 from singa.proto import core_pb2 as _codes
 from singa.tensor._math import (

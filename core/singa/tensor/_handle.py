@@ -1,4 +1,4 @@
-"""The half of a Tensor that makes no other tensor: what it is, and reading and writing its storage."""
+"""The base class of Tensor: its properties, and reading and writing its storage. Nothing here makes a new tensor."""
 
 import math
 import warnings
@@ -33,7 +33,7 @@ class Handle:
     _transposed = False
     _lengths: NDArray[np.int32] | None = None
 
-    # What it is
+    # Properties
 
     @property
     def shape(self) -> Shape:
@@ -111,13 +111,13 @@ class Handle:
         self._draw("gaussian", _checks.real("gaussian: mean", mean), _checks.real("gaussian: std", std, 0))
 
     def bernoulli(self, p: float) -> None:
-        """Fill with 1 at probability `p`, and otherwise 0."""
+        """Fill with 1 with probability `p`, and otherwise with 0."""
         self._draw("bernoulli", _checks.real("bernoulli: p", p, 0, 1), 0.0)
 
     # Other libraries
 
     def __bool__(self) -> bool:
-        """The truth of a sole element. A larger tensor has no one answer: it counts as true, with a warning."""
+        """The truth value of the only element. A tensor of another size counts as true, with a warning."""
         if self.size() == 1:
             return bool(np.asarray(self).item())
         warnings.warn(
@@ -136,7 +136,7 @@ class Handle:
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Share the memory, writable. Kernels then stop caching what they derive from it."""
+        """Share the memory, writable. Kernels then stop caching what they derive from it, such as packed weights."""
         self._writable()
         capsule = self._exporter().__dlpack__(**options)
         self._storage.exported = True
@@ -158,7 +158,7 @@ class Handle:
         dtype = self._storage.array.dtype
         return f"Tensor({values}, shape={self._shape}, dtype={dtype}, device={self.device}{lengths})"
 
-    # For the rest of the core
+    # For this package, and through internal.py for the rest of the core
 
     def _array(self) -> Array:
         """The values in this handle's shape, for reading."""
@@ -179,7 +179,7 @@ class Handle:
         return self._on(self.device, FLOAT32) if array.dtype == INT32 else array
 
     def _writable(self) -> Array:
-        """The storage's array, row-major and our own. Call ``_storage.written()`` after changing it."""
+        """The storage's array, row-major and not shared. Call ``_storage.written()`` after changing it."""
         storage = self._storage
         if check := access_check.get():
             check(storage)
@@ -199,12 +199,12 @@ class Handle:
         if storage.device is not device or storage.array.dtype != dtype:
             storage.replace(compute.moved(storage.array, storage.device, device, dtype), device)
 
-    def _become(self, other: "Handle") -> None:
+    def _rebind(self, other: "Handle") -> None:
         self._storage, self._shape = other._storage, other._shape
         self._transposed, self._lengths = other._transposed, other._lengths
 
     def _total(self, op: str) -> float:
-        """A `specs.Reduce` of all elements. One that leaves the range of float32 is done again in float64."""
+        """A `specs.Reduce` of all elements. If it overflows or underflows in float32, it is done again in float64."""
         array = self._floats()
         total = float(self.device.to_host(compute.reduce(op, array, self.device))[0])
         if array.dtype == FLOAT32 and (not math.isfinite(total) or (op == "square_sum" and total < _SMALLEST_SQUARES)):

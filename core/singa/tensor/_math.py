@@ -1,4 +1,4 @@
-"""Arithmetic as functions. Each runs where its first tensor is."""
+"""Tensor arithmetic as functions. Each runs on the device of its first tensor."""
 
 import math
 from typing import Any
@@ -19,10 +19,10 @@ def _unary(op: str, t: TensorLike) -> Tensor:
 
 
 def _binary(op: str, lhs: TensorLike, rhs: Operand, out: Tensor | None = None) -> Tensor:
-    return _deliver(op, as_tensor(f"{op}: the left operand", lhs)._binary(op, rhs), out)
+    return _written_to(op, as_tensor(f"{op}: the left operand", lhs)._binary(op, rhs), out)
 
 
-def _deliver(what: str, result: Tensor, out: Tensor | None) -> Tensor:
+def _written_to(what: str, result: Tensor, out: Tensor | None) -> Tensor:
     return result if out is None else target(f"{what}: the output", out)._update(result)
 
 
@@ -123,15 +123,15 @@ def axpy(alpha: float, x: TensorLike, y: Tensor) -> Tensor:
 
 def add_row(alpha: float, v: TensorLike, beta: float, M: Tensor) -> Tensor:
     """Each row m of `M` becomes ``alpha·v + beta·m``; returns `M`."""
-    return _blend("row", alpha, v, beta, M)
+    return _add_scaled_vector("row", alpha, v, beta, M)
 
 
 def add_column(alpha: float, v: TensorLike, beta: float, M: Tensor) -> Tensor:
     """Each column m of `M` becomes ``alpha·v + beta·m``; returns `M`."""
-    return _blend("column", alpha, v, beta, M)
+    return _add_scaled_vector("column", alpha, v, beta, M)
 
 
-def _blend(along: str, alpha: float, v: TensorLike, beta: float, M: Tensor) -> Tensor:
+def _add_scaled_vector(along: str, alpha: float, v: TensorLike, beta: float, M: Tensor) -> Tensor:
     weights = _checks.real(f"add_{along}: beta", beta), _checks.real(f"add_{along}: alpha", alpha)
     return target(f"add_{along}: M", M)._update(M._broadcast("axpby", v, along, *weights))
 
@@ -147,7 +147,7 @@ def sum(t: TensorLike, axis: int | None = None) -> Any:
 
 
 def average(t: TensorLike, axis: int | None = None) -> Any:
-    """As `sum`, divided by the count."""
+    """The mean of all elements, as a float. With an `axis`, a matrix's means along it, as a vector."""
     tensor = as_tensor("average: t", t)
     if not tensor.size():
         raise ShapeError(f"average: a tensor of shape {tensor.shape} has no elements.")
@@ -169,17 +169,21 @@ def sum_columns(M: TensorLike) -> Tensor:
 
 
 def softmax(t: TensorLike, out: Tensor | None = None) -> Tensor:
-    """The softmax over the last axis."""
+    """``exp(t) / sum(exp(t))`` over the last axis, written to `out` if that is given."""
     tensor = as_tensor("softmax: t", t)
     if not tensor.size():
         raise ShapeError(f"softmax: a tensor of shape {tensor.shape} has no elements.")
     matrix = tensor._reshaped((tensor.size() // tensor.shape[-1], tensor.shape[-1]))._floats()
     result = dispatch.run(specs.Softmax(matrix.shape, dtype=compute.NAMES[matrix.dtype]), tensor.device, matrix)
-    return _deliver("softmax", tensor._like(result), out)
+    return _written_to("softmax", tensor._like(result), out)
 
 
 def mult(A: TensorLike, B: TensorLike, C: Tensor | None = None, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    """The matrix product ``alpha·A·B + beta·C``, written to `C` if that is given. `B` may be a vector."""
+    """The matrix product ``alpha·A·B + beta·C``, written to `C` if that is given. `B` may be a vector.
+
+    >>> np.asarray(mult(np.array([[1.0, 2.0], [3.0, 4.0]]), np.ones(2))).tolist()
+    [3.0, 7.0]
+    """
     alpha, beta = _checks.real("mult: alpha", alpha), _checks.real("mult: beta", beta)
     left = as_tensor("mult: A", A)
     right = as_tensor("mult: B", B, left._floats().dtype)
@@ -197,7 +201,7 @@ def mult(A: TensorLike, B: TensorLike, C: Tensor | None = None, alpha: float = 1
         result = result._binary("axpby", C, alpha, beta)
     elif alpha != 1:
         result = result * alpha
-    return _deliver("mult", result, C)
+    return _written_to("mult", result, C)
 
 
 def einsum(ops: str, *operands: TensorLike) -> Tensor:

@@ -16,13 +16,14 @@ from singa.tensor._tensor import Tensor, as_tensor, wrap
 
 
 class RowSparseTensor(Tensor):
-    """The gradient of a parameter with ``sparse_update``: a matrix of zeros but for `values` in the distinct `rows`.
+    """The gradient of a parameter with ``sparse_update``: a matrix that is zero except for `values` in `rows`.
 
-    It serves wherever a Tensor does, by filling in the zeros on first use.
+    `rows` holds each index once. The tensor can be used wherever a Tensor can, and then fills in the zeros on first
+    use.
     """
 
     def __init__(self, rows: NDArray[Any], values: Array, shape: Shape, device: Device) -> None:
-        """`values` is a Tensor or an array, with a row for each of `rows`. Those of a repeated row are added up."""
+        """`values` is a Tensor or an array, with a row for each of `rows`. The values of a repeated row are summed."""
         what = "RowSparseTensor"
         shape, device = convert.shape(f"{what}: shape", shape), convert.device(f"{what}: device", device)
         rows, values = convert.array_like(f"{what}: rows", rows), _floats_on(device, f"{what}: values", values)
@@ -31,9 +32,9 @@ class RowSparseTensor(Tensor):
                 f"{what}: it needs a matrix's shape, one or more rows, and values for each; "
                 f"got the shape {shape}, rows {rows.shape} and values {values.shape}."
             )
-        self._hold(convert.indices(f"{what}: rows", rows, shape[0]), values, shape, device)
+        self._set_rows(convert.indices(f"{what}: rows", rows, shape[0]), values, shape, device)
 
-    def _hold(self, rows: NDArray[np.int32], values: Array, shape: Shape, device: Device) -> None:
+    def _set_rows(self, rows: NDArray[np.int32], values: Array, shape: Shape, device: Device) -> None:
         distinct, places = np.unique(rows, return_inverse=True)
         self.rows = distinct.astype(np.int32)
         self.values = wrap(compute.scatter(places.astype(np.int32), values, len(distinct), device), device)
@@ -49,7 +50,7 @@ class RowSparseTensor(Tensor):
 
     @property
     def is_sparse(self) -> bool:
-        """Whether `rows` and `values` still describe it. A write through the Tensor interface ends that."""
+        """Whether `rows` and `values` still describe the tensor. They stop doing so once it is written as a Tensor."""
         return "_storage" not in self.__dict__ or self._filled_in == (self._shape, self._storage.version)
 
     @property
@@ -64,7 +65,7 @@ class RowSparseTensor(Tensor):
 def row_sparse(rows: NDArray[np.int32], values: Array, shape: Shape, device: Device) -> RowSparseTensor:
     """The constructor without its checks. `values` is an array of `device`."""
     tensor = RowSparseTensor.__new__(RowSparseTensor)
-    tensor._hold(rows, values, shape, device)
+    tensor._set_rows(rows, values, shape, device)
     return tensor
 
 
@@ -78,7 +79,7 @@ def _floats_on(device: Device, what: str, values: Any) -> Array:
 
 
 def add_gradients(gradients: Sequence[Tensor]) -> Tensor:
-    """The sum of gradients of one shape, on the first one's device. It is sparse if they all are."""
+    """The sum of gradients of one shape, on the first one's device. The sum is sparse if all of them are."""
     first = gradients[0]
     if len(gradients) == 1:
         return first

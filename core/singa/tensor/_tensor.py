@@ -1,4 +1,4 @@
-"""The Tensor class: making tensors from tensors, by copying and by arithmetic."""
+"""The Tensor class: construction, copies and arithmetic."""
 
 import math
 import warnings
@@ -27,11 +27,17 @@ _REFLECTED |= {np.less: "gt", np.less_equal: "ge", np.greater: "lt", np.greater_
 class Tensor(Handle):
     """An array on a device, filled with zeros or with a copy of `data`. ``Tensor()`` is the empty tensor, of size 0.
 
-    A Tensor is a handle: `copy`, `T` and `singa.tensor.reshape` give further handles on the same storage. Element-wise
-    operations go by element count, with no broadcasting, and the right operand comes to the left one's device.
+    A Tensor is a handle on a storage: `copy`, `T` and `singa.tensor.reshape` return further handles on the same one.
+    Element-wise operations need operands with the same number of elements, and do not broadcast. They run on the left
+    operand's device.
+
+    >>> t = Tensor((2, 2))
+    >>> t.set_value(1.5)
+    >>> np.asarray(2 * t + t).tolist()
+    [[4.5, 4.5], [4.5, 4.5]]
     """
 
-    # SINGA's autograd reads these. Here they are only kept.
+    # SINGA's autograd reads these. Here they are stored, and have no effect.
     requires_grad = True
     stores_grad = False
     creator = None
@@ -67,8 +73,7 @@ class Tensor(Handle):
     def copy(self) -> "Tensor":
         """Another handle on the same storage. `clone` copies the values."""
         handle = Tensor.__new__(Tensor)
-        handle._storage, handle._shape = self._storage, self._shape
-        handle._transposed, handle._lengths = self._transposed, self._lengths
+        handle._rebind(self)
         return handle
 
     def T(self) -> "Tensor":
@@ -91,21 +96,24 @@ class Tensor(Handle):
         new_shape = convert.shape("reshape: shape", shape)
         if (math.prod(new_shape) if new_shape else 0) != self.size():
             raise ShapeError(f"reshape: {self._shape} has {self.size()} elements, so it cannot become {new_shape}.")
-        self._become(self._reshaped(new_shape))
+        self._rebind(self._reshaped(new_shape))
 
     def reset_like(self, t: "TensorLike") -> None:
-        """Take a new storage of zeros with the shape, device and dtype of `t`."""
+        """Replace this handle's storage by zeros with the shape, device and dtype of `t`."""
         model = as_tensor("reset_like: t", t)
-        self._become(Tensor(model.shape, model.device, model.dtype))
+        self._rebind(Tensor(model.shape, model.device, model.dtype))
 
     def to_device(self, device: Device) -> None:
-        """Move this handle. A layer's parameter moves with all its handles, and goes back when the layer next runs."""
+        """Move this handle to `device`.
+
+        A layer's parameter moves with all its handles, and moves back when the layer next runs.
+        """
         if convert.device("to_device: device", device) is self.device:
             return
         if self._storage.spec is not None:
             self._move_storage(device, self._storage.array.dtype)
         else:
-            self._become(self._like(self._on(device, self._storage.array.dtype), device))
+            self._rebind(self._like(self._on(device, self._storage.array.dtype), device))
 
     def to_host(self) -> None:
         """`to_device`, for the host."""
@@ -114,7 +122,7 @@ class Tensor(Handle):
     # Writing
 
     def copy_from_numpy(self, np_array: NDArray[Any], offset: int = 0) -> None:
-        """Copy values in row-major order. They fill the tensor, or with an `offset`, a stretch that starts there."""
+        """Copy values in row-major order. They fill the whole tensor, or with an `offset` a range that starts there."""
         values = host_values("copy_from_numpy: np_array", np_array)
         offset = _checks.integer("copy_from_numpy: offset", offset, 0, self.size())
         if offset + values.size > self.size() or (not offset and values.size != self.size()):
@@ -128,7 +136,7 @@ class Tensor(Handle):
             )
         source = as_tensor("copy_from_numpy: np_array", values, self._storage.array.dtype)
         if offset:
-            self._copy_stretch(source, values.size, offset, 0)
+            self._copy_range(source, values.size, offset, 0)
         else:
             self.copy_data(source)
 
@@ -210,14 +218,14 @@ class Tensor(Handle):
         return self._update(self / other)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """``array + tensor`` is a Tensor. In any other NumPy function, ``array += tensor`` included, it is an array."""
+        """``array + tensor`` is a Tensor. Other NumPy functions, and ``array += tensor``, treat it as an array."""
         if any(isinstance(out, Tensor) for out in options.get("out", ())):
             return NotImplemented
         if method == "__call__" and not options and ufunc in _REFLECTED and not isinstance(inputs[0], Tensor):
             return self._binary(_REFLECTED[ufunc], inputs[0])
         return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Tensor) else x for x in inputs), **options)
 
-    # For the rest of the core
+    # For this package, and through internal.py for the rest of the core
 
     def _update(self, result: "Tensor") -> Self:
         """Write an arithmetic result through to the storage."""
@@ -271,7 +279,7 @@ class Tensor(Handle):
         b = vector._reshaped((size,))._on(self.device, a.dtype)
         return self._like(compute.elementwise(op, a, self.device, b, along, alpha, beta))
 
-    def _copy_stretch(self, source: "Tensor", size: int, to: int, start: int) -> None:
+    def _copy_range(self, source: "Tensor", size: int, to: int, start: int) -> None:
         device, dtype = self.device, self._storage.array.dtype
         flat = as_tensor("the source", source, dtype)._reshaped((source.size(),))._on(device, dtype)
         if source._storage is self._storage or (device is HOST and np.may_share_memory(flat, self._storage.array)):
@@ -284,7 +292,7 @@ class Tensor(Handle):
 
 
 def wrap(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
-    """A tensor that takes over `array`."""
+    """A tensor that owns `array` from now on. Nothing is copied."""
     tensor = Tensor.__new__(Tensor)
     tensor._storage, tensor._shape, tensor._lengths = Storage(array, device), array.shape, lengths
     return tensor
@@ -298,7 +306,7 @@ def empty_tensor() -> Tensor:
 
 
 def as_tensor(what: str, value: Any, dtype: np.dtype[Any] | None = None) -> Tensor:
-    """A Tensor as it is, or any other array as a Tensor for reading: of `dtype`, or by default float32 or int32."""
+    """A Tensor unchanged, or any other array as a Tensor for reading, of `dtype` or by default float32 or int32."""
     if hasattr(value, "__singa_tensor__"):  # an `ops.Array`, which stays on its device
         value = value.__singa_tensor__()
     if isinstance(value, Tensor):

@@ -14,13 +14,16 @@ from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.tensor import convert
 from singa.tensor._tensor import Tensor, TensorLike, as_tensor, host_values, wrap
 
-_WIDTHS = (4, 2, 4, 1, 8, 1)  # by the codes of core_pb2
+_WIDTHS = (4, 2, 4, 1, 8, 1)  # bytes for each element, indexed by the dtype codes of core_pb2
 
 
 def from_numpy(np_array: NDArray[Any], *, lengths: Any = None) -> Tensor:
     """A host copy: float32 from any floating-point array, int32 from any other.
 
     With `lengths`, it is a batch of sequences, and the steps past their ends become 0. See `Tensor.lengths`.
+
+    >>> from_numpy(np.array([1.0, 2.0]))
+    Tensor([1., 2.], shape=(2,), dtype=float32, device=host)
     """
     result = as_tensor("from_numpy: np_array", np_array).clone()
     result.lengths = lengths
@@ -56,7 +59,10 @@ def from_sequences(sequences: Iterable[Any]) -> Tensor:
 
 
 def from_dlpack(source: Any) -> Tensor:
-    """A host tensor from another library's array. It shares writable, row-major memory of one of our dtypes."""
+    """A host tensor from another library's array.
+
+    The memory is shared if it is writable, row-major and of a Tensor's dtype. Otherwise it is copied.
+    """
     if not hasattr(source, "__dlpack__"):
         raise ArgumentTypeError(f"from_dlpack: {type(source).__name__} does not speak DLPack.")
     try:
@@ -95,7 +101,7 @@ def copy_data_to_from(dst: Tensor, src: TensorLike, size: int, dst_offset: int =
     for name, tensor, offset in ("dst", dst, dst_offset), ("src", source, src_offset):
         if _checks.integer(f"copy_data_to_from: {name}_offset", offset, 0, 2**63) + size > tensor.size():
             raise ShapeError(f"copy_data_to_from: {size} elements from {offset} overrun {name}, of {tensor.size()}.")
-    dst._copy_stretch(source, size, int(dst_offset), int(src_offset))
+    dst._copy_range(source, size, int(dst_offset), int(src_offset))
 
 
 def product(shape: Iterable[int]) -> int:
@@ -110,7 +116,7 @@ def sizeof(dtype: int) -> int:
 
 
 def target(what: str, value: Any) -> Tensor:
-    """An argument that is written to, for which a NumPy array will not do."""
+    """Check an argument that is written to. It must be a Tensor, and not a NumPy array."""
     if not isinstance(value, Tensor):
         raise ArgumentTypeError(f"{what} is written to, so it must be a Tensor, got {type(value).__name__}.")
     return value

@@ -33,14 +33,14 @@ def moved(array: Array, source: Device, target: Device, dtype: Any) -> Array:
     """`array` on `target` with `dtype`. It is copied only if one of them differs."""
     if source is target and array.dtype == dtype:
         return array
-    if source is HOST and array.dtype == dtype and _is_better_turned_on(target, array):
+    if source is HOST and array.dtype == dtype and _is_better_transposed_on(target, array):
         return channels_first(target.from_host(array.transpose(_CHANNELS_LAST)), target)
     values = row_major(source.to_host(array), HOST)
     with np.errstate(over="ignore"):
         return target.from_host(values.astype(dtype, copy=False))
 
 
-def _is_better_turned_on(device: Device, array: NDArray[Any]) -> bool:
+def _is_better_transposed_on(device: Device, array: NDArray[Any]) -> bool:
     """Whether `array` holds channels-last images, as decoders give them, and `device` can transpose them itself."""
     if array.ndim != 4 or array.flags.c_contiguous or not has_kernels(array):
         return False
@@ -76,10 +76,6 @@ def channels_first(array: Array, device: Device) -> Array:
     return transpose(array, _CHANNELS_FIRST, device)
 
 
-def channels_last(array: Array, device: Device) -> Array:
-    return transpose(array, _CHANNELS_LAST, device)
-
-
 def copy(target: Array, source: Array, device: Device, axis: int, length: int, to: int = 0, start: int = 0) -> None:
     """Copy `length` slices along `axis`, from `start` in `source` to `to` in `target`. The two must not overlap."""
     if not length:
@@ -97,7 +93,7 @@ def copy(target: Array, source: Array, device: Device, axis: int, length: int, t
 
 def overwrite(target: Array, source: Array, device: Device) -> None:
     """Give `target` the values of `source`, which has the same shape."""
-    if device is HOST and current_recorder():  # which would not see NumPy's work
+    if device is HOST and current_recorder():  # a recorder would not see NumPy's copy
         copy(np.atleast_1d(target), np.atleast_1d(source), HOST, 0, len(np.atleast_1d(target)))
     elif device is HOST:
         target[...] = source
@@ -133,7 +129,7 @@ def split(array: Array, axis: int, lengths: Sequence[int], device: Device) -> li
 
 
 def _empty_like(array: Array, axis: int, length: int, device: Device) -> Array:
-    """Like `array` but for one axis's length. Channels-last images stay so."""
+    """An empty array like `array`, but with `length` on `axis`. Channels-last images keep that layout."""
     shape = (*array.shape[:axis], length, *array.shape[axis + 1 :])
     if device is HOST and len(shape) == 4 and array.strides[1] < array.strides[3]:
         return channels_first(HOST.empty(tuple(shape[i] for i in _CHANNELS_LAST), array.dtype), HOST)

@@ -1,4 +1,4 @@
-"""What users pass in, as clean shapes, dtypes and host arrays. Each function takes the argument's description."""
+"""Converting what users pass into shapes, dtypes and host arrays. `what` names the argument in error messages."""
 
 import itertools
 import math
@@ -21,11 +21,11 @@ FLOAT32, FLOAT64, INT32 = np.dtype("float32"), np.dtype("float64"), np.dtype("in
 CODES: dict[np.dtype[Any], int] = {FLOAT32: core_pb2.kFloat32, INT32: core_pb2.kInt, FLOAT64: core_pb2.kDouble}
 _INT32_RANGE = -(2**31), 2**31 - 1
 _FEW = 256
-"""Python goes through this many numbers in less time than NumPy takes to start, once kernels have had the caches."""
+"""Up to this many numbers, Python is faster than a NumPy call, once kernels have evicted NumPy from the caches."""
 
 
 def dtype(what: str, value: Any) -> np.dtype[Any]:
-    """From one of SINGA's codes, a NumPy type or its name."""
+    """A NumPy dtype from one of SINGA's codes, a NumPy type or its name."""
     for candidate, code in CODES.items():
         spellings = (code, candidate.name, candidate.type, candidate)
         if any(type(value) is type(spelling) and value == spelling for spelling in spellings):
@@ -43,7 +43,7 @@ def shape(what: str, value: Any) -> Shape:
     if not isinstance(value, tuple | list) or len(value) > 32:
         raise ArgumentTypeError(f"{what} must be a tuple of at most 32 integers, got {value!r}.")
     sizes = tuple(_checks.integer(f"{what}: each axis", axis, 0, 2**63 - 1) for axis in value)
-    if 0 in sizes and math.prod(filter(None, sizes)) >= 2**60:  # no allocation would refuse it
+    if 0 in sizes and math.prod(filter(None, sizes)) >= 2**60:  # an empty array allocates nothing, so check here
         raise ArgumentError(f"{what} is too large: {sizes}.")
     return sizes
 
@@ -61,13 +61,13 @@ def number(what: str, value: Any) -> float:
 
 
 def real_array(what: str, value: Any) -> NDArray[Any]:
-    """`value` as a plain array of at least one axis, in its own dtype."""
+    """`value` as a NumPy array of at least one axis, in its own dtype."""
     values = any_rank(what, value)
     return values if values.ndim else values.reshape(1)
 
 
 def any_rank(what: str, value: Any) -> NDArray[Any]:
-    """An array of any library that NumPy can read, such as a DataFrame or a PyTorch tensor, as a plain array."""
+    """An array of any library that NumPy can read, such as a DataFrame or a PyTorch tensor, as a NumPy array."""
     if not hasattr(value, "__array__"):
         raise ArgumentTypeError(f"{what} must be a Tensor or a NumPy array, got {type(value).__name__}.")
     try:
@@ -143,7 +143,7 @@ def only_joins_axes(one: Shape, other: Shape) -> bool:
 
 
 def real_steps(lengths: NDArray[np.int32], steps: int) -> NDArray[np.bool_]:
-    """``(N, steps)``: which steps are no padding."""
+    """A mask ``(N, steps)`` that is true at real steps and false at padding."""
     return np.arange(steps) < lengths[:, None]
 
 

@@ -29,7 +29,7 @@ def storage_of(tensor: Tensor) -> Storage:
 
 
 def is_as_stored(tensor: Tensor) -> bool:
-    """Whether the handle shows its storage's array just as it is."""
+    """Whether the tensor has its storage's shape, is not transposed, and has no lengths."""
     return tensor._shape == tensor._storage.array.shape and not tensor._transposed and tensor._lengths is None
 
 
@@ -54,7 +54,7 @@ def plain_storage(tensor: object, shape: Shape) -> Storage | None:
 
 
 def matrix_shape(what: str, tensor: Tensor) -> Shape:
-    """The tensor's shape, which `what` needs to have two axes."""
+    """The tensor's shape. It is an error, in the name of `what`, if the tensor is not a matrix."""
     return tensor._matrix_shape(what)
 
 
@@ -64,17 +64,17 @@ def reshaped(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def move_storage(tensor: Tensor, device: Device, dtype: np.dtype[Any]) -> None:
-    """Move and convert the values for all handles on them."""
+    """Move the storage to `device` and convert it to `dtype`, for all tensors that share it."""
     tensor._move_storage(device, dtype)
 
 
 def share_storage(tensor: Tensor, source: Tensor) -> None:
     """Make `tensor` another handle on the values of `source`."""
-    tensor._become(source)
+    tensor._rebind(source)
 
 
 def borrowing(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
-    """A tensor on an array that others rely on: a write goes to a copy. Rank 0 becomes shape ``(1,)``."""
+    """A copy-on-write tensor on `array`, which others still use. Rank 0 becomes shape ``(1,)``."""
     tensor, shape = object.__new__(Tensor), array.shape
     tensor._storage = Storage(array if shape else array.reshape((1,)), device, True)
     tensor._shape, tensor._lengths = shape or (1,), lengths
