@@ -98,7 +98,7 @@ def test_a_module_trains_as_the_same_net_does(host_engine):
         np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
-def test_the_phase():
+def test_when_layers_run_in_training_mode():
     seen = []
 
     class Probe(layer.Module):

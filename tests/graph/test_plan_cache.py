@@ -1,4 +1,4 @@
-"""Code that is not compiled reuses its plans. Whatever it does differently at a call must still count."""
+"""Code that is not compiled reuses its plans. A call that does something different must get another plan."""
 
 import gc
 import weakref
@@ -12,9 +12,9 @@ from singa.graph import _plan_cache, _program, _trace
 from support.oracle import normal
 
 
-class Moody(layer.Module):
+class Changeable(layer.Module):
     def __init__(self):
-        super().__init__("moody")
+        super().__init__("changeable")
         self.table, self.norm = layer.Embedding("table", 7, 4), layer.BatchNormalization("norm")
         self.fc, self.drop = [layer.Dense("a", 4), layer.Dense("b", 4)], layer.Dropout("drop")
         self.which, self.number = 0, 0.0
@@ -36,7 +36,7 @@ CHANGES = [
 
 def history():
     singa.seed(0)
-    model, rng, sgd, seen = Moody(), np.random.default_rng(0), optimizer.SGD(lr=0.1), []
+    model, rng, sgd, seen = Changeable(), np.random.default_rng(0), optimizer.SGD(lr=0.1), []
     model(np.zeros((5, 2), int), np.arange(3))
     model.fc[0].has_setup or model.fc[0].setup((4,))
     values = model.named_parameters()
@@ -82,7 +82,7 @@ def test_one_formula_serves_the_weights_that_it_is_given(host_engine):
 @pytest.mark.parametrize("training", [False, True])
 def test_a_dropped_model_takes_its_plans_along(training):
     _plan_cache._cache.clear()
-    model, arguments = Moody(), (np.zeros((5, 2), int), np.arange(3))
+    model, arguments = Changeable(), (np.zeros((5, 2), int), np.arange(3))
     model(*arguments)
     for _ in range(6):
         ops.grad(lambda: ops.sum(model(*arguments)), model.named_parameters())() if training else model(*arguments)  # noqa: F821

@@ -8,13 +8,13 @@ import weakref
 import numpy as np
 import pytest
 
-import singa
-from singa import errors, layer, loss, metric, net, ops, optimizer, tensor, zoo
+from singa import layer, loss, net, ops, optimizer, tensor, zoo
 from singa.engine import Engine, specs
 from singa.graph._stretches import RepeatedProgram
 from singa.testing import conformance, registered
 from singacpp import _activation, _playback
 from support.fuzz import SCALE
+from support.gpu_replay import ReplayChecks, batch, noisy_net
 from support.oracle import normal
 from support.replay import assert_same_without_replay, bits, train_random_nets
 
@@ -33,22 +33,17 @@ def playbacks(monkeypatch):
     return started
 
 
-def noisy_net():
-    model = net.FeedForwardNet(loss.SoftmaxCrossEntropy(ignore_index=-1), metric.Accuracy())
-    model.add(layer.Conv2D("conv", 8, groups=2, input_sample_shape=(4, 6, 6)))
-    for item in layer.BatchNormalization("norm"), layer.Activation("relu"), layer.Flatten("flat"):
-        model.add(item)
-    model.add(layer.Dropout("drop", 0.3))
-    model.add(layer.Dense("fc", 3))
-    return model
+class TestAsOnGpus:
+    """The checks of the GPU engines' replay that hold on the CPU too."""
 
-
-def batch(size, seed):
-    rng = np.random.default_rng(seed)
-    return rng.standard_normal((size, 4, 6, 6), np.float32), rng.integers(-1, 3, size)
+    test_a_compiled_module_with_ids_and_draws = ReplayChecks.test_a_compiled_module_with_ids_and_draws
+    test_inputs_that_were_one_array_when_recorded = ReplayChecks.test_inputs_that_were_one_array_when_recorded
+    test_a_bad_label_changes_nothing = ReplayChecks.test_a_bad_label_changes_nothing
 
 
 def test_training_with_predictions_in_between(playbacks):
+    """Training replaces the statistics that are folded into a prediction's weights, so its recording goes stale."""
+
     def run():
         model, adam, kept = noisy_net(), optimizer.Adam(lr=lambda step: 0.01 / (1 + step)), []
         values = model.named_parameters()
@@ -85,17 +80,6 @@ def test_array_code(playbacks):
     assert len(playbacks) == 3
 
 
-def test_inputs_that_were_one_array_when_recorded(playbacks):
-    model = net.FeedForwardNet(loss.SquaredError())
-    model.add(layer.Dense("fc", 6, input_sample_shape=(6,)))
-    x, y = normal(4, 6), normal(4, 6, seed=1)
-    expected = model.train(x, y)[1][0]
-    for _ in range(3):
-        model.train(x, x)
-    assert model.train(x, y)[1][0] == expected
-    assert playbacks
-
-
 def test_a_view_of_a_result_is_enough_to_keep_it(playbacks):
     model = zoo.mlp(input_shape=(6,), classes=3, hidden=[4])
     views = [np.asarray(model.forward(False, normal(2, 6, seed=seed)))[1] for seed in range(9)]
@@ -103,32 +87,18 @@ def test_a_view_of_a_result_is_enough_to_keep_it(playbacks):
     assert playbacks
 
 
-def test_a_bad_label_changes_nothing(playbacks):
-    def run(refuse):
-        singa.seed(0)
-        model, (x, y) = noisy_net(), batch(8, 0)
-        for _ in range(4):
-            model.train(x, y)
-        if refuse:
-            with pytest.raises(errors.ArgumentError, match="got 3 at position 0"):
-                model.train(x, np.full_like(y, 3))
-        return bits([*model.train(x, y)[0], *model.param_values()])
-
-    assert run(refuse=True) == run(refuse=False)
-    assert playbacks
-
-
 def test_predictions_follow_written_weights(playbacks):
     model, (x, _) = noisy_net(), batch(2, 0)
     for _ in range(4):
         model.forward(False, x)
-    for name, value in ("conv/weight", 0), ("conv/bias", 0), ("norm/beta", 1), ("fc/weight", 1), ("fc/bias", 2):
+    written = {"conv1/weight": 0, "conv1/bias": 0, "conv2/weight": 0, "norm1/beta": 1, "norm2/beta": 2}
+    for name, value in (written | {"fc/weight": 1, "fc/bias": 2}).items():
         model.named_parameters()[name].set_value(value)
-    assert np.asarray(model.forward(False, x)).tolist() == [[8 * 36 + 2] * 3] * 2
+    assert np.asarray(model.forward(False, x)).tolist() == [[16 * (1 + 2) + 2] * 3] * 2
     assert len(playbacks) == 2
 
 
-def test_threads_share_a_recording(playbacks):
+def test_threads_share_a_recording_of_a_large_step(playbacks):
     model, inputs = zoo.mlp(input_shape=(64,), classes=10), [normal(256, 64, seed=seed) for seed in range(4)]
     expected, failures = bits(map(model.predict, inputs)), []
 
@@ -171,7 +141,7 @@ class NumPyTanh(_activation.Activation):
 class HonestTanh(NumPyTanh):
     recorder = None
 
-    def forward(self, x):  # whose layout changes from step to step
+    def forward(self, x):  # the result's layout changes from step to step
         y, saved = super().forward(x)
         return np.asfortranarray(y) if x[0, 0] > 0 else y, saved
 

@@ -207,7 +207,7 @@ def test_lengths_stay_while_batch_and_steps_do(f):
     "f",
     [lambda x: x.sum(1), lambda x: x[:, -1], lambda x: x[::-1], lambda x: x[[1, 0]], lambda x: x.T, lambda x: x[None]],
 )
-def test_lengths_go_otherwise(f):
+def test_lengths_are_dropped_when_batch_or_steps_change(f):
     assert f(sequences(X.astype(np.float32))).lengths is None
 
 
