@@ -2,7 +2,7 @@
 
 python examples/gan.py [--steps N] [--checkpoint FILE]
 
-With a checkpoint, it goes on from there when it is started again, to the same bits as an unbroken run.
+With --checkpoint, a new run resumes from that file, and ends with the same weights, bit for bit, as an unbroken run.
 """
 
 import argparse
@@ -30,8 +30,8 @@ def real_points() -> ops.Array:
     return RADIUS * ops.stack([ops.cos(angles), ops.sin(angles)], axis=1) + ops.random.normal((BATCH, 2), std=0.05)
 
 
-def surprise(logits: ops.Array) -> ops.Array:
-    """The mean of ``-log sigmoid(logits)``."""
+def log_loss(logits: ops.Array) -> ops.Array:
+    """The mean of ``-log sigmoid(logits)``: the cross-entropy for the label "real". For "fake", negate the logits."""
     return ops.mean(ops.logaddexp(0.0, -logits))
 
 
@@ -48,11 +48,11 @@ def main() -> None:
 
     critic(fake_points())  # the first call makes the parameters
     costs = {
-        "critic": lambda: surprise(critic(real_points())) + surprise(-critic(fake_points())),
-        "generator": lambda: surprise(critic(fake_points())),
+        "critic": lambda: log_loss(critic(real_points())) + log_loss(-critic(fake_points())),
+        "generator": lambda: log_loss(critic(fake_points())),
     }
-    values = {model.name: model.named_parameters() for model in models}
-    gradients = {name: ops.compile(ops.grad(cost, values[name])) for name, cost in costs.items()}
+    weights = {model.name: model.named_parameters() for model in models}
+    gradients = {name: ops.compile(ops.grad(cost, weights[name])) for name, cost in costs.items()}
     optimizers = {"critic": optimizer.Adam(lr=3e-3, beta_1=0.5), "generator": optimizer.Adam(lr=1e-3, beta_1=0.5)}
 
     done = 0
@@ -62,7 +62,7 @@ def main() -> None:
         done = saved.step
     for step in range(done + 1, arguments.steps + 1):
         for name, rule in optimizers.items():
-            rule.update(values[name], gradients[name]())
+            rule.update(weights[name], gradients[name]())
         if arguments.checkpoint and (step % 500 == 0 or step == arguments.steps):
             checkpoint.save(arguments.checkpoint, models, optimizers=optimizers, step=step)
 

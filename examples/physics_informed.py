@@ -1,4 +1,4 @@
-"""Solve a differential equation with a net that sees no data: its cost is how badly it breaks the equation.
+"""Solve a differential equation with a net that sees no data: its cost is the equation's squared residual.
 
 python examples/physics_informed.py [--steps N]
 
@@ -29,7 +29,7 @@ class Spring(layer.Module):
         self.out = layer.Dense("out", 1)
 
     def position(self, t: ops.Array) -> ops.Array:
-        """In a form that meets both conditions at time 0, whatever the weights."""
+        """u(t), in a form that meets both conditions at time 0 for any weights."""
         x = 4 * t - 2
         for dense in self.hidden:
             x = ops.tanh(dense(x))
