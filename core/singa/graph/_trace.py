@@ -110,7 +110,7 @@ class Trace:
         return any(value in watch.values for watch in self.watches)
 
     def settle(self, *, fuse: bool) -> None:
-        """Fix the operations recorded since the last call, with `fuse` after fusing their kernels.
+        """With `fuse`, fuse the kernel calls recorded since the last `settle`. Either way they are not fused later.
 
         A backward walk has to come after this, since it must see the fused kernels.
         """
