@@ -26,7 +26,7 @@ def weight(**options):
         ({"param_attr": attr.ParamAttr(initial_min=0, initial_max=1)}, 0.5, math.sqrt(1 / 12), 0.5),
     ],
 )
-def test_first_values(options, mean, std, bound):
+def test_initial_values(options, mean, std, bound):
     values = weight(**options)
     assert abs(values.mean() - mean) <= 0.03 * std
     assert values.std() == pytest.approx(std, rel=0.02)

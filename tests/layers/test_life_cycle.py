@@ -87,7 +87,7 @@ def test_writing_to_an_output_leaves_the_callers_array_alone(subject):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])
-def test_a_copy_goes_on_alike_and_apart(subject, duplicate):
+def test_a_copy_gives_the_same_results_and_is_independent(subject, duplicate):
     x = batch(subject)
     subject.forward(True, x)
     twin = duplicate(subject)
@@ -131,7 +131,7 @@ def test_a_write_through_any_handle_reaches_cached_weights(host_engine):
     assert_close(conv.forward(False, x), 4 * first)
 
 
-def test_activations_nest_and_their_history_is_bounded():
+def test_activations_stack_their_passes_and_their_history_is_bounded():
     relu = layer.Activation("r", input_sample_shape=(2,))
     for x in [1.0, -1], [-1.0, 1]:
         relu.forward(True, np.array([x]))
@@ -264,7 +264,7 @@ def test_a_subclass_may_add_a_parameter_of_its_own():
     assert len(dense.backward(True, np.ones((1, 2)))[1]) == 1
 
 
-def test_blocks_in_two_threads_may_overlap():
+def test_engine_blocks_in_two_threads_may_overlap():
     before, barrier, seen = layer.engine, threading.Barrier(2), []
 
     def other():

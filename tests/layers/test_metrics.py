@@ -59,7 +59,7 @@ def test_regression(seed, rows, columns, size):
 
 @few
 @cases
-def test_yes_or_no_questions(seed, rows, columns, size):
+def test_binary_and_multi_label_targets(seed, rows, columns, size):
     rng = np.random.default_rng(seed)
     x, y = coarse_scores(rng, rows, columns), rng.integers(2, size=(rows, columns))
     y[0], y[1] = 0, 1
@@ -152,7 +152,7 @@ def test_callbacks_go_by_each_metrics_direction(kind, recwarn):
     assert (seen[-1].metrics["figure"] > seen[3].metrics["figure"]) == kind.higher_is_better
 
 
-def test_a_passs_figures_are_exact_across_a_resume(tmp_path):
+def test_the_metrics_of_a_pass_are_exact_across_a_resume(tmp_path):
     def new_trainer():
         model = linear()
         model.metric = {kind.__name__: kind() for kind in (metric.AUC, metric.F1, metric.R2, metric.RMSE, metric.MAE)}

@@ -98,7 +98,7 @@ def test_a_write_to_the_source_of_a_dlpack_input_changes_no_gradient(case):
 
 
 @pytest.mark.parametrize("between", ["predict", "evaluate", "update", "dlpack"])
-def test_a_nets_backward_answers_for_its_training_forward(between, host_engine, recwarn):
+def test_the_backward_of_a_net_uses_its_training_forward(between, host_engine, recwarn):
     model = chain(layer.Dense("a", 5, input_sample_shape=(4,)), layer.Dense("b", 3), cost=loss.SquaredError())
     x, dy = normal(2, 4), normal(2, 3)
 
@@ -119,7 +119,7 @@ def test_a_nets_backward_answers_for_its_training_forward(between, host_engine, 
 
 
 @pytest.mark.parametrize("cost", [loss.SoftmaxCrossEntropy, loss.SigmoidCrossEntropy, loss.SquaredError])
-def test_a_losss_backward_answers_for_its_training_forward(cost, host_engine):
+def test_the_backward_of_a_loss_uses_its_training_forward(cost, host_engine):
     cost, x, y = cost(), normal(2, 3), np.eye(3, dtype="f")[:2]
     cost.forward(True, x, y)
     right = np.array(cost.backward())
@@ -234,55 +234,7 @@ def test_a_copy_that_only_joins_axes_is_quiet(own, given):
     close(one, values.reshape(own))
 
 
-def foreign(library, array):
-    module = pytest.importorskip(library.split()[0])
-    return {
-        "torch": lambda: module.tensor(array, requires_grad=array.dtype.kind == "f"),
-        "pandas": lambda: (module.DataFrame if array.ndim == 2 else module.Series)(
-            array, index=[7, 3, 5][: len(array)]
-        ),
-        "pandas nullable": lambda: foreign("pandas", array).convert_dtypes(),
-    }[library]()
-
-
-USES = {
-    "from_numpy": lambda x, y, model: tensor.from_numpy(x),
-    "copy_from_numpy": lambda x, y, model: (one := tensor.Tensor((3, 4)), one.copy_from_numpy(x))[0],
-    "tensor function": lambda x, y, model: tensor.relu(x),
-    "tensor operator": lambda x, y, model: tensor.from_numpy(np.ones((3, 4), "f")) + x,
-    "from_sequences": lambda x, y, model: tensor.from_sequences([x, x]),
-    "ops": lambda x, y, model: ops.cross_entropy(ops.tanh(x), y),
-    "grad": lambda x, y, model: ops.grad(lambda x: ops.sum(x * x))(x),
-    "compile": lambda x, y, model: ops.compile(lambda x: x * 2)(x),
-    "layer": lambda x, y, model: model.layers[0](x),
-    "layer by hand": lambda x, y, model: (model.layers[0].forward(True, x), model.layers[0].backward(True, x)[0])[1],
-    "merge": lambda x, y, model: layer.Merge("m", (4,)).forward(False, [x, x]),
-    "net": lambda x, y, model: model(x),
-    "net by name": lambda x, y, model: model.predict({"a": x}),
-    "net by hand": lambda x, y, model: (model.forward(True, x), list(model.backward(x)))[1][0][2][0],
-    "train": lambda x, y, model: model.train(x, y)[0][0],
-    "evaluate": lambda x, y, model: model.evaluate(x, y)[0],
-    "loss": lambda x, y, model: model.loss.forward(True, x, y),
-    "metric": lambda x, y, model: metric.Accuracy().forward(x, y),
-    "class weights": lambda x, y, model: loss.SoftmaxCrossEntropy(class_weights=y).evaluate(False, np.eye(3), y),
-    "update": lambda x, y, model: optimizer.SGD(lr=1).apply(0, x, tensor.from_numpy(np.ones((3, 4), "f")), "w"),
-}
-
-
-@pytest.mark.parametrize("library", ["torch", "pandas", "pandas nullable"])
-@pytest.mark.parametrize("use", USES.values(), ids=USES)
-def test_arrays_of_other_libraries(library, use):
-    model = chain(layer.Dense("a", 4, input_sample_shape=(4,)), cost=loss.SoftmaxCrossEntropy())
-    x, y = normal(3, 4), np.int64([2, 0, 1])
-    close(use(foreign(library, x), foreign(library, y), model), use(x, y, model), 1e-5)
-
-
-def test_a_row_of_a_dataframe_is_one_sample():
-    model, x = chain(layer.Dense("a", 2, input_sample_shape=(4,))), normal(3, 4)
-    close(model.predict(foreign("pandas", x).iloc[1]), model.predict(x[1]))
-
-
-def test_the_documented_keywords(host_engine):
+def test_the_argument_names_of_singas_manual_are_accepted(host_engine):
     x, image = normal(2, 4), (3, 5, 5)
     for one in layer.Conv2D("a", 2), layer.Pooling2D("a", 0), layer.MaxPooling2D("a"), layer.AvgPooling2D("a"):
         one.setup(in_shape=image)

@@ -1,4 +1,4 @@
-"""`train` and `predict` run stretches of a net as lists of kernel calls. The layers, one by one, must give the same."""
+"""`train` and `predict` fuse and replay a whole net. They must give what its layers give one by one, by hand."""
 
 import copy
 import dataclasses
@@ -11,6 +11,7 @@ import pytest
 
 from singa import attr, errors, layer, loss, net, tensor
 from singa.engine import Kernel, specs
+from singa.net import internal
 from support import engines
 from support.graphs import InPlaceScale, last_output, train_by_hand
 from support.oracle import assert_close, normal
@@ -34,7 +35,7 @@ def assert_same_by_hand(model, x=X, y=Y, twin=None):
     for got, want in zip(gradients + model.param_values(), wanted_gradients + twin.param_values(), strict=True):
         assert (got.dtype, got.device) == (want.dtype, want.device)
         assert_close(got, want)
-    names = [item.name for item in twin.layers]  # asking for every output leaves nothing to join
+    names = [item.name for item in twin.layers]  # asking for every output prevents all fusion
     assert_close(last_output(model, False, x), last_output(twin, False, x, names))
 
 
@@ -106,7 +107,7 @@ NETS = [
 
 
 @pytest.mark.parametrize("build", NETS)
-def test_graphs(build, host_engine):
+def test_a_whole_pass_agrees_with_the_layers_by_hand(build, host_engine):
     model = build()
     for x, y in (X, Y), (X[:3], Y[:3]), (X, Y):
         assert_same_by_hand(model, x, y)
@@ -124,7 +125,7 @@ def test_a_parameter_that_no_kernel_takes_does_not_shift_the_gradients():
 def test_early_gradients_come_once_each_and_are_final(build):
     model, early = build(), []
     wanted = copy.deepcopy(model).train(X, Y)[0]
-    model._train(X, Y, on_gradient=lambda slot, gradient: early.append((slot, tensor.to_numpy(gradient))))
+    internal.train(model, X, Y, on_gradient=lambda slot, gradient: early.append((slot, tensor.to_numpy(gradient))))
     assert sorted(slot for slot, _ in early) == [slot for slot, want in enumerate(wanted) if not want.is_empty()]
     for slot, gradient in early:
         assert_close(gradient, wanted[slot])
