@@ -4,6 +4,7 @@ python examples/char_lstm.py [TEXT_FILE] [--steps N]
 """
 
 import argparse
+import math
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -42,7 +43,7 @@ def main() -> None:
     model = zoo.char_lstm(classes=len(text.classes), hidden=arguments.hidden)
     rule = optimizer.Adam(lr=schedule.Cosine(1e-2, arguments.steps), global_clipnorm=1.0)
     sgd = trainer.SGD(model, parameters.create(model), rule)
-    passes = -(-arguments.steps // len(batches))
+    passes = math.ceil(arguments.steps / len(batches))
     sgd.train(batches, passes, max_steps=arguments.steps, callbacks=[callback.ProgressBar()])
     print(f"bits per character: {sgd.test(held_out.batches(64)).cost / np.log(2):.3f}")
     print(sample(model, text, arguments.prompt, arguments.length, arguments.temperature))

@@ -5,6 +5,7 @@ python examples/translate_dates.py [--steps N]
 
 import argparse
 import datetime
+import math
 import random
 import string
 from typing import Any
@@ -15,7 +16,8 @@ from singa import callback, layer, ops, optimizer, parameters, reader, schedule,
 
 START, ALPHABET = "^", string.printable
 STYLES = "{0:%B} {0.day}, {0.year}", "{0.day} {0:%b} {0.year}", "{0.day}.{0.month}.{0.year}", "{0:%a} {0:%m/%d/%Y}"
-WIDTH, HEADS, LONGEST, ANSWER, BATCH = 64, 4, 20, 10, 32
+WIDTH, HEADS, BATCH = 64, 4, 32
+LONGEST, ANSWER_LENGTH = 20, len("1985-03-07")
 
 
 class Block(layer.Module):
@@ -65,7 +67,7 @@ class Translator(layer.Module):
     def translate(self, texts: list[str]) -> list[str]:
         memory, cache = self.encode(tensor.from_sequences(map(ids_of, texts))), layer.AttentionCache()
         written = [np.tile(ids_of(START), (len(texts), 1))]
-        for _ in range(ANSWER):
+        for _ in range(ANSWER_LENGTH):
             written.append(np.asarray(self.decode(written[-1], memory, cache).argmax(axis=2)))
         return ["".join(ALPHABET[number] for number in row) for row in np.hstack(written[1:])]
 
@@ -88,10 +90,8 @@ def main() -> None:
     model = Translator(arguments.blocks)
     rate = schedule.NoamSchedule({"dmodel": WIDTH, "warmup_steps": 100, "initial_factor": 0.5})
     sgd = trainer.SGD(model, parameters.create(model), optimizer.Adam(0.9, 0.98, 1e-9, lr=rate))
-    passes = -(-arguments.steps * BATCH // len(samples))
-    sgd.train(
-        reader.batch(lambda: samples, BATCH), passes, max_steps=arguments.steps, callbacks=[callback.ProgressBar()]
-    )
+    batches, passes = reader.batch(lambda: samples, BATCH), math.ceil(arguments.steps * BATCH / len(samples))
+    sgd.train(batches, passes, max_steps=arguments.steps, callbacks=[callback.ProgressBar()])
 
     texts, answers = map(list, zip(*held_out, strict=True))
     written = model.translate(texts)

@@ -28,7 +28,7 @@ class Block(layer.Module):
 
 
 class Level(layer.Module):
-    """One resolution of the U. What it sees on the way down joins what comes back up from the coarser levels."""
+    """One resolution of the U. Its features from the way down are joined with the output of the coarser levels."""
 
     def __init__(self, name: str, width: int, depth: int) -> None:
         super().__init__(name)
