@@ -1,4 +1,4 @@
-"""A model's parameters to and from files, by name."""
+"""Saving a model's parameters to a file and loading them, by name."""
 
 import os
 import warnings
@@ -34,7 +34,7 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     stored = internal.unwrapped(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
     found, missing, misfits = {}, [], {}
     for name, value in parameters.items():
-        array = stored.get(name, stored.get(_before_1101(name)))
+        array = stored.get(name, stored.get(_old_style_name(name)))
         if array is None:
             missing.append(name)
         elif array.size == value.size() and squeezed(array.shape) == squeezed(value.shape):
@@ -44,9 +44,9 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     causes = "; ".join(filter(None, [f"it lacks {listed(missing)}" if missing else "", listed(misfits.values())]))
     error = ArgumentError if missing else ShapeError
     if parameters and not found:
-        held = listed(sorted(stored, key=lambda name: name.startswith("__")))  # a checkpoint's weights before its state
+        held = listed(sorted(stored, key=lambda name: name.startswith("__")))  # list a checkpoint's weights first
         raise error(f"{path} has nothing for this net: {causes}. It holds {held or 'no arrays'}.")
-    known = {*parameters, *map(_before_1101, parameters)}
+    known = {*parameters, *map(_old_style_name, parameters)}
     if missing and (unused := [name for name in stored if name not in known and not name.startswith("__")]):
         causes += f"; it has {listed(unused)}, which the net has not"
     if causes and strict:
@@ -58,7 +58,7 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
 
 
 def assign(pairs: Iterable[tuple[Tensor, NDArray[Any]]]) -> None:
-    """Copy each array into its tensor, which has as many elements. If a copy fails, all tensors are as they were."""
+    """Copy each array into its tensor, which has as many elements. If a copy fails, all tensors are restored."""
     earlier = []
     try:
         for value, array in pairs:
@@ -71,7 +71,7 @@ def assign(pairs: Iterable[tuple[Tensor, NDArray[Any]]]) -> None:
 
 
 def listed(items: Iterable[str]) -> str:
-    """The first few, for a message."""
+    """The first few items joined by commas, for an error message."""
     names = list(items)
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(name[:200] for name in names[:_MOST_LISTED]) + more
@@ -91,12 +91,12 @@ def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
 
 
 def _only_named_like_pytorch(path: str) -> bool:
-    """Whether `path` is a file with one of PyTorch's endings, and not the start of the names of a snapshot."""
+    """Whether `path` is a file with one of PyTorch's endings, and is not also the prefix of a snapshot."""
     return path.endswith(internal.ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
 
 
-def _before_1101(name: str) -> str:
-    """The name as SINGA wrote it before that version: ``conv1_weight`` for ``conv1/weight``."""
+def _old_style_name(name: str) -> str:
+    """The name as SINGA wrote it before version 1101: ``conv1_weight`` for ``conv1/weight``."""
     return "_".join(name.rsplit("/", 1))
 
 

@@ -13,17 +13,17 @@ _DEFAULT_STD = 0.01
 
 @dataclass
 class ParameterAttribute:
-    """How one parameter starts and is updated. A field left at None keeps the layer's or the optimizer's setting."""
+    """How one parameter is initialized and updated. A field left at None keeps the layer's or optimizer's setting."""
 
     name: str | None = None
     """Layers of one net that use the same name share one tensor."""
     is_static: bool = False
     """Never updated. Gradients still pass through its layer."""
     initial_std: float | None = None
-    """With `initial_mean`, a Gaussian start. If only one is given, the other is 0.01 or 0."""
+    """With `initial_mean`, Gaussian initial values. If only one is given, the std is 0.01 or the mean 0."""
     initial_mean: float | None = None
     initial_max: float | None = None
-    """With `initial_min`, a uniform start."""
+    """With `initial_min`, uniform initial values."""
     initial_min: float | None = None
     l1_rate: float | None = None
     """After each step, shrink towards zero by the learning rate times this."""
@@ -32,10 +32,11 @@ class ParameterAttribute:
     learning_rate: float | None = None
     """A multiplier of the optimizer's rate."""
     momentum: float | None = None
+    """Replaces the optimizer's momentum."""
     gradient_clipping_threshold: float | None = None
     """If positive, a limit on the size of each element of the gradient."""
     sparse_update: bool = False
-    """Update only the rows that a batch gives a gradient. An Embedding's step then costs time by those rows alone."""
+    """Update only the rows that get a gradient from the batch. An Embedding's step then costs only those rows."""
 
     def __post_init__(self) -> None:
         if self.name is not None:
@@ -55,7 +56,7 @@ class ParameterAttribute:
             raise ArgumentError("ParamAttr: a static parameter is never updated, so it cannot have sparse_update.")
 
     def set_default_parameter_name(self, name: str) -> None:
-        """Take `name`, unless there is one already."""
+        """Set `name`, unless the attribute already has one."""
         if not _checks.text("ParamAttr: name", name):
             raise ArgumentError("ParamAttr: name must not be empty.")
         if self.name is None:
@@ -63,7 +64,7 @@ class ParameterAttribute:
 
     @property
     def attr(self) -> dict[str, Any]:
-        """What was specified, under Paddle's keys."""
+        """The fields that are set, as a dict with Paddle's keys."""
         start: dict[str, Any] = {"initial_smart": True}
         if gaussian := gaussian_of(self):
             start = {"initial_mean": gaussian[0], "initial_std": gaussian[1], "initial_strategy": 0}
@@ -85,7 +86,7 @@ class ParameterAttribute:
 
 
 def gaussian_of(attribute: ParameterAttribute) -> tuple[float, float] | None:
-    """The mean and standard deviation of a Gaussian start, if `attribute` asks for one."""
+    """The mean and standard deviation of the initial values, if `attribute` asks for Gaussian ones."""
     if attribute.initial_mean is None and attribute.initial_std is None:
         return None
     return attribute.initial_mean or 0.0, _DEFAULT_STD if attribute.initial_std is None else attribute.initial_std
@@ -93,14 +94,14 @@ def gaussian_of(attribute: ParameterAttribute) -> tuple[float, float] | None:
 
 @dataclass
 class ExtraLayerAttribute:
-    """What happens around a layer."""
+    """Settings that apply to a layer as a whole: dropout and gradient clipping at its output, and its device."""
 
     error_clipping_threshold: float | None = None
     """If positive, a limit on each element of the gradient that arrives at the layer's output."""
     drop_rate: float | None = None
     """Dropout on the layer's output, rescaled in training."""
     device: int | None = None
-    """-1 for the CPU; 0 and up for the devices of the layer's engine, or for a GPU if that engine has none."""
+    """-1 is the CPU. From 0 up, it numbers the devices of the layer's engine, or the GPUs if that is a CPU engine."""
 
     def __post_init__(self) -> None:
         _check_numbers(self, "error_clipping_threshold", low=0)

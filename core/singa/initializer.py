@@ -1,4 +1,11 @@
-"""Filling a tensor in place, at a scale set by its layer's fan-in and fan-out."""
+"""Filling a tensor in place, at a scale set by its layer's fan-in and fan-out.
+
+>>> from singa import tensor
+>>> weight = tensor.Tensor((100, 50))
+>>> xavier(weight)
+>>> bool(abs(tensor.to_numpy(weight)).max() <= 0.2)  # √(6 / 150)
+True
+"""
 
 import math
 
@@ -11,28 +18,28 @@ __all__ = ["gaussian", "glorot", "msra", "uniform", "xavier"]
 
 
 def uniform(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
-    """U(-a, a) with ``a = √(3 / fan)``, where fan is the mean of the fans that are not 0."""
+    """Fill `t` from U(-a, a) with ``a = √(3 / fan)``, where fan is the mean of the fans that are not 0."""
     bound = math.sqrt(3 / _mean_fan("uniform", fan_in, fan_out))
     target("uniform: t", t).uniform(-bound, bound)
 
 
 def gaussian(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
-    """Mean 0 and ``std = √(2 / fan)``, where fan is the mean of the fans that are not 0."""
+    """Fill `t` from N(0, std²) with ``std = √(2 / fan)``, where fan is the mean of the fans that are not 0."""
     target("gaussian: t", t).gaussian(0, math.sqrt(2 / _mean_fan("gaussian", fan_in, fan_out)))
 
 
 def xavier(t: Tensor) -> None:
-    """U(-a, a) with ``a = √(6 / (rows + columns))``."""
+    """Fill the matrix `t` from U(-a, a) with ``a = √(6 / (rows + columns))``."""
     uniform(t, *matrix_shape("xavier", target("xavier: t", t)))
 
 
 def glorot(t: Tensor) -> None:
-    """Mean 0 and ``std = √(2 / (rows + columns))``."""
+    """Fill the matrix `t` from N(0, std²) with ``std = √(2 / (rows + columns))``."""
     gaussian(t, sum(matrix_shape("glorot", target("glorot: t", t))))
 
 
 def msra(t: Tensor) -> None:
-    """Mean 0 and ``std = √(2 / rows)``."""
+    """Fill the matrix `t` from N(0, std²) with ``std = √(2 / rows)``."""
     gaussian(t, matrix_shape("msra", target("msra: t", t))[0])
 
 

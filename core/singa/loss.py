@@ -1,4 +1,4 @@
-"""Losses. They run where the scores are. For sequences ``(N, T, K)`` they leave out the steps past `Tensor.lengths`.
+"""Losses, computed on the scores' device. For sequences ``(N, T, K)`` they skip the steps past `Tensor.lengths`.
 
 A loss of your own is a function ``f(scores, targets)`` of arrays, which gives the mean or a value for each sample.
 """
@@ -33,7 +33,7 @@ __all__ = ["Huber", "Loss", "MeanAbsoluteError", "SigmoidCrossEntropy", "Softmax
 
 
 class Loss:
-    """The base of losses. To write the gradient of one yourself, override `forward` and `backward`."""
+    """The base of losses. To write a loss with a gradient of your own, override `forward` and `backward`."""
 
     def forward(self, flag: bool | int, x: Any, y: Any) -> Tensor:
         """The loss of each sample, for scores `x` and targets `y`."""
@@ -48,7 +48,7 @@ class Loss:
         return self._mean(self.forward(kEval, x, y), x, y).value
 
     def link(self, x: Tensor) -> Tensor:
-        """From scores to predictions, for `FeedForwardNet.predict`. By default they are the same."""
+        """The predictions for scores `x`, as `FeedForwardNet.predict` returns them. By default, `x` itself."""
         return x
 
     @graph.traced
@@ -58,7 +58,7 @@ class Loss:
         return self._losses(x, ops.asarray(y), graph.is_differentiated(x)).mean()
 
     def _losses(self, x: Array, y: Any, training: bool) -> Losses:
-        """The user's `forward` and `backward`, as one operation."""
+        """Record the losses for a net or a call. Here, the user's `forward` and `backward` become one operation."""
         y = graph.as_array(f"{type(self).__name__}: y", y, copy=False)
         y = graph.move(y, y.device, np.dtype("float32")) if y.dtype == "float64" != x.dtype else y
         outcome = graph.python(functools.partial(self._run_own_passes, training), [x, y])
@@ -72,10 +72,11 @@ class Loss:
         return Losses(graph.with_gradient([total], [x], backward)[0], graph.host(_count_of, [outcome]))
 
     def _run_own_passes(self, training: bool, x: Tensor, y: Tensor) -> tuple[Mean, Tensor | None]:
+        """The mean loss, and in training the gradient of `x`, which is zeroed for the rows that do not count."""
         name, keep = type(self).__name__, scores.counted_rows(type(self).__name__, x, y)[1]
         mean = self._mean(self.forward(kTrain if training else kEval, x, y), x, y)
         if not training:
-            if is_customised(self, Loss, "evaluate") and is_customised(self, _KernelLoss, "evaluate"):
+            if is_customised(self, Loss, "evaluate") and is_customised(self, _BuiltInLoss, "evaluate"):
                 mean = Mean(self.evaluate(kEval, x, y) * mean.count, mean.count)
             return mean, None
         dx = as_tensor(f"{name}: the gradient", self.backward())
@@ -99,14 +100,16 @@ def _count_of(outcome: tuple[Mean, Any]) -> float:
     return outcome[0].count
 
 
-class _KernelLoss(Loss):
+class _BuiltInLoss(Loss):
+    """A built-in loss. A subclass implements `_by_row`, and the graph gives `forward` and `backward`."""
+
     _history = History()
     _compares_classes = False
 
     def forward(self, flag: bool | int, x: Any, y: Any) -> Tensor:
         training = is_training(flag)
-        by_sample, call = self._record(x, y, training)
-        self._history = self._history.after_training(call, False) if training else self._history.after_evaluation()
+        by_sample, saved = self._record(x, y, training)
+        self._history = self._history.after_training(saved) if training else self._history.after_evaluation()
         result: Tensor = graph.to_plain(by_sample)
         return result
 
@@ -119,11 +122,12 @@ class _KernelLoss(Loss):
 
     def evaluate(self, flag: bool | int, x: Any, y: Any) -> float:
         is_training(flag)
-        if is_customised(self, _KernelLoss, "forward"):
+        if is_customised(self, _BuiltInLoss, "forward"):
             return super().evaluate(flag, x, y)
-        return self._own_mean(x, y)[0].value
+        return self._built_in_mean(x, y)[0].value
 
     def _by_row(self, scores: Scores) -> Losses:
+        """The loss of each row of the scores: a sample, a step of a sequence, or a pixel."""
         raise NotImplementedError
 
     def _by_sample(self, rows: Array, scores: Scores) -> Array:
@@ -133,7 +137,7 @@ class _KernelLoss(Loss):
         return Scores(type(self).__name__, x, y)
 
     def _has_own_passes(self) -> bool:
-        return is_customised(self, _KernelLoss, "forward", "backward", "evaluate")
+        return is_customised(self, _BuiltInLoss, "forward", "backward", "evaluate")
 
     def _losses(self, x: Array, y: Any, training: bool) -> Losses:
         graph.assume(self._settings)
@@ -149,16 +153,17 @@ class _KernelLoss(Loss):
 
     @graph.traced
     def _record(self, x: Any, y: Any, training: bool) -> tuple[Array, Any]:
+        """The loss of each sample, and the arguments that `_gradient` needs for the backward pass."""
         name = type(self).__name__
-        x = _taken(f"{name}: x", x, copy=training)  # the caller may write to either before `backward`
+        x = _float_scores(f"{name}: x", x, copy=training)  # the caller may write to either before `backward`
         y = graph.as_array(f"{name}: y", y) if training else y
         with graph.Tape(lambda storage: False) as tape:
             x = tape.watch(x) if training else x
             rows = self._by_row(found := self._scores(x, y))
         return self._by_sample(rows.terms, found), (tape, x, rows)
 
-    def _own_mean(self, x: Any, y: Any) -> tuple[Mean, int]:
-        """The built-in loss's mean, and how many values its `forward` gives."""
+    def _built_in_mean(self, x: Any, y: Any) -> tuple[Mean, int]:
+        """The mean and the number of values that the built-in `forward` gives, whatever a subclass overrides."""
 
         @graph.traced
         def record() -> tuple[Array, int]:
@@ -169,9 +174,10 @@ class _KernelLoss(Loss):
         return graph.read(mean), size
 
     def _mean(self, values: Any, x: Any, y: Any) -> Mean:
-        own, size = self._own_mean(x, y)
+        """If an overridden `forward` gives as many values as the built-in one, divide by the built-in count."""
+        built_in, size = self._built_in_mean(x, y)
         given = host_values(f"{type(self).__name__}: the result of forward", values)
-        return scores.mean_of(given, own.count) if given.size == size else super()._mean(values, x, y)
+        return scores.mean_of(given, built_in.count) if given.size == size else super()._mean(values, x, y)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_history": History()}
@@ -180,7 +186,7 @@ class _KernelLoss(Loss):
 _SETTINGS = frozenset(("ignore_index", "class_weights", "label_smoothing", "delta", "forward", "backward", "evaluate"))
 
 
-def _taken(what: str, x: Any, *, copy: bool = False) -> Array:
+def _float_scores(what: str, x: Any, *, copy: bool = False) -> Array:
     """Scores as floating-point numbers. Only a Tensor or an Array keeps float64."""
     array = graph.as_array(what, x, copy=copy)
     keeps_dtype = isinstance(x, Tensor | Array) and array.dtype.kind == "f"
@@ -192,14 +198,19 @@ def _gradient(tape: graph.Tape, x: Array, rows: Losses) -> Any:
     return tape.copy().gradients([(rows.terms, rows.gradient(graph.host_object(1.0)))], [x])[0]
 
 
-class SoftmaxCrossEntropy(_KernelLoss):
-    """``-Σ t·log softmax(x)`` over the last axis. `y` holds class indices, or rows that are scaled to sum to 1.
+class SoftmaxCrossEntropy(_BuiltInLoss):
+    """``-Σ t·log softmax(x)`` over the last axis.
 
-    Indices equal to `ignore_index` do not count. `class_weights` scales each class's terms; for indices, the mean is
-    then over the weights of the labels. `label_smoothing` mixes that share of the uniform distribution into the target.
+    `y` holds class indices, for which t is one-hot, or else rows, which are scaled to sum to 1 to give t. Indices equal
+    to `ignore_index` do not count. `class_weights` scales each class's terms; with indices, the mean then divides by
+    the sum of the labels' weights. `label_smoothing` replaces t by ``(1 - label_smoothing)·t + label_smoothing / K``,
+    for K classes.
 
-    With `per_pixel`, scores ``(N, K, H, W)`` have K classes at each pixel. Labels ``(N, H, W)`` turn that on. Without,
-    all of an image's scores are its classes.
+    With `per_pixel`, scores ``(N, K, H, W)`` have K classes at each pixel. Labels ``(N, H, W)`` turn that on. Without
+    it, each image gets one softmax over all its scores.
+
+    >>> round(float(SoftmaxCrossEntropy()(np.zeros((1, 4)), np.array([2]))), 4)  # log 4
+    1.3863
     """
 
     _compares_classes = True
@@ -223,7 +234,7 @@ class SoftmaxCrossEntropy(_KernelLoss):
 
     @graph.traced
     def _link(self, x: Any) -> Array:
-        found = self._scores(_taken("link: x", x), None)
+        found = self._scores(_float_scores("link: x", x), None)
         y = graph.reshape(ops.softmax(graph.reshape(found.x, (found.rows, found.columns))), found.x.shape)
         return graph.permute(y, (0, 3, 1, 2)) if found.per_pixel else graph.with_lengths(y, found.x.lengths)
 
@@ -244,11 +255,14 @@ class SoftmaxCrossEntropy(_KernelLoss):
         return losses.softmax_cross_entropy(scores, self.ignore_index, self.class_weights, self.label_smoothing)
 
 
-class SigmoidCrossEntropy(_KernelLoss):
+class SigmoidCrossEntropy(_BuiltInLoss):
     """The **mean** over the last axis of ``-y·log σ(x) - (1 - y)·log(1 - σ(x))``.
 
     `backward` gives ``σ(x) - y``, the gradient of the **sum** over that axis, and a net trains with that. The loss is
     computed from the logits and stays finite, so `epsilon` is not needed and has no effect.
+
+    >>> round(float(SigmoidCrossEntropy()(np.zeros((1, 2)), np.array([[0.0, 1.0]]))), 4)  # log 2
+    0.6931
     """
 
     def __init__(self, epsilon: float = 1e-8) -> None:
@@ -266,10 +280,8 @@ class SigmoidCrossEntropy(_KernelLoss):
         return self._by_row(found).mean(kernel_factor=1 / found.columns)
 
     def _by_row(self, scores: Scores) -> Losses:
-        spec, target = (
-            specs.SigmoidCrossEntropy(scores.rows, scores.columns, dtype=scores.dtype),
-            scores.matrix_target(),
-        )
+        spec = specs.SigmoidCrossEntropy(scores.rows, scores.columns, dtype=scores.dtype)
+        target = scores.matrix_target()
         graph.host(_warn_unless_probabilities, [scores.target, scores.keep], rows=scores.rows)
         return losses.by_kernel(scores, spec, target)
 
@@ -282,8 +294,12 @@ def _warn_unless_probabilities(targets: NDArray[Any], keep: NDArray[np.int32] | 
         warnings.warn(f"{message} Scale the targets.", stacklevel=1)
 
 
-class SquaredError(_KernelLoss):
-    """``½·‖x - y‖²`` for each sample. For a sequence, that is the sum over its real steps."""
+class SquaredError(_BuiltInLoss):
+    """``½·‖x - y‖²`` for each sample. For a sequence, that is the sum over its real steps.
+
+    >>> float(SquaredError()(np.array([[1.0, 2.0]]), np.zeros((1, 2))))
+    2.5
+    """
 
     def _by_row(self, scores: Scores) -> Losses:
         spec = specs.SquaredError(scores.rows, scores.columns, dtype=scores.dtype)
@@ -294,14 +310,14 @@ class SquaredError(_KernelLoss):
         return rows if len(scores.leading) == 1 else ops.sum(graph.reshape(rows, scores.leading), axis=1)
 
 
-class MeanAbsoluteError(_KernelLoss):
+class MeanAbsoluteError(_BuiltInLoss):
     """The **mean** of ``|x - y|`` over each sample, or over each real step of a sequence."""
 
     def _by_row(self, scores: Scores) -> Losses:
         return losses.of_errors(scores, abs)
 
 
-class Huber(_KernelLoss):
+class Huber(_BuiltInLoss):
     """The **mean** of ``½·e²`` where ``e = |x - y|`` is at most `delta`, and of ``delta·(e - ½·delta)`` beyond.
 
     The mean is over each sample, or over each real step of a sequence.
@@ -316,14 +332,14 @@ class Huber(_KernelLoss):
 
 
 def losses_of(loss: Loss | Callable[..., Any], x: Array, y: Any, training: bool) -> Losses:
-    """How a net uses its loss, which may be a function."""
+    """Record the losses of a net's `loss`, which is a `Loss` or a function."""
     if isinstance(loss, Loss):
         return loss._losses(x, y, training)
     return losses.of_function(loss, x, y)
 
 
 def linked(loss: Loss | Callable[..., Any] | None, x: Array) -> Array:
-    """Record the loss's `link`."""
+    """Record the loss's `link` on the open trace, for an export."""
     if not isinstance(loss, Loss) or not is_customised(loss, Loss, "link"):
         return x
     if not is_customised(loss, SigmoidCrossEntropy, "link"):

@@ -21,15 +21,16 @@ from singa.tensor.internal import storage_of
 
 __all__ = ["Parameters", "create"]
 
-_NO_LAYER = ""  # of a parameter from an archive, which the first net to have its name takes over
+# The `layer` of a parameter from an archive. The first attached net with that name replaces its record.
+_NO_LAYER = ""
 
 
 class Parameters:
-    """Named parameters. The pool is a live view of the nets attached to it; what it hands out are copies."""
+    """Named parameters. The pool is a live view of the nets attached to it, but the arrays it returns are copies."""
 
     def __init__(self) -> None:
         self._records: dict[str, list[Parameter]] = {}
-        """That of each attached net. Reads come from the first, and writes go to all."""
+        """For each name, the parameter of each attached net. Reads come from the first, and writes go to all."""
         self._gradients: dict[str, Tensor] = {}
 
     def keys(self) -> list[str]:
@@ -78,7 +79,7 @@ class Parameters:
         return np.zeros(shape, np.float32)
 
     def append_gradient_machine(self, gradient_machine: FeedForwardNet | Module) -> None:
-        """Attach a net. It takes the pool's values for the names that they have in common, and all later writes."""
+        """Attach a net. For the names that both have, it gets the pool's values now, and all later writes."""
         if not isinstance(gradient_machine, FeedForwardNet | Module):
             raise ArgumentError(
                 f"append_gradient_machine: expected a FeedForwardNet or Module, got {gradient_machine!r}."
@@ -92,7 +93,7 @@ class Parameters:
         _binary("serialize", f, "write").write(tensor_bytes(self.get(name)))
 
     def deserialize(self, name: str, f: IO[bytes]) -> None:
-        """Read one parameter from where `f` stands."""
+        """Read one parameter from the current position of `f`."""
         self.set(name, read_tensor(_binary("deserialize", f, "read"), name, self.get_shape(name)))
 
     def to_tar(self, f: IO[bytes]) -> None:
@@ -101,7 +102,7 @@ class Parameters:
 
     @staticmethod
     def from_tar(f: IO[bytes]) -> "Parameters":
-        """A new pool from an archive alone."""
+        """A new pool with the parameters of an archive, attached to no net."""
         pool = Parameters()
         for name, values in read_archive(_binary("from_tar", f, "read")).items():
             pool._records[name] = [Parameter(name, ParamSpec(name=name), tensor.from_numpy(values), _NO_LAYER)]
@@ -138,7 +139,7 @@ class Parameters:
         return self._records[name][0]
 
     def _copy_into(self, parameters: Sequence[Parameter]) -> list[Parameter]:
-        """Give the pool's values to those of `parameters` that it has too, and return them."""
+        """Copy the pool's values into the `parameters` that it has by name, and return those."""
         common = [each for each in parameters if each.name in self]
         for each in common:
             _require_shape(each.name, self.get_shape(each.name), each.tensor.shape, "the pool", "the net")
@@ -163,7 +164,13 @@ class Parameters:
 def create(layers: FeedForwardNet | Layer | Sequence[FeedForwardNet | Layer]) -> Parameters:
     """The pool of a net, a layer or a list of them. A layer in a net brings all the parameters that it depends on.
 
-    Those that a Module has yet to make join the pool when a trainer first calls it.
+    If a Module has not been called yet, its parameters join the pool when a trainer first calls it.
+
+    >>> from singa import layer
+    >>> pool = create(layer.Dense("fc", 3, input_sample_shape=(8,)))
+    >>> pool["fc/bias"] = np.ones(3)
+    >>> pool
+    Parameters(fc/weight: (8, 3), fc/bias: (3,))
     """
     pool = Parameters()
     for item in layers if isinstance(layers, list | tuple) else [layers]:
@@ -177,7 +184,7 @@ def create(layers: FeedForwardNet | Layer | Sequence[FeedForwardNet | Layer]) ->
 
 
 def follow(pool: Parameters, parameters: Sequence[Parameter]) -> None:
-    """Give a model that is to be trained the pool's values. The pool then has all of it, and reads from it."""
+    """Attach a model that is to be trained. The pool gains its other parameters, and from now on reads from it."""
     pool._require_common_names(parameters)
     pool._attach(parameters)
     for each in parameters:
@@ -191,14 +198,17 @@ def copy_into(pool: Parameters, parameters: Sequence[Parameter]) -> None:
 
 
 def is_view_of(pool: Parameters, parameters: Sequence[Parameter]) -> bool:
+    """Whether the pool reads all of `parameters` from their own storage, so that nothing needs copying."""
     return all(each.name in pool and _is_same(each, pool._first(each.name)) for each in parameters)
 
 
 def show_gradients(pool: Parameters, gradients: dict[str, Tensor]) -> None:
+    """Set the gradients that `get_grad` returns."""
     pool._gradients = gradients
 
 
 def write_tar(pool: Parameters, f: IO[bytes], instead: Mapping[str, Tensor]) -> None:
+    """`Parameters.to_tar`, with the tensors in `instead` written in place of the pool's."""
     values = [(name, np.asarray(instead.get(name, pool._first(name).tensor))) for name in pool]
     write_archive(_binary("to_tar", f, "write"), values)
 

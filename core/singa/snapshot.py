@@ -19,8 +19,8 @@ __all__ = ["Snapshot"]
 class Snapshot:
     """The files ``<f>.bin`` and ``<f>.desc``. `mode` is True to write them, and False to read them.
 
-    The files are written, atomically, by `close`, at the end of a ``with`` block, or when the object is dropped; only
-    the first two can raise an error. No size depends on `buffer_size`.
+    The files are written atomically: by `close`, at the end of a ``with`` block, or when the object is garbage
+    collected. In the last case an error cannot be raised. `buffer_size` has no effect.
     """
 
     def __init__(self, f: PathLike, mode: bool, buffer_size: int = 10) -> None:

@@ -1,5 +1,12 @@
 """Layers, and the choice of the engine that runs them.
 
+Most layers take these arguments:
+
+* `input_sample_shape`: an input's shape without the batch axis. It sets the layer up at once.
+* `W_specs`, `b_specs` and the like: spec dicts, which name, initialize and regularize a parameter.
+* `param_attr` and `bias_attr`: the same, as an `attr.ParamAttr`. `layer_attr` is an `attr.ExtraAttr`.
+* `data_format`: 'NCHW' for channels first, or 'NHWC' for channels last.
+
 >>> from singa import layer
 >>> with layer.using("singa"):
 ...     conv = layer.Conv2D("conv", 32, 3, input_sample_shape=(3, 32, 32))
@@ -13,7 +20,7 @@ from typing import Any
 
 from singa.engine import selection as _selection
 from singa.engine.selection import using
-from singa.layer import _catalog, _from_conf  # noqa: F401 - it tells Layer how to build one from a conf
+from singa.layer import _catalog, _from_conf  # noqa: F401 - importing _from_conf sets Layer._from_conf
 from singa.layer._activation import Activation, Dropout, PReLU
 from singa.layer._base import Layer, is_training
 from singa.layer._branching import Concat, Dummy, Merge, Product, Slice, Split
@@ -79,13 +86,15 @@ __all__ = [
 ]
 
 engine: str = _selection.current()
-"""The engine of the layers made from now on, in any case. 'auto' is the best one for each layer's device."""
+"""The engine of the layers made from now on. Case is ignored. 'auto' is the best engine for each layer's device."""
 
 cudnn_version: int
 """`singa_wrap.CUDNN_VERSION`. Reading it loads the library, which is why ``import *`` leaves it out."""
 
 
 class _WithEngine(types.ModuleType):
+    """Makes `layer.engine` a property of this module."""
+
     engine = property(lambda _: _selection.current(), lambda _, name: _selection.assign(name))
 
 

@@ -17,20 +17,32 @@ from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
 from singa.proto.model_pb2 import FillerConf
 
-_FORMULAS = "silu", "elu", "relu6", "hard_swish", "softplus"
-"""The modes that are a function of `singa.ops`, and no kind of kernel."""
-MODES = "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", *_FORMULAS
-_ELSEWHERE = {"leakyrelu": "'relu' with negative_slope=", "prelu": "layer.PReLU", "softmax": "layer.Softmax"}
+_WITHOUT_KERNEL = "silu", "elu", "relu6", "hard_swish", "softplus"
+"""The modes that run as the `singa.ops` function of that name."""
+MODES = "relu", "sigmoid", "tanh", "gelu", "gelu_tanh", *_WITHOUT_KERNEL
+_ALTERNATIVES = {"leakyrelu": "'relu' with negative_slope=", "prelu": "layer.PReLU", "softmax": "layer.Softmax"}
 
 
 class Activation(KernelLayer):
-    """'relu', 'sigmoid', 'tanh', 'gelu', 'silu', 'elu', 'relu6', 'hard_swish' or 'softplus', as in `singa.ops`.
+    """The element-wise function that `mode` names.
 
-    'gelu_tanh' is GELU's usual approximation. A `negative_slope` above 0 makes the relu leaky. `alpha` is the elu's.
+    * 'relu': ``max(x, 0) + negative_slope · min(x, 0)``
+    * 'sigmoid': ``σ(x) = 1 / (1 + exp(-x))``
+    * 'tanh': ``tanh(x)``
+    * 'gelu': ``x · Φ(x)``, where Φ is the normal distribution function
+    * 'gelu_tanh': ``½·x · (1 + tanh(√(2/π) · (x + 0.044715·x³)))``
+    * 'silu': ``x · σ(x)``
+    * 'elu': ``x`` where it is positive, and ``alpha · (exp(x) - 1)`` elsewhere
+    * 'relu6': ``min(max(x, 0), 6)``
+    * 'hard_swish': ``x · relu6(x + 3) / 6``
+    * 'softplus': ``log(1 + exp(x))``
+
+    >>> Activation("leaky", "relu", negative_slope=0.5)(ops.asarray([[-2.0, 3.0]])).tolist()
+    [[-1.0, 3.0]]
     """
 
     _stepwise = True
-    _nests = True
+    _stacks_passes = True
     _is_pointwise = True
 
     def __init__(
@@ -43,12 +55,12 @@ class Activation(KernelLayer):
         alpha: float = 1.0,
         layer_attr: ExtraLayerAttribute | None = None,
     ) -> None:
-        if isinstance(mode, str) and (way := _ELSEWHERE.get(mode.lower().replace("_", ""))):
-            raise ArgumentError(f"{name}: mode must be one of {', '.join(map(repr, MODES))}. For {mode!r}, use {way}.")
+        if isinstance(mode, str) and (use := _ALTERNATIVES.get(mode.lower().replace("_", ""))):
+            raise ArgumentError(f"{name}: mode must be one of {', '.join(map(repr, MODES))}. For {mode!r}, use {use}.")
         self._kind = _checks.choice(f"{name}: mode", mode, MODES)
         super().__init__(name, layer_attr=layer_attr)
         positional, keywords = self._arguments
-        is_mode = name.lower() in MODES and not name.lower().startswith("relu")  # many a net has a sixth relu
+        is_mode = name.lower() in MODES and not name.lower().startswith("relu")  # "relu6" may name a net's sixth relu
         if type(self) is Activation and is_mode and len(positional) < 2 and "mode" not in keywords:
             warnings.warn(f"{name}: this is a relu, since the first argument is a name. Give mode= too.", stacklevel=2)
         self._slope = _checks.real(f"{name}: negative_slope", negative_slope, 0)
@@ -59,24 +71,24 @@ class Activation(KernelLayer):
         self._alpha = _checks.real(f"{name}: alpha", alpha)
         if self._alpha != 1 and self._kind != "elu":
             raise ArgumentError(f"{name}: alpha is for 'elu', not {mode!r}.")
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Activation | specs.GELU:
-        if self._kind in _FORMULAS:
+        if self._kind in _WITHOUT_KERNEL:
             raise UnsupportedError(f"{self.name}: {self._kind} is a formula, and has no kernel of its own.")
         if self._kind.startswith("gelu"):
             return specs.GELU(shape, self._kind == "gelu_tanh")
         return specs.Activation(shape, self._kind, self._slope)
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
-        if self._kind not in _FORMULAS:
-            return super()._call(x)
+    def _formula(self, x: Array) -> Array:
+        if self._kind not in _WITHOUT_KERNEL:
+            return super()._formula(x)
         with self._own_engine_and_stream():
             y: Array = ops.elu(x, alpha=self._alpha) if self._kind == "elu" else getattr(ops, self._kind)(x)
         return y
 
     def _typical_spec(self) -> Any:
-        return None if self._kind in _FORMULAS else super()._typical_spec()
+        return None if self._kind in _WITHOUT_KERNEL else super()._typical_spec()
 
 
 class PReLU(KernelLayer):
@@ -103,8 +115,9 @@ class PReLU(KernelLayer):
         self._shared = _checks.boolean(f"{name}: channel_shared", channel_shared)
         self._by_last_axis = _checks.choice(f"{name}: data_format", data_format, ("NCHW", "NHWC")) == "NHWC"
         self._stepwise = self._shared or self._by_last_axis
+        self._channel_axes = () if self._shared else (-1 if self._by_last_axis else 0,)
         self._declare("slope", FillerConf(type="constant", value=0.25), slope_specs, param_attr)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.PReLU:
         return specs.PReLU(shape, self._own[0].tensor.size())
@@ -112,20 +125,23 @@ class PReLU(KernelLayer):
     def create_parameters(self, sample: SampleShape) -> None:
         if not sample or sample[-1] is None:
             raise ShapeError(f"{self.name}: expected samples with an axis of channels, got {sample}.")
-        self._allocate(0, (self._width(sample),))
+        self._allocate(0, (self._fixed_sizes(sample),))
 
-    def _width(self, sample: SampleShape) -> Any:
+    def _fixed_sizes(self, sample: SampleShape) -> Any:
         return 1 if self._shared else sample[-1 if self._by_last_axis else 0]
 
-    def _view(self, shape: Shape) -> Shape:
+    def _view_shape(self, shape: Shape) -> Shape:
         return (math.prod(shape[:-1]), shape[-1]) if self._by_last_axis else shape
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        return super()._channel_axes() if self._shared else (-1 if self._by_last_axis else 0,)
 
 
 class Dropout(KernelLayer):
-    """In training, zero each element at probability `p` and scale the rest by ``1 / (1 - p)``. Otherwise do nothing."""
+    """In training, ``x · mask / (1 - p)``, where each element of the mask is 0 with probability `p`, and else 1.
+
+    In evaluation the output is `x`.
+
+    >>> sorted(set(Dropout("drop", 0.5)(ops.ones((1, 100)), training=True).tolist()[0]))
+    [0.0, 2.0]
+    """
 
     _kind = "dropout"
     _stepwise = True
@@ -141,7 +157,7 @@ class Dropout(KernelLayer):
         super().__init__(name, layer_attr=layer_attr)
         self.p = p
         self.conf.dropout_conf.dropout_ratio = self._rate()
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Dropout:
         return specs.Dropout(shape, self._rate())
@@ -149,5 +165,5 @@ class Dropout(KernelLayer):
     def _rate(self) -> float:
         return _checks.real(f"{self.name}: p", self.p, 0, below=1)
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
-        return self._drop(x, self._rate()) if graph.current().training and self.p != 0 else x
+    def _formula(self, x: Array) -> Array:
+        return self._apply_dropout(x, self._rate()) if graph.current().training and self.p != 0 else x

@@ -26,14 +26,14 @@ from singa.tensor.internal import empty_tensor, move_storage, share_storage, sto
 
 
 def is_training(flag: Any) -> bool:
-    """Whether `flag`, which is True, False, `kTrain` or `kEval`, means training. Beware that `kEval` is truthy."""
+    """Whether `flag`, which is True, False, `kTrain` or `kEval`, means training. Note that ``bool(kEval)`` is True."""
     if not isinstance(flag, int | np.integer | np.bool_) or flag not in (0, 1, kTrain, kEval):
         raise ArgumentError(f"The flag must be True, False, model_pb2.kTrain or model_pb2.kEval, got {flag!r}.")
     return flag in (1, kTrain)
 
 
 class LayerGroup:
-    """Layers that are no layer themselves, but may be a Module's children together. A net is one."""
+    """A container of layers that is not itself a layer, such as a net. In a Module, its layers count as children."""
 
     layers: list[Layer]
 
@@ -45,12 +45,13 @@ class Layer(KeepsArguments):
     `has_setup` there), `get_output_sample_shape`, `forward` and `backward`.
     """
 
-    _from_conf: ClassVar[Callable[..., Layer]]  # set by the module that knows all the built-in layers
+    _from_conf: ClassVar[Callable[..., Layer]]  # set by _from_conf.py, which imports all the built-in layers
     _owns_children: ClassVar = False
     """Whether the layers in its attributes move, convert and freeze with it."""
     _kind = ""
+    """A built-in layer's kind, such as 'dense' in the identifier 'singacpp_dense'. Other layers have none."""
     _revision = 0
-    """Raised by each change that may alter what the layer records, so that replays of it end."""
+    """Counts the changes that may alter what the layer records. A replay is dropped when it changes."""
 
     def __init__(
         self, name: str, conf: LayerConf | None = None, *, layer_attr: ExtraLayerAttribute | None = None, **kwargs: Any
@@ -65,15 +66,15 @@ class Layer(KeepsArguments):
         self.param_specs: list[ParamSpec] = []
         self.layer: Any = None
         self._own: list[Parameter] = []
-        """One that is declared and waits for `setup` has an empty tensor."""
+        """The parameters that this layer declared, without its children's. Their tensors are empty until `setup`."""
         self._stated_shape = kwargs.get("input_sample_shape")
         self._site = graph.Site(self.name)
         self._dtype = convert.FLOAT32
-        self._extra = self._checked_attribute(layer_attr)
+        self._layer_attr = self._checked_layer_attr(layer_attr)
         self._engine_name = selection.current().lower()
-        self._device = _first_device(self.name, self._engine_name, self._extra.device)
+        self._device = _initial_device(self.name, self._engine_name, self._layer_attr.device)
         if type(self) is Layer and self.conf.type:
-            self.caffe_layer()  # the layer that it becomes brings the stream
+            self.caffe_layer()  # the built-in layer that replaces this one has made its own random stream
             if kwargs.get("input_sample_shape") is not None:
                 self.setup(kwargs["input_sample_shape"])
         else:
@@ -82,21 +83,21 @@ class Layer(KeepsArguments):
     def caffe_layer(self) -> None:
         """Become the built-in layer that `conf` describes, such as a `Dense` for Caffe's type 'InnerProduct'.
 
-        ``Layer(name, conf)`` does so by itself. A built-in layer stays as it is.
+        ``Layer(name, conf)`` calls this automatically. On a built-in layer it does nothing.
         """
         if type(self) is not Layer:
             raise UnsupportedError(f"{self.name}: only a plain Layer can become another, not a {type(self).__name__}.")
-        built = Layer._from_conf(self.name, self.conf, layer_attr=self._extra)
+        built = Layer._from_conf(self.name, self.conf, layer_attr=self._layer_attr)
         self.__class__, self.__dict__ = type(built), vars(built)
 
     def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
-        """The output for arrays of any kind, as `ops.Array`. The first call sets the layer up.
+        """The layer's output, as `ops.Array`, for arrays of any kind. The first call sets the layer up.
 
-        Unless `training` is given, it is that of the call around this one; true inside a gradient with respect to
-        parameters; and otherwise false.
+        `training` defaults to the phase of the enclosing layer call. With no such call, it is true inside a gradient
+        with respect to parameters, and false elsewhere.
         """
         self._require_constructed()
-        return self._within(None if training is None else is_training(training), self._apply, *inputs, **options)
+        return self._call_in_scope(None if training is None else is_training(training), self._apply, *inputs, **options)
 
     # To override
 
@@ -126,10 +127,10 @@ class Layer(KeepsArguments):
         *,
         attr: ParameterAttribute | None = None,
     ) -> Tensor:
-        """Make the parameter ``<layer>/<name>``, and return a handle that follows it across devices and loads.
+        """Make the parameter ``<layer>/<name>``, and return a handle that stays valid across moves and loads.
 
-        It starts as `specs` or `attr` say; by default, a matrix by Xavier's rule and a vector at 0. `backward` returns
-        the gradients in the order of these calls.
+        `specs` or `attr` set its initial values. By default a matrix follows Xavier's rule and a vector is 0.
+        `backward` must return the gradients in the order in which the parameters were added.
         """
         sizes = convert.shape(f"{self.name}/{name}: shape", shape)
         if not sizes or 0 in sizes:
@@ -159,7 +160,7 @@ class Layer(KeepsArguments):
             spec.is_static = True
 
     def unfreeze(self) -> None:
-        """Train all parameters, those that began as static too. Batch norm updates its statistics again."""
+        """Train all parameters, even those that were declared static. Batch norm updates its statistics again."""
         for inner in self._owned_layers():
             inner.unfreeze()
         for parameter in self._parameters() if self.has_setup else self._own:
@@ -169,7 +170,7 @@ class Layer(KeepsArguments):
 
     @property
     def identifier(self) -> str:
-        """What really runs, such as ``'singacpp_convolution'``."""
+        """The engine and the kind of kernel that run this layer after any fallback, such as ``'singacpp_dense'``."""
         return self._placement()[0]
 
     def to_device(self, device: Device) -> None:
@@ -188,7 +189,7 @@ class Layer(KeepsArguments):
         self._move(self._device, element)
 
     def __copy__(self) -> Self:
-        """A layer of its own, on the same parameters."""
+        """A separate layer that shares this one's parameters."""
         twin = type(self).__new__(type(self))
         state: Any = self.__getstate__()
         vars(twin).update({name: list(value) if type(value) is list else value for name, value in state.items()})
@@ -202,48 +203,52 @@ class Layer(KeepsArguments):
     # Running on the graph
 
     @graph.traced
-    def _within(self, training: bool | None, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        """Call `function`, with what it records counted as this layer's."""
+    def _call_in_scope(self, training: bool | None, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """Call `function`, and attribute the operations that it records to this layer, for messages and `summary`."""
         trace = graph.current()
-        outer = trace.training, trace.site
-        trace.training, trace.site = outer[0] if training is None else training, self._site
+        outer_training, outer_site = trace.training, trace.site
+        trace.training, trace.site = outer_training if training is None else training, self._site
         self._site.name, self._site.fusion = self.name, None
-        if outer[1] is not self._site:
-            self._site.path = f"{outer[1].path}/{self.name}" if outer[1] else self.name
-        for parameter in self._own:  # one that was moved away through a handle comes back
+        if outer_site is not self._site:
+            self._site.path = f"{outer_site.path}/{self.name}" if outer_site else self.name
+        for parameter in self._own:  # the user may have moved or converted a parameter through its handle
             if parameter.tensor.shape:
                 move_storage(parameter.tensor, self._device, self._dtype)
         try:
             result = function(*args, **options)
         finally:
-            trace.training, trace.site = outer
+            trace.training, trace.site = outer_training, outer_site
         if trace.recording:
             graph.assume(functools.partial(getattr, self, "_revision"))
         return result
 
     def _apply(self, *inputs: Any) -> Any:
-        """What calling the layer does. Here, that is the user's `forward`, as one operation."""
+        """Record a call of the layer. A plain Layer records its own `forward`, as one opaque operation."""
         arrays = graph.map_arrays(lambda x: graph.as_array(f"{self.name}: the input", x), inputs)
         self._set_up_from(graph.arrays_in(arrays))
         return _opaque.record(self, bool(graph.current().training), arrays[0] if len(arrays) == 1 else list(arrays))
 
     def _set_up_from(self, inputs: Sequence[Array]) -> None:
         if not self.has_setup:
-            samples = [self._sample_of(x) for x in inputs]
-            with graph.using(None):  # so that it may fill its parameters through Tensors
-                self.setup(samples[0] if len(samples) == 1 else samples)
-            self.has_setup = True
+            self._set_up([self._sample_of(x) for x in inputs])
+
+    def _set_up(self, samples: list[Any]) -> None:
+        with graph.using(None):  # outside the trace, so that `setup` may fill parameters through Tensors
+            self.setup(samples[0] if len(samples) == 1 else samples)
+        self.has_setup = True
 
     def _sample_of(self, x: Array) -> tuple[int | None, ...]:
         """The sample shape to set the layer up with, if `x` is its first input."""
         return x.shape[1:]
 
-    def _changed(self) -> None:
+    def _invalidate(self) -> None:
+        """Drop the replays, and any other caches, that were made with the layer's earlier settings."""
         self._revision += 1
 
     # Parameters and children
 
     def _parameters(self) -> list[Parameter]:
+        """The records behind `param_values`, for the parameters that exist so far."""
         if type(self).param_values is Layer.param_values and type(self).param_names is Layer.param_names:
             return [own._replace(name=own.spec.name) for own in self._own if not own.tensor.is_empty()]
         known = [own for _, inner in [("", self), *self._descendants()] for own in inner._own]
@@ -258,6 +263,7 @@ class Layer(KeepsArguments):
         *,
         is_state: bool = False,
     ) -> ParamSpec:
+        """Add a parameter that has no shape yet. `is_state` marks one that training writes, such as a running mean."""
         spec = _parameter.parameter_spec(f"{self.name}/{suffix}", filler, specs, attribute)
         if spec.name in (other.spec.name for other in self._own):
             raise ArgumentError(f"{self.name}: two of its parameters are called {spec.name!r}.")
@@ -269,7 +275,7 @@ class Layer(KeepsArguments):
         return spec
 
     def _allocate(self, index: int, shape: Shape, fans: tuple[int, int] | None = None) -> Tensor:
-        """Fill a declared parameter. `fans` is its fan-in and fan-out."""
+        """Give a declared parameter its shape and initial values. `fans` is its fan-in and fan-out."""
         own, draw = self._own[index], self._stream.initial_draw(index)
         values = _parameter.initial_values(own, shape, fans or (shape[0], shape[-1]), draw)
         move_storage(tensor := wrap(values, HOST), self._device, self._dtype)
@@ -278,8 +284,11 @@ class Layer(KeepsArguments):
         return own.tensor
 
     def _children(self) -> Iterator[tuple[str, Layer]]:
-        """The layers in its attributes, lists and dicts. Those of a net come with its attribute's path and a slash."""
-        pending = [(name, value) for name, value in reversed(vars(self).items()) if name not in _NO_CHILDREN]
+        """``(prefix, layer)`` for each layer in this one's attributes, lists and dicts.
+
+        The prefix is empty, except for the layers of a net: there it is the path of the net's attribute, and a slash.
+        """
+        pending = [(name, value) for name, value in reversed(vars(self).items()) if name not in _NOT_CHILDREN]
         seen = {id(self)}
         while pending:
             path, value = pending.pop()
@@ -295,7 +304,7 @@ class Layer(KeepsArguments):
                 pending += [(f"{path}.{key}", item) for key, item in reversed(items)]
 
     def _descendants(self) -> list[tuple[str, Layer]]:
-        """Each layer within this one, once, with its path from here."""
+        """Each layer within this one, at any depth and once only, with its path from here."""
         found: dict[int, tuple[str, Layer]] = {id(self): ("", self)}
         pending = [(f"{prefix}{child.name}", child) for prefix, child in self._children()][::-1]
         while pending:
@@ -306,6 +315,7 @@ class Layer(KeepsArguments):
         return list(found.values())[1:]
 
     def _owned_layers(self) -> list[Layer]:
+        """The children that move and freeze with this layer. Overriding `param_values` claims them, too."""
         owns = self._owns_children or type(self).param_values is not Layer.param_values
         return [child for _, child in self._children()] if owns else []
 
@@ -318,7 +328,7 @@ class Layer(KeepsArguments):
         return dispatch.engine_for(self._engine_name, self._device.kind)
 
     def _placement(self) -> tuple[str, tuple[str, ...]]:
-        """The identifier, and notes: its precision, and why the engines before that one were passed over."""
+        """The `identifier`, and notes for `summary`: the precision, and why any preferred engine was passed over."""
         return f"{self._engine.name}_{self._kind or type(self).__name__.lower()}", ()
 
     def _move(self, device: Device, dtype: Any) -> None:
@@ -327,11 +337,11 @@ class Layer(KeepsArguments):
         for value in self.param_values():
             move_storage(value, device, dtype)
         self._device, self._dtype = device, dtype
-        self._changed()
+        self._invalidate()
 
     # Checks
 
-    def _checked_attribute(self, layer_attr: ExtraLayerAttribute | None) -> ExtraLayerAttribute:
+    def _checked_layer_attr(self, layer_attr: ExtraLayerAttribute | None) -> ExtraLayerAttribute:
         if layer_attr is None:
             return ExtraLayerAttribute()
         if not isinstance(layer_attr, ExtraLayerAttribute):
@@ -364,11 +374,12 @@ class Layer(KeepsArguments):
         return UnsupportedError(f"{self.name}: {type(self).__name__} must override {method}.")
 
 
-_NO_CHILDREN = frozenset(("param_specs", "_own", "_arguments", "_in_shapes", "_kernel_calls"))
+# Attributes that are not searched for children.
+_NOT_CHILDREN = frozenset(("param_specs", "_own", "_arguments", "_in_shapes", "_kernel_calls"))
 
 
-def _first_device(name: str, engine_name: str, wanted: int | None) -> Device:
-    """`wanted` is the `device` of the layer's ExtraAttr."""
+def _initial_device(name: str, engine_name: str, wanted: int | None) -> Device:
+    """The device on which a new layer starts. `wanted` is the `device` of its ExtraAttr."""
     engines, auto = registry.installed(), engine_name == selection.AUTO
     kind = (dispatch.best_engine(HOST.kind) if auto else engines.usable(engine_name)).device_kind
     if wanted is None:

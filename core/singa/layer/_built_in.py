@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from singa import graph, ops
 from singa.attr import ExtraLayerAttribute
@@ -25,39 +25,43 @@ _MOST_KERNEL_CALLS = 256
 
 
 class BuiltIn(TracedLayer):
-    """A subclass gives `_call`, and `_output_shape` and `_create_parameters` if it changes shapes or has parameters."""
+    """A subclass implements `_formula`, and overrides `_output_shape` and `_create_parameters` if it needs them.
 
+    Its constructor calls this one without a shape, checks its own arguments, and ends with `_set_up_if_given`.
+    """
+
+    _is_built_in: ClassVar = True
     _many_inputs: ClassVar = False
     _many_outputs: ClassVar = False
     _needs_setup: ClassVar = True
+    """False if `forward` works before `setup`."""
     _reads_ids: ClassVar = False
     """A sample of one axis may be a sequence of ids, and not a vector of features."""
     _stepwise = False
-    """It treats each step of a sequence alike. So it takes any number of steps, and passes their lengths on."""
+    """The layer treats all steps of a sequence alike, so it takes any number of them and passes their lengths on."""
+    _channel_axes: tuple[int, ...] = ()
+    """For a layer that takes images of any height and width: the axes of a sample that may hold the channels."""
 
-    _is_built_in: ClassVar = True
-    _kernel_calls: dict[Any, KernelCall]
     _in_shapes: Sequence[SampleShape] = ()
     _built_in_parameters = 0
+    """How many of the parameters the formula uses. A user's subclass may add more after them."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        layer = super().__new__(cls, *args, **kwargs)
-        vars(layer)["_kernel_calls"] = {}
-        return layer
-
-    def __init__(self, name: str, layer_attr: ExtraLayerAttribute | None = None) -> None:
+    def __init__(
+        self, name: str, input_sample_shape: Any = None, *, layer_attr: ExtraLayerAttribute | None = None
+    ) -> None:
+        self._kernel_calls: dict[Any, KernelCall] = {}
         super().__init__(name, layer_attr=layer_attr)
         self.conf.type = f"{self._engine.name}_{self._kind}"
+        self._set_up_if_given(input_sample_shape)
 
-    def _start(self, input_sample_shape: Any) -> None:
-        """End the constructor."""
+    def _set_up_if_given(self, input_sample_shape: Any) -> None:
         if input_sample_shape is not None:
             self.setup(input_sample_shape)
 
     # To override
 
-    def _call(self, *inputs: Array) -> Any:
-        """The layer's formula, on batches of its dtype and on its device."""
+    def _formula(self, *inputs: Any, **options: Any) -> Any:
+        """The output, for batches that are Arrays of the layer's dtype and on its device."""
         raise NotImplementedError
 
     def _output_shape(self, *samples: SampleShape) -> Any:
@@ -68,20 +72,17 @@ class BuiltIn(TracedLayer):
         """Call `_allocate` for each declared parameter."""
 
     def _typical_spec(self) -> Spec | None:
-        """The operation of a training forward, by which `identifier` finds what runs. None if there is no kernel."""
+        """The spec of a training forward, from which `identifier` finds the kernel. None if the layer has no kernel."""
         return None
 
     def _takes_steps(self, sample: SampleShape) -> bool:
+        """Whether the layer is stepwise for samples of that shape."""
         return self._stepwise
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        """If the layer takes images of any height and width: the axes of a sample that may be its channels."""
-        return _shapes.EITHER_END if self._stepwise else ()
 
     # Shapes
 
     def caffe_layer(self) -> None:
-        """It is a built-in layer already."""
+        """Do nothing, since this is a built-in layer already."""
 
     @with_documented_keywords
     def setup(self, in_shapes: Any) -> None:
@@ -94,7 +95,7 @@ class BuiltIn(TracedLayer):
             raise ShapeError(f"{self.name}: a {type(self).__name__} layer needs a fixed shape, got {in_shapes}.")
         output = self._output_shape(*samples)
         self._create_parameters(samples[0])
-        self._built_in_parameters = len(self._own)  # a subclass may add more, for its own use
+        self._built_in_parameters = len(self._own)
         self._in_shapes, self._out_shape, self.has_setup = samples, output, True
 
     def get_output_sample_shape(self) -> Any:
@@ -102,11 +103,12 @@ class BuiltIn(TracedLayer):
         return copy.copy(self._out_shape)
 
     def _is_resized(self, given: Shape, sample: SampleShape) -> bool:
-        """Whether `given` is an image that the layer takes in place of one like `sample`."""
-        return len(given) == len(sample) == 3 and any(given[axis] == sample[axis] for axis in self._channel_axes())
+        """Whether `given` is an image that differs from `sample` only in a height and width that may vary."""
+        axes = self._channel_axes or (_shapes.EITHER_END if self._stepwise else ())
+        return len(given) == len(sample) == 3 and any(given[axis] == sample[axis] for axis in axes)
 
-    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
-        """The inputs' shapes with a batch axis, and whether they came without one. Raises if they do not fit."""
+    def _batch_shapes(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
+        """Check the shapes of `forward`'s inputs. Return them with a batch axis, and whether one had to be added."""
         if not self.has_setup:
             return list(given), False
         samples = self._in_shapes if len(self._in_shapes) > 1 else [self._in_shapes[0]] * len(given)
@@ -126,65 +128,67 @@ class BuiltIn(TracedLayer):
 
     # Running
 
-    def _compute(self, *inputs: Any, **options: Any) -> Any:
+    def _record_call(self, *inputs: Any, **options: Any) -> Any:
         if options:
             raise ArgumentTypeError(f"{self.name}: a {type(self).__name__} layer takes no {', '.join(options)}.")
-        arrays = self._taken(inputs[0] if len(inputs) == 1 else inputs, copy=True)
+        arrays = self._checked_inputs(inputs[0] if len(inputs) == 1 else inputs, copy=True)
         self._set_up_from(arrays)
-        return self._call_with_extras(arrays)
+        return self._record_batch(arrays)
 
-    def _take(self, x: Any) -> Any:
+    def _forward_inputs(self, x: Any) -> Any:
         if self._needs_setup:
             self._require_setup()
-        taken = self._taken(x, copy=bool(graph.current().training))  # the caller may write to it before `backward`
-        arrays = [graph.reshape(item, item.shape or (1,)) for item in taken]
+        # In training the input is copied, because the caller may write to it before `backward`.
+        inputs = self._checked_inputs(x, copy=bool(graph.current().training))
+        arrays = [graph.reshape(item, item.shape or (1,)) for item in inputs]
         return arrays if self._many_inputs else arrays[0]
 
-    def _compute_forward(self, x: Any) -> Any:
+    def _record_forward(self, x: Any) -> Any:
         """Unlike a call, `forward` checks against the sample shapes, and takes one sample with no batch axis."""
         arrays = x if self._many_inputs else [x]
-        shapes, single = self._batched(
-            [item.shape for item in arrays], any(item.lengths is not None for item in arrays)
-        )
-        y = self._call_with_extras(list(map(graph.reshape, arrays, shapes)))
+        has_lengths = any(item.lengths is not None for item in arrays)
+        shapes, single = self._batch_shapes([item.shape for item in arrays], has_lengths)
+        y = self._record_batch(list(map(graph.reshape, arrays, shapes)))
         return graph.map_arrays(_shapes.without_batch_axis, y) if single else y
 
-    def _taken(self, x: Any, *, copy: bool) -> list[Array]:
+    def _checked_inputs(self, x: Any, *, copy: bool) -> list[Array]:
         items = x if isinstance(x, list | tuple) else (x,)
         if not items or (len(items) > 1 and not self._many_inputs):
             expected = "a list of tensors" if self._many_inputs else "one Tensor or NumPy array"
             raise ArgumentTypeError(f"{self.name}: the input must be {expected}, got a list of {len(items)}.")
-        arrays = [self._bring(item, copy) for item in items]
+        arrays = [self._as_input(item, copy) for item in items]
         if any(0 in item.shape for item in arrays):
             shapes = ", ".join(str(item.shape) for item in arrays)
             raise ShapeError(f"{self.name}: an input is empty; the shapes are {shapes}.")
         return arrays
 
-    def _bring(self, x: Any, copy: bool) -> Array:
+    def _as_input(self, x: Any, copy: bool) -> Array:
         array = x if isinstance(x, Array) else graph.as_array(f"{self.name}: the input", x, copy=copy)
         return graph.move(array, self._device, self._dtype)
 
-    def _call_with_extras(self, inputs: list[Array], **options: Any) -> Any:
+    def _record_batch(self, inputs: list[Array], **options: Any) -> Any:
+        """Record the formula, pass the sequences' lengths on, and apply the `layer_attr`."""
         graph.note(functools.partial(setattr, self._site, "input_shape", inputs[0].shape))
-        y, padded = self._call(*inputs, **options), [x for x in inputs if x.lengths is not None]
+        y, padded = self._formula(*inputs, **options), [x for x in inputs if x.lengths is not None]
         if padded:
             takes_steps = not self.has_setup or self._takes_steps(self._in_shapes[0])
             _shapes.check_padding(self.name, type(self).__name__, padded, takes_steps)
             y = graph.map_arrays(lambda output: _shapes.carrying_lengths(output, padded[0]), y)
         self._site.output_shapes = [item.shape for item in y] if self._many_outputs else [y.shape]
-        return y if self._many_outputs else self._with_extras(y)
+        return y if self._many_outputs else self._apply_layer_attr(y)
 
-    def _with_extras(self, y: Array) -> Array:
-        if self._extra.drop_rate and graph.current().training:
-            y = self._drop(y, self._extra.drop_rate)
-        if (limit := self._extra.error_clipping_threshold) and y.dtype.kind == "f":
+    def _apply_layer_attr(self, y: Array) -> Array:
+        if self._layer_attr.drop_rate and graph.current().training:
+            y = self._apply_dropout(y, self._layer_attr.drop_rate)
+        if (limit := self._layer_attr.error_clipping_threshold) and y.dtype.kind == "f":
             (y,) = graph.with_gradient([y], [y], lambda dys, _: [ops.clip(dys[0], -limit, limit)])
         return y
 
-    def _drop(self, x: Array, rate: float) -> Array:
+    def _apply_dropout(self, x: Array, rate: float) -> Array:
         x, shape = graph.move(x, self._device, self._dtype), x.shape or (1,)
-        call = self._kernel_calls.get((rate, x.shape)) or self._keep(
-            (rate, x.shape), specs.Dropout(shape, rate), x.shape, view=None if x.shape else shape, is_pointwise=True
+        key, view = (rate, x.shape), None if x.shape else shape
+        call = self._kernel_calls.get(key) or self._cache_kernel_call(
+            key, specs.Dropout(shape, rate), x.shape, view=view, is_pointwise=True
         )
         return graph.with_lengths(graph.kernel(call, x, graph.draw(self._stream, math.prod(shape[1:])))[0], x.lengths)
 
@@ -199,14 +203,16 @@ class BuiltIn(TracedLayer):
         finally:
             trace.stream = outer
 
-    def _keep(self, key: Any, spec: Spec, shape: Shape, **options: Any) -> KernelCall:
-        """The call of `spec` on this layer's engine. It is kept under `key` until the layer changes."""
+    def _cache_kernel_call(self, key: Any, spec: Spec, shape: Shape, **options: Any) -> KernelCall:
+        """Make the call of `spec` on this layer's engine, and cache it under `key` until the layer changes."""
         if len(self._kernel_calls) >= _MOST_KERNEL_CALLS:
             self._kernel_calls.clear()
-        call = self._kernel_calls[key] = KernelCall(self._typed(spec), self._engine, self._device, shape, **options)
+        call = self._kernel_calls[key] = KernelCall(
+            self._completed_spec(spec), self._engine, self._device, shape, **options
+        )
         return call
 
-    def _typed(self, spec: Spec, *, training: bool = False) -> Spec:
+    def _completed_spec(self, spec: Spec, *, training: bool = False) -> Spec:
         return dataclasses.replace(spec, dtype=compute.NAMES[self._dtype], training=training)
 
     def _parameter_arrays(self) -> list[Array]:
@@ -222,12 +228,14 @@ class BuiltIn(TracedLayer):
         spec = self._typical_spec() if self.has_setup or not self._needs_setup else None
         if spec is None:
             return super()._placement()
-        resolved = dispatch.look_up(precision.permitting(self._typed(spec, training=True)), self._engine, self._device)
+        resolved = dispatch.look_up(
+            precision.permitting(self._completed_spec(spec, training=True)), self._engine, self._device
+        )
         return resolved.identifier, resolved.notes
 
-    def _changed(self) -> None:
+    def _invalidate(self) -> None:
         self._kernel_calls = {}
-        super()._changed()
+        super()._invalidate()
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_kernel_calls": {}}

@@ -1,21 +1,18 @@
-"""SINGA's `forward` and `backward` for a layer that records operations: a tape that outlives its trace."""
+"""`forward` and `backward`, called by hand on a layer that records operations. The tape is kept between the two."""
 
 from __future__ import annotations
 
-import math
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from singa import graph
-from singa.errors import ArgumentTypeError, ShapeError, StateError
+from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.tensor import Tensor
 from singa.tensor.internal import empty_tensor, storage_of
 
 if TYPE_CHECKING:
     from singa.layer._traced import TracedLayer
-
-_HISTORY_BYTES = 16 << 20
 
 
 class ForwardPass:
@@ -25,15 +22,16 @@ class ForwardPass:
         self._layer, self._tape, self._x, self.outputs = layer, tape, x, graph.arrays_in(y)
         self._many_outputs = isinstance(y, list | tuple)
         self._versions: list[int] | None = None
+        """The versions of the parameters' storages at the first `backward`."""
 
     def backward(self, dy: Any) -> tuple[Any, list[Tensor]]:
         layer, tape = self._layer, self._tape
-        parameters, given = [parameter.tensor for parameter in layer._differentiable()], self._items(dy)
+        parameters, given = [parameter.tensor for parameter in layer._differentiable()], self._as_list(dy)
         if self._versions not in (None, versions := [storage.version for storage in tape.leaves]):
             message = f"{layer.name}: its parameters have changed since the forward pass, and backward sees the change."
             warnings.warn(message, stacklevel=3)
         dys, found = self._gradients(given, parameters)
-        if self._versions is None:  # from now on, an update need not copy the weights to leave ours alone
+        if self._versions is None:  # release the weights, so that the optimizer need not copy them to update them
             tape.release_parameters()
             self._versions = versions
         tensors = (empty_tensor() if gradient is None else as_tensor(gradient, dys, given) for gradient in found)
@@ -45,7 +43,8 @@ class ForwardPass:
         seeds = [(y, dy) for y, dy in zip(self.outputs, dys, strict=True) if dy is not None]
         return dys, self._tape.copy().gradients(seeds, [*graph.arrays_in(self._x), *parameters])
 
-    def _items(self, dy: Any) -> list[Any]:
+    def _as_list(self, dy: Any) -> list[Any]:
+        """`dy` as a list with one gradient for each output."""
         items, name = list(dy) if isinstance(dy, list | tuple) else [dy], self._layer.name
         if not items or (len(items) > 1 and not self._many_outputs):
             expected = "a list of tensors" if self._many_outputs else "one Tensor or NumPy array"
@@ -55,6 +54,7 @@ class ForwardPass:
         return items
 
     def _checked(self, given: Any, y: Array) -> Array | None:
+        """The gradient of the output `y`, or None if it takes none: it holds integers, or is an RNN's unused state."""
         name = self._layer.name
         dy = graph.as_array(f"{name}: the gradient", given, copy=False)
         if y.dtype.kind != "f" or (not dy.size and self._layer._takes_empty_gradients and y.ndim == 3):
@@ -65,52 +65,13 @@ class ForwardPass:
 
 
 def as_tensor(result: Array, arrays: list[Any], given: list[Any]) -> Tensor:
-    """`result` as a Tensor. If it is just one of the `given` Tensors, which became `arrays`, it is that very object."""
+    """`result` as a Tensor. If it is an unchanged input, the caller's own Tensor object is returned.
+
+    `given` is what the caller passed, and `arrays` are the same inputs as Arrays.
+    """
     for array, item in zip(arrays, given, strict=False):
         is_same = array is not None and graph.value_of(array) is graph.value_of(result) and isinstance(item, Tensor)
         if is_same and item.shape == result.shape and graph.read(result) is storage_of(item).array:
             return item  # type: ignore[no-any-return]
     tensor: Tensor = graph.to_plain(result)
     return tensor
-
-
-class History(NamedTuple):
-    """Which training forward a layer's `backward` answers for."""
-
-    calls: tuple[Any, ...] = ()
-    unanswered: int = 0
-    """How many training forwards have had no backward pass yet."""
-    doubt: str = ""
-    """Why the caller may mean another forward than the latest of `calls`."""
-    doubt_next: str = ""
-
-    def after_training(self, call: Any, nests: bool) -> History:
-        """If the layer `nests`, several forwards may be followed by as many backwards, in reverse order."""
-        if not nests or not self.unanswered:
-            return History((call,), 1, "", _AGAIN if self.unanswered else "")
-        # A loop may run training forwards and never go back, so the history is bounded.
-        y = call.outputs[0]
-        room = _HISTORY_BYTES // max(math.prod(y.shape) * y.dtype.itemsize, 4096)
-        return History((*self.calls[-max(room, 1) :], call), self.unanswered + 1)
-
-    def after_evaluation(self) -> History:
-        return self._replace(doubt=_EVALUATED) if self.calls else self
-
-    def latest(self, owner: str) -> Any:
-        if not self.calls:
-            cause = "was too long ago" if self.unanswered else "is missing"
-            raise StateError(f"{owner}backward needs an earlier forward in training mode, and that {cause}.")
-        if self.doubt:
-            warnings.warn(f"{owner}backward {self.doubt}", stacklevel=4)
-        return self.calls[-1]
-
-    def after_backward(self) -> History:
-        calls = self.calls[:-1] if self.unanswered > 1 else self.calls
-        return History(calls, max(self.unanswered - 1, 0), self.doubt_next)
-
-
-_EVALUATED = "answers for the latest training forward, and not for the evaluation forward since."
-_AGAIN = (
-    "answers for the latest training forward again, and not for the one before it. "
-    "To use a layer twice in a step, call it inside ops.grad."
-)

@@ -14,33 +14,29 @@ from singa.layer._normalization import Softmax
 from singa.layer._shapes import SampleShape
 
 
-class _Combining(BuiltIn):
-    _many_inputs = True
+class _CaffeLayer(BuiltIn):
+    _channel_axes = (0,)  # Caffe's images always have their channels first
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+
+class Maximum(_CaffeLayer):
+    """``max(x1, x2, ...)`` by element, for finite inputs of one shape. On a tie, the first input gets the gradient."""
+
+    _kind = "maximum"
+    _many_inputs = True
 
     def _output_shape(self, *samples: SampleShape) -> Any:
         return _shapes.the_one_shape(self.name, samples)
 
-    def _channel_axes(self) -> tuple[int, ...]:
-        return (0,)
-
-
-class Maximum(_Combining):
-    """The element-wise maximum of two or more finite tensors of one shape. On a tie, the first takes the gradient."""
-
-    _kind = "maximum"
-
-    def _call(self, *inputs: Array) -> Array:
+    def _formula(self, *inputs: Array) -> Array:
         self._output_shape(*(x.shape for x in inputs))
         return functools.reduce(lambda best, x: ops.where(x > best, x, best), inputs)
 
 
-class Gate(_Combining):
-    """The first input times the second, which has only its leading axes, such as one factor for each channel."""
+class Gate(_CaffeLayer):
+    """``x · gate``, where `gate` has only the leading axes of `x`, such as one factor for each sample and channel."""
 
     _kind = "gate"
+    _many_inputs = True
 
     def _output_shape(self, *samples: SampleShape) -> Any:
         x, gate = samples[0], list(samples[-1])
@@ -50,17 +46,18 @@ class Gate(_Combining):
             raise ShapeError(f"{self.name}: it needs an input and a factor with its leading axes, got {samples}.")
         return x
 
-    def _call(self, x: Array, gate: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array, gate: Array) -> Array:
         self._output_shape(x.shape[1:], gate.shape[1:])
         if x.shape[0] != gate.shape[0]:
             raise ShapeError(f"{self.name}: its inputs must have one batch size, got {x.shape} and {gate.shape}.")
         return x * graph.reshape(gate, (*gate.shape, *[1] * x.ndim)[: x.ndim])
 
 
-class Crop(_Combining):
-    """The first input cut to the size of the second, from `axis` on. `offsets` has a start for each, or one for all."""
+class Crop(_CaffeLayer):
+    """The first input, cut to the sizes of the second from `axis` on. `offsets` has one start, or one for each axis."""
 
     _kind = "crop"
+    _many_inputs = True
 
     def __init__(self, name: str, axis: int, offsets: Sequence[int]) -> None:
         super().__init__(name)
@@ -81,7 +78,7 @@ class Crop(_Combining):
             raise ShapeError(f"{self.name}: cannot cut {like[axis:]} out of {shape[axis:]} at offsets {self._offsets}.")
         return [*map(range, shape[:axis]), *cut]
 
-    def _call(self, x: Array, like: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array, like: Array) -> Array:
         return graph.take_ranges(x, self._ranges(x.shape, like.shape))
 
 
@@ -91,15 +88,12 @@ class Absolute(BuiltIn):
     _kind = "absolute"
     _stepwise = True
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array) -> Array:
         with self._own_engine_and_stream():
             return abs(x)
 
 
-class Power(BuiltIn):
+class Power(_CaffeLayer):
     """``(shift + scale · x)^power``."""
 
     _kind = "power"
@@ -110,16 +104,15 @@ class Power(BuiltIn):
         self.scale = _checks.real(f"{name}: scale", scale)
         self.shift = _checks.real(f"{name}: shift", shift)
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array) -> Array:
         base = x * self.scale + self.shift
         return base if self.power == 1 else base**self.power
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        return (0,)
 
 
 class AxisSoftmax(Softmax):
     """The softmax along one axis alone, such as over the channels of each pixel."""
+
+    _channel_axes = (0,)
 
     def __init__(self, name: str, along: int) -> None:
         super().__init__(name, -1)
@@ -130,13 +123,10 @@ class AxisSoftmax(Softmax):
         _shapes.axis_of(self.name, self.along, sample)
         return sample
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array) -> Array:
         axes = list(range(x.ndim))
         axes[self.along], axes[-1] = axes[-1], axes[self.along]
-        return graph.permute(super()._call(graph.permute(x, tuple(axes))), tuple(axes))
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        return (0,)
+        return graph.permute(super()._formula(graph.permute(x, tuple(axes))), tuple(axes))
 
 
 # Checkpoints store these names, and those of their arguments.

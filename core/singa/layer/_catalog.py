@@ -29,8 +29,8 @@ def _with_mode(mode: str, name: str, input_sample_shape: Any = None, **options: 
 
 
 @functools.cache
-def _own_layers() -> dict[str, Callable[..., Layer]]:
-    """By kind: each class that states one."""
+def _built_in_layers() -> dict[str, Callable[..., Layer]]:
+    """The builder of each built-in kind: every class that sets `_kind`, and an `Activation` for each mode."""
     modules = (
         _activation,
         _branching,
@@ -57,9 +57,9 @@ def _plugin_layers() -> dict[str, Any]:
 def get_layer_list() -> list[str]:
     """The sorted identifiers that the installed engines register, such as ``'singacpp_dense'``. It opens no device."""
     engines = registry.installed()
-    layer_kinds = _own_layers().keys() | _plugin_layers().keys()
-    # These need nothing but the `copy` primitive, so every engine that has that has them.
-    from_primitives = _own_layers().keys() - engines.find(registry.REFERENCE).kernels.keys()
+    layer_kinds = _built_in_layers().keys() | _plugin_layers().keys()
+    # Kinds with no kernel of their own, such as 'concat', run on any engine that has the `copy` primitive.
+    from_primitives = _built_in_layers().keys() - engines.find(registry.REFERENCE).kernels.keys()
     identifiers = []
     for engine in engines.engines.values():
         kinds = (layer_kinds & engine.kernels.keys()) | engine.layers.keys()
@@ -70,9 +70,9 @@ def get_layer_list() -> list[str]:
 
 
 def parse(identifier: str) -> tuple[str, Callable[..., Layer]]:
-    """An identifier's engine, and what builds its kind of layer."""
+    """An identifier's engine name, and the builder of its kind of layer."""
     engine, underscore, kind = _checks.text("identifier", identifier).lower().partition("_")
-    builders = _plugin_layers() | _own_layers()
+    builders = _plugin_layers() | _built_in_layers()
     if not underscore or kind not in builders:
         raise ArgumentError(
             f"Unknown identifier {identifier!r}.{_checks.suggestion(identifier.lower(), get_layer_list())} "

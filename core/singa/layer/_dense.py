@@ -11,7 +11,6 @@ from singa.engine import specs
 from singa.engine.specs import Shape
 from singa.errors import ShapeError
 from singa.graph import Array
-from singa.layer._affine import declare_weight_and_bias
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
@@ -50,11 +49,11 @@ class Dense(KernelLayer):
         conf = self.conf.dense_conf
         self._outputs = conf.num_output = _checks.integer(f"{name}: num_output", num_output)
         self._transposed = conf.transpose = _checks.boolean(f"{name}: W_transpose", W_transpose)
-        self._bias = declare_weight_and_bias(self, conf, use_bias, W_specs, b_specs, param_attr, bias_attr)
-        self._start(input_sample_shape)
+        self._declare_weight_and_bias(conf, use_bias, W_specs, b_specs, param_attr, bias_attr)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Dense:
-        return specs.Dense(shape[0], shape[1], self._outputs, self._bias, self._transposed)
+        return specs.Dense(shape[0], shape[1], self._outputs, self._has_bias, self._transposed)
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
         if len(sample) not in (1, 2) or sample[-1] is None:
@@ -73,11 +72,11 @@ class Dense(KernelLayer):
     def _sample_of(self, x: Array) -> SampleShape:
         return x.shape[-1:]
 
-    def _width(self, sample: SampleShape) -> Any:
+    def _fixed_sizes(self, sample: SampleShape) -> Any:
         return sample[-1:]
 
     def _result_shape(self, shape: Shape) -> Shape:
         return *shape[:-1], self._outputs
 
-    def _view(self, shape: Shape) -> Shape:
+    def _view_shape(self, shape: Shape) -> Shape:
         return math.prod(shape[:-1]), shape[-1]

@@ -23,10 +23,10 @@ from singa.tensor import convert
 
 
 class Embedding(KernelLayer):
-    """From ids ``(N,)`` or ``(N, T)``, each below `input_dim`, to their rows of a table ``(input_dim, output_dim)``.
+    """``y = W[ids]``: the rows of a table ``(input_dim, output_dim)``, for ids ``(N,)`` or ``(N, T)``.
 
-    `input_sample_shape` is ``()`` for one id, ``(T,)`` for T of them, or ``(None,)`` for any number. Past a sequence's
-    length the ids are not read and the output is 0. The table starts as N(0, 1).
+    `input_sample_shape` is ``()`` for one id, ``(T,)`` for T of them, or ``(None,)`` for any number. Each id must be
+    below `input_dim`. Past a sequence's length the ids are not read and the output is 0. The table starts as N(0, 1).
 
     >>> import numpy as np
     >>> Embedding("words", 1000, 16)(np.array([[4, 2, 7]])).shape
@@ -52,7 +52,7 @@ class Embedding(KernelLayer):
         self._rows = _checks.integer(f"{name}: input_dim", input_dim)
         self._columns = _checks.integer(f"{name}: output_dim", output_dim)
         self._declare("weight", FillerConf(type="gaussian", mean=0.0, std=1.0), W_specs, param_attr)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Embedding:
         return specs.Embedding(math.prod(shape), self._rows, self._columns)
@@ -67,18 +67,18 @@ class Embedding(KernelLayer):
     def _sample_of(self, x: Array) -> SampleShape:
         return (None,) if x.ndim > 1 else ()
 
-    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
+    def _batch_shapes(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         if len(given[0]) > 2:
             raise _shapes.mismatch(self.name, given[0], self._in_shapes[0])
-        return super()._batched(given, has_lengths)
+        return super()._batch_shapes(given, has_lengths)
 
-    def _bring(self, x: Any, copy: bool) -> Array:
+    def _as_input(self, x: Any, copy: bool) -> Array:
         """Ids stay on the host, where they are checked."""
         return graph.stop_gradient(graph.as_array(f"{self.name}: the input", x, copy=copy))
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array) -> Array:
         shape, lengths = (*x.shape, self._columns), x.lengths if x.ndim == 2 else None
-        call = self._kernel_calls.get(x.shape) or self._keep(x.shape, self.spec(x.shape, False), shape)
+        call = self._kernel_calls.get(x.shape) or self._cache_kernel_call(x.shape, self.spec(x.shape, False), shape)
         ids = graph.host(checked_ids, [x, lengths], (x.size,), np.int32, what=f"{self.name}: ids", rows=self._rows)
         (y,) = graph.kernel(call, ids, *self._parameter_arrays())
         if lengths is None:
@@ -88,7 +88,7 @@ class Embedding(KernelLayer):
 
 
 def checked_ids(ids: NDArray[Any], lengths: NDArray[np.int32] | None, what: str, rows: int) -> NDArray[np.int32]:
-    if lengths is not None:  # padding borrows its sequence's first id, so that no further row counts as touched
+    if lengths is not None:  # padding repeats its sequence's first id, so that a sparse update touches no extra row
         ids = np.where(convert.real_steps(lengths, ids.shape[1]), ids, ids[:, :1])
     return convert.indices(what, ids, rows)
 

@@ -18,7 +18,7 @@ from singa.proto.model_pb2 import FillerConf, LayerConf, LRNConf, PoolingConf
 
 
 def build(name: str, conf: LayerConf, **options: Any) -> Layer:
-    """`conf.type` is Caffe's, or one of our kinds or identifiers. The engine is the current one in any case."""
+    """`conf.type` is a Caffe type, or one of our kinds or identifiers. The layer always takes the current engine."""
     kind = _checks.text(f"{name}: conf.type", conf.type).lower().rpartition("_")[2]
     if kind not in _BUILDERS:
         raise UnsupportedError(f"{name}: no layer can be built from a conf of type {conf.type!r}.")
@@ -45,13 +45,13 @@ def _with_weights(kind: Callable[..., Layer], name: str, conf: LayerConf, own: A
     built = kind(name, own.num_output, use_bias=own.bias_term, W_specs=W_specs, b_specs=b_specs, **options)
     for spec, filler in zip(built.param_specs, fillers, strict=False):
         if filler is not None:  # Caffe's xavier scales by the fan-in unless told otherwise
-            last = FillerConf.AVERAGE
-            spec.filler.variance_norm = _checks.integer(f"{name}: variance_norm", filler.variance_norm, 0, last)
+            norm = _checks.integer(f"{name}: variance_norm", filler.variance_norm, 0, FillerConf.AVERAGE)
+            spec.filler.variance_norm = norm
     return built
 
 
-def _window(name: str, conf: Any, field: str, default: int | None) -> tuple[int, int]:
-    """``(height, width)`` from such as ``pad_h`` and ``pad_w``, or from ``pad``, which has one value or two."""
+def _height_and_width(name: str, conf: Any, field: str, default: int | None) -> tuple[int, int]:
+    """``(height, width)`` from two fields such as ``pad_h`` and ``pad_w``, or from ``pad`` with one value or two."""
     given = getattr(conf, field)
     both = list(given) if isinstance(given, list | tuple) else [given] * conf.HasField(field)
     axes = [f"{field.removesuffix('_size')}_{axis}" for axis in "hw"] if field != "dilation" else []
@@ -71,19 +71,19 @@ def _window(name: str, conf: Any, field: str, default: int | None) -> tuple[int,
 def window(name: str, conf: Any) -> dict[str, Any]:
     """The arguments `kernel`, `stride` and `pad`, from a ConvolutionConf or a PoolingConf."""
     fields = {"kernel": ("kernel_size", None), "stride": ("stride", 1), "pad": ("pad", 0)}
-    return {argument: _window(name, conf, *field) for argument, field in fields.items()}
+    return {argument: _height_and_width(name, conf, *field) for argument, field in fields.items()}
 
 
 def _convolution(name: str, conf: LayerConf, **options: Any) -> Layer:
     own = conf.convolution_conf
-    options |= window(name, own) | {"groups": own.group, "dilation": _window(name, own, "dilation", 1)}
+    options |= window(name, own) | {"groups": own.group, "dilation": _height_and_width(name, own, "dilation", 1)}
     options |= {"cudnn_prefer": own.prefer, "workspace_byte_limit": own.workspace_byte_limit}
     return _with_weights(Conv2D, name, conf, own, **options)
 
 
 def _deconvolution(name: str, conf: LayerConf, **options: Any) -> Layer:
     own = conf.convolution_conf
-    options |= window(name, own) | {"groups": own.group, "dilation": _window(name, own, "dilation", 1)}
+    options |= window(name, own) | {"groups": own.group, "dilation": _height_and_width(name, own, "dilation", 1)}
     return _with_weights(ConvTranspose2D, name, conf, own, **options)
 
 

@@ -21,6 +21,7 @@ from singa.proto.model_pb2 import ParamSpec
 from singa.tensor import Tensor
 from singa.tensor.internal import storage_of
 
+# For the calls on zeros that find the output's shape. An axis that differs between the two lengths counts steps.
 _TRIAL_BATCH, _TRIAL_STEPS = 2, (7, 8)
 
 
@@ -46,12 +47,13 @@ class Module(TracedLayer):
     _owns_children = True
     _in_shapes: Sequence[SampleShape] = ()
     _out_shape: Any = None
-    _is_starting = False
+    _in_first_call = False
+    """While true, `setup` makes no call on zeros, because a real call is about to set the children up."""
 
     def call(self, *inputs: Any, **options: Any) -> Any:
         """The outputs. Arrays arrive as `ops.Array`: floating-point ones in the module's dtype and on its device."""
-        hint = " A Module's forward pass is its `call`." if self._has_own_passes() else ""
-        raise self._not_overridden(f"call.{hint}".removesuffix("."))
+        hint = ". A Module's forward pass is its `call`" if self._has_own_passes() else ""
+        raise self._not_overridden(f"call{hint}")
 
     @property
     def training(self) -> bool:
@@ -62,16 +64,16 @@ class Module(TracedLayer):
     def add_parameter(  # type: ignore[override]
         self, name: str, shape: Sequence[int], specs: SpecDict | None = None, *, attr: ParameterAttribute | None = None
     ) -> Array:
-        """Make the parameter ``<module>/<name>``. The result is an array that always has its present values.
+        """Make the parameter ``<module>/<name>``, and return an array that always shows its current values.
 
-        It starts as `specs` or `attr` say; by default, a matrix by Xavier's rule and a vector at 0. Add it in
+        `specs` or `attr` set its initial values. By default a matrix follows Xavier's rule and a vector is 0. Add it in
         `__init__`, or in `setup` if its shape depends on the input's. The shape ``()`` gives ``(1,)``.
         """
         return graph.ParameterArray(super().add_parameter(name, (1,) if shape == () else shape, specs, attr=attr))
 
     def setup(self, in_shapes: Any) -> None:
         """Set the children up, by a call on zeros. To add parameters for an input's sample shape, override this."""
-        if not self.has_setup and not self._is_starting:
+        if not self.has_setup and not self._in_first_call:
             self._in_shapes, self.has_setup = _shapes.parse_sample_shapes(self.name, in_shapes), True
             self.get_output_sample_shape()
 
@@ -80,7 +82,7 @@ class Module(TracedLayer):
         self._require_setup()
         if self._out_shape is None:
             steps = _TRIAL_STEPS if any(None in sample for sample in self._in_shapes) else _TRIAL_STEPS[:1]
-            trials = [self._try(count) for count in steps]
+            trials = [self._call_on_zeros(count) for count in steps]
             shapes = [
                 tuple(a if a == b else None for a, b in zip(first.shape[1:], last.shape[1:], strict=True))
                 for first, last in zip(graph.arrays_in(trials[0]), graph.arrays_in(trials[-1]), strict=True)
@@ -95,7 +97,7 @@ class Module(TracedLayer):
 
     @param_specs.setter
     def param_specs(self, _: list[ParamSpec]) -> None:
-        """They follow from the children."""
+        """Ignore `Layer.__init__`'s assignment: the list is computed from the children."""
 
     def param_names(self) -> list[str]:
         return [parameter.name for parameter in self._parameters()]
@@ -104,7 +106,7 @@ class Module(TracedLayer):
         return [parameter.tensor.copy() for parameter in self._parameters()]
 
     def summary(self) -> str:
-        """A table of the layers within it: their shapes, and which kernel ran each in its latest call, and why."""
+        """A table of the layers within the module: their shapes, and which kernel ran each in its latest call."""
         return _summary.table(_summary.rows(self, self.name, None), self._parameters())
 
     def save(self, f: str | os.PathLike[str]) -> None:
@@ -127,14 +129,13 @@ class Module(TracedLayer):
 
     def _apply(self, *inputs: Any, **options: Any) -> Any:
         if type(self).call is Module.call and "call" not in vars(self):
-            self.call()
+            self.call()  # raises, even if the subclass has overridden `forward` instead
         return super()._apply(*inputs, **options)
 
-    def _compute(self, *inputs: Any, **options: Any) -> Any:
-        inputs, options = graph.map_arrays(self._bring, (inputs, options))
+    def _record_call(self, *inputs: Any, **options: Any) -> Any:
+        inputs, options = graph.map_arrays(self._as_input, (inputs, options))
         arrays: list[Array] = graph.arrays_in(inputs)
-        if not self.has_setup:
-            self._set_up([self._sample_of(x) for x in arrays])
+        self._set_up_from(arrays)
         trace = graph.current()
         outer, trace.stream = trace.stream, self._stream
         try:
@@ -146,17 +147,17 @@ class Module(TracedLayer):
         self._site.output_shapes = [item.shape for item in graph.arrays_in(y)]
         return y
 
-    def _take(self, x: Any) -> Any:
-        return graph.map_arrays(self._bring, x)
+    def _forward_inputs(self, x: Any) -> Any:
+        return graph.map_arrays(self._as_input, x)
 
-    def _compute_forward(self, x: Any) -> Any:
-        y = self._compute(*x) if isinstance(x, list | tuple) else self._compute(x)
+    def _record_forward(self, x: Any) -> Any:
+        y = self._record_call(*x) if isinstance(x, list | tuple) else self._record_call(x)
         return graph.map_arrays(self._as_array, list(y) if isinstance(y, tuple) else y)
 
     def _as_array(self, x: Any) -> Array:
         return graph.as_array(f"{self.name}: an array", x)
 
-    def _bring(self, x: Any) -> Array:
+    def _as_input(self, x: Any) -> Array:
         array = self._as_array(x)
         return graph.move(array, self._device, self._dtype) if array.dtype.kind == "f" else array
 
@@ -165,15 +166,13 @@ class Module(TracedLayer):
 
     def _set_up(self, samples: list[SampleShape]) -> None:
         """Call a subclass's `setup`, and leave the children to the call that follows."""
-        self._in_shapes, self._is_starting = samples, True
+        self._in_shapes, self._in_first_call = samples, True
         try:
-            with graph.using(None):  # so that it may fill its parameters through Tensors
-                self.setup(samples[0] if len(samples) == 1 else samples)
+            super()._set_up(samples)
         finally:
-            self._is_starting = False
-        self.has_setup = True
+            self._in_first_call = False
 
-    def _try(self, steps: int) -> Any:
+    def _call_on_zeros(self, steps: int) -> Any:
         if not self._in_shapes:
             raise ShapeError(f"{self.name}: its input's shape is not known. Call it once, or call super().setup.")
         zeros = [np.zeros((_TRIAL_BATCH, *(size or steps for size in sample))) for sample in self._in_shapes]
@@ -186,8 +185,8 @@ class Module(TracedLayer):
         listed = [own._replace(name=own.spec.name) for own in self._own]
         for prefix, child in self._children():
             listed += [each._replace(name=f"{self.name}/{prefix}{each.name}") for each in child._parameters()]
-        distinct = {storage_of(each.tensor): each for each in reversed(listed)}
-        found = [each for each in listed if distinct[storage_of(each.tensor)] is each]
+        first_use = {storage_of(each.tensor): each for each in reversed(listed)}
+        found = [each for each in listed if first_use[storage_of(each.tensor)] is each]
         names = [each.name for each in found]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)

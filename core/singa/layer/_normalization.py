@@ -17,7 +17,7 @@ from singa.layer._shapes import SampleShape
 
 
 class _ByChannel(KernelLayer):
-    """For samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``, with one of each parameter for each channel."""
+    """A layer for samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``, whose parameters all have the shape ``(C,)``."""
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
         _shapes.require_rank(self.name, sample, (1, 2, 3), "(C,), (C, L) or (C, H, W)")
@@ -25,27 +25,26 @@ class _ByChannel(KernelLayer):
 
     def create_parameters(self, sample: SampleShape) -> None:
         for index in range(len(self._own)):
-            self._allocate(index, (self._width(sample),))
+            self._allocate(index, (self._fixed_sizes(sample),))
 
-    def _width(self, sample: SampleShape) -> Any:
+    def _fixed_sizes(self, sample: SampleShape) -> Any:
         return sample[-1 if self._channels_last else 0]
 
-    def _view(self, shape: Shape) -> Shape:
+    def _view_shape(self, shape: Shape) -> Shape:
         if self._channels_last:
             return shape[0], *(1,) * (4 - len(shape)), *shape[1:]
         return *shape[:2], *(1,) * (4 - len(shape)), *shape[2:]
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        return (-1 if self._channels_last else 0,)
 
 
 class BatchNormalization(_ByChannel):
     """``gamma · (x - mean) / √(var + epsilon) + beta`` by channel, for samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``.
 
-    Training uses the batch's statistics, and keeps running ones for evaluation; `momentum` is the weight of their
-    history. With `use_running_stats` it uses the running ones in training too, and leaves them alone. The parameters
-    are gamma, beta, mean and var, of which the last two get empty gradients. `param_attr` is for gamma, and `bias_attr`
-    for beta.
+    Training uses the batch's statistics, and updates the running ones that evaluation uses:
+    ``running = momentum · running + (1 - momentum) · batch``, with the batch's unbiased variance. With
+    `use_running_stats`, training uses the running statistics too, and leaves them unchanged.
+
+    The parameters are gamma, beta, mean and var. The last two get empty gradients. `param_attr` is for gamma, and
+    `bias_attr` for beta.
 
     >>> import numpy as np
     >>> np.asarray(BatchNormalization("bn")(np.array([[10.0], [30.0]]), training=True)).round(3).tolist()
@@ -53,7 +52,7 @@ class BatchNormalization(_ByChannel):
     """
 
     _kind = "batchnorm"
-    _nests = True
+    _stacks_passes = True
 
     def __init__(
         self,
@@ -73,12 +72,12 @@ class BatchNormalization(_ByChannel):
         super().__init__(name, layer_attr=layer_attr)
         self.momentum, self.epsilon, self.use_running_stats = momentum, epsilon, use_running_stats
         self.conf.batchnorm_conf.factor = self.spec((), True).momentum
-        self._take_format(data_format)
+        self._set_data_format(data_format)
         self._declare("gamma", _parameter.ONES, gamma_specs, param_attr)
         self._declare("beta", _parameter.ZEROS, beta_specs, None if bias_attr is True else bias_attr)
         self._declare("mean", _parameter.ZEROS, is_state=True)
         self._declare("var", _parameter.ONES, is_state=True)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.BatchNorm:
         frozen = _checks.boolean(f"{self.name}: use_running_stats", self.use_running_stats)
@@ -94,16 +93,16 @@ class BatchNormalization(_ByChannel):
         self.use_running_stats = False
         super().unfreeze()
 
-    def _view(self, shape: Shape) -> Shape:
-        return shape if len(shape) == 2 and not self._channels_last else super()._view(shape)
+    def _view_shape(self, shape: Shape) -> Shape:
+        return shape if len(shape) == 2 and not self._channels_last else super()._view_shape(shape)
 
 
 class GroupNorm(_ByChannel):
     """``gamma · (x - mean) / √(variance + epsilon) + beta``, for samples ``(C,)``, ``(C, L)`` or ``(C, H, W)``.
 
-    The channels form `groups` runs, and each run of each sample has its own mean and variance. So the batch size does
-    not matter, and training and evaluation agree. One group for each channel gives instance normalization. `param_attr`
-    is for gamma and `bias_attr` for beta, which are both ``(C,)``.
+    The channels are divided into `groups` contiguous groups, and each group of each sample has its own mean and
+    variance. So the batch size does not matter, and training and evaluation agree. One group for each channel gives
+    instance normalization. `param_attr` is for gamma and `bias_attr` for beta, which are both ``(C,)``.
     """
 
     _kind = "groupnorm"
@@ -123,16 +122,16 @@ class GroupNorm(_ByChannel):
         super().__init__(name, layer_attr=layer_attr)
         self._groups = _checks.integer(f"{name}: groups", groups)
         self.epsilon = _checks.real(f"{name}: epsilon", epsilon, above=0)
-        self._take_format(data_format)
+        self._set_data_format(data_format)
         self._declare("gamma", _parameter.ONES, None, param_attr)
         self._declare("beta", _parameter.ZEROS, None, None if bias_attr is True else bias_attr)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.GroupNorm:
         return specs.GroupNorm(shape, self._groups, _checks.real(f"{self.name}: epsilon", self.epsilon, above=0))
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
-        if (channels := self._width(super().output_sample_shape(sample))) % self._groups:
+        if (channels := self._fixed_sizes(super().output_sample_shape(sample))) % self._groups:
             raise ShapeError(f"{self.name}: {channels} channels do not divide into {self._groups} groups.")
         return sample
 
@@ -141,7 +140,7 @@ class LRN(KernelLayer):
     """Local response normalization: ``x · (k + alpha / size · Σ x²)^-beta``, summed over `size` nearby channels."""
 
     _kind = "lrn"
-    _nests = True
+    _stacks_passes = True
 
     def __init__(
         self,
@@ -165,8 +164,8 @@ class LRN(KernelLayer):
         conf.k = _checks.real(f"{name}: k", k, above=0)
         _checks.choice(f"{name}: mode", mode, ("cross_channel",))
         self._settings = conf.local_size, conf.alpha, conf.beta, conf.k
-        self._take_format(data_format)
-        self._start(input_sample_shape)
+        self._set_data_format(data_format)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.LRN:
         return specs.LRN(shape, *self._settings)
@@ -175,14 +174,12 @@ class LRN(KernelLayer):
         _shapes.require_rank(self.name, sample, (3,), "(H, W, C)" if self._channels_last else "(C, H, W)")
         return sample
 
-    def _channel_axes(self) -> tuple[int, ...]:
-        return (-1 if self._channels_last else 0,)
-
 
 class L2Norm(KernelLayer):
     """``x / √(Σ x² + epsilon)``, summed over each whole sample."""
 
     _kind = "l2norm"
+    _channel_axes = _shapes.EITHER_END
     _keywords: ClassVar = {"is_train": "flag"}
 
     def __init__(
@@ -195,26 +192,25 @@ class L2Norm(KernelLayer):
     ) -> None:
         super().__init__(name, layer_attr=layer_attr)
         self.epsilon = _checks.real(f"{name}: epsilon", epsilon, 0)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.L2Norm:
         return specs.L2Norm(shape, _checks.real(f"{self.name}: epsilon", self.epsilon, 0))
 
-    def _view(self, shape: Shape) -> Shape:
+    def _view_shape(self, shape: Shape) -> Shape:
         return shape[0], math.prod(shape[1:])
-
-    def _channel_axes(self) -> tuple[int, ...]:
-        return _shapes.EITHER_END
 
 
 class Softmax(KernelLayer):
-    """``exp(x) / Σ exp(x)`` over each row, when the input is seen as a matrix cut before `axis`.
+    """``exp(x) / Σ exp(x)``, summed over `axis` and all later axes. Axis 0 is the batch. For sequences, use -1.
 
-    For sequences, use ``axis=-1``.
+    >>> import numpy as np
+    >>> Softmax("softmax")(np.zeros((1, 4))).tolist()
+    [[0.25, 0.25, 0.25, 0.25]]
     """
 
     _kind = "softmax"
-    _nests = True
+    _stacks_passes = True
 
     def __init__(
         self, name: str, axis: int = 1, input_sample_shape: Any = None, *, layer_attr: ExtraLayerAttribute | None = None
@@ -222,7 +218,7 @@ class Softmax(KernelLayer):
         super().__init__(name, layer_attr=layer_attr)
         self._axis = self.conf.softmax_conf.axis = _checks.integer(f"{name}: axis", axis, -32, 32)
         self._stepwise = self._axis == -1 or self._axis >= 2
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Softmax:
         return specs.Softmax(shape)
@@ -232,7 +228,7 @@ class Softmax(KernelLayer):
             raise ShapeError(f"{self.name}: the axes from {self._axis} on must have a fixed size, got {sample}.")
         return sample
 
-    def _view(self, shape: Shape) -> Shape:
+    def _view_shape(self, shape: Shape) -> Shape:
         return math.prod(shape[: self._axis]), math.prod(shape[self._axis :])
 
     def _unsupported_attributes(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A user's layer with its own `forward` and `backward`: calling it, checking what it returns, and recording it."""
+"""Opaque layers: those with a `forward` and a `backward` of the user's. The graph sees each call as one operation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 
 def forward(layer: Layer, flag: bool | int, x: Any) -> Any:
-    y = layer.forward(flag, _brought(layer, x))
+    """What the layer's `forward` gives. Outputs that keep the input's steps get its lengths."""
+    y = layer.forward(flag, _as_argument(layer, x))
     if y is None:
         raise ArgumentTypeError(f"{layer.name}: forward must return its output, got None.")
     source = next((item for item in graph.arrays_in(x) if getattr(item, "lengths", None) is not None), None)
@@ -32,9 +33,9 @@ def forward(layer: Layer, flag: bool | int, x: Any) -> Any:
 
 
 def backward(layer: Layer, flag: bool | int, dy: Any) -> tuple[Any, list[Tensor]]:
-    """What the layer's `backward` gives, with the parameters' gradients in their shapes. A static one's is empty."""
+    """What the layer's `backward` gives, checked and in the parameters' shapes. A static one's gradient is empty."""
     name, parameters = layer.name, layer._parameters()
-    result = layer.backward(flag, _brought(layer, dy))
+    result = layer.backward(flag, _as_argument(layer, dy))
     dx, found = counted(layer, "results of backward, (dx, parameter gradients)", result, 2)
     gradients = []
     for given, parameter in zip(counted(layer, "parameter gradients", found, len(parameters)), parameters, strict=True):
@@ -59,10 +60,11 @@ def record(layer: Layer, flag: bool | int, x: Any) -> Any:
     if not graph.current().watches:
         return results
     outputs: list[Array] = graph.arrays_in(results)
-    floats, with_state = [item for item in outputs if item.dtype.kind == "f"], _state_of(layer)
+    floats = [item for item in outputs if item.dtype.kind == "f"]
+    with_saved_attributes = _saved_attributes(layer)
     parameters = [graph.from_tensor(parameter.tensor) for parameter in layer._parameters()]
 
-    def go_back(dys: list[Array | None], wanted: list[bool]) -> list[Array | None]:
+    def input_gradients(dys: list[Array | None], wanted: list[bool]) -> list[Array | None]:
         if any(map(graph.is_differentiated, [*inputs, *parameters])):
             raise graph.no_second_derivative(f"{layer.name}: its own backward pass")
         arriving = iter(dys)
@@ -70,7 +72,7 @@ def record(layer: Layer, flag: bool | int, x: Any) -> Any:
         filled = (Tensor(item.shape) if dy is None else _as_tensor(dy) for item, dy in zip(outputs, found, strict=True))
         dy = graph.with_arrays(results, filled)
         with graph.using(None):
-            dx, gradients = with_state(lambda: backward(layer, flag, dy))
+            dx, gradients = with_saved_attributes(lambda: backward(layer, flag, dy))
         if dx is None and any(wanted[: len(inputs)]):
             raise ArgumentTypeError(
                 f"{layer.name}: backward gave None for dx. To stop the gradient there, give Tensor()."
@@ -80,11 +82,12 @@ def record(layer: Layer, flag: bool | int, x: Any) -> Any:
         triples = zip([*dxs, *gradients], [*inputs, *parameters], wanted, strict=True)
         return [_as_gradient(layer, given, of) if is_wanted else None for given, of, is_wanted in triples]
 
-    attached = iter(graph.with_gradient(floats, [*inputs, *parameters], go_back))
+    attached = iter(graph.with_gradient(floats, [*inputs, *parameters], input_gradients))
     return graph.with_arrays(results, (next(attached) if item.dtype.kind == "f" else item for item in outputs))
 
 
 def counted(layer: Layer, what: str, items: Any, count: int) -> Sequence[Any]:
+    """`items`, which the layer returned, after checking that it is a list of that length."""
     if not isinstance(items, list | tuple) or len(items) != count:
         found = len(items) if isinstance(items, list | tuple) else f"a {type(items).__name__}"
         raise ShapeError(f"{layer.name} must return {count} {what}, got {found}.")
@@ -105,10 +108,10 @@ def _as_gradient(layer: Layer, given: Any, of: Array) -> Array | None:
     return graph.reshape(graph.move(gradient, of.device, of.dtype), of.shape)
 
 
-def _brought(layer: Layer, value: Any) -> Any:
-    """A user's layer is given tensors on its device, which it may change without harm to other layers."""
+def _as_argument(layer: Layer, value: Any) -> Any:
+    """`value` as tensors on the layer's device, which the layer may change in place without harm to other layers."""
     if isinstance(value, list | tuple):
-        return [_brought(layer, item) for item in value]
+        return [_as_argument(layer, item) for item in value]
     tensor = as_tensor(f"{layer.name}: the input", value, layer._dtype if convert.is_floating(value) else None)
     if tensor.is_empty():
         return empty_tensor()
@@ -120,21 +123,22 @@ def _brought(layer: Layer, value: Any) -> Any:
 
 
 def _places_itself(layer: Layer) -> bool:
+    """Whether the user has overridden `to_device`, so that the layer's real device is unknown here."""
     return type(layer).to_device.__module__ != "singa.layer._base"
 
 
-def _state_of(layer: Layer) -> Callable[[Callable[[], Any]], Any]:
-    """A way to call something with the layer's attributes as they are now.
+def _saved_attributes(layer: Layer) -> Callable[[Callable[[], Any]], Any]:
+    """Save the layer's attributes, and return a wrapper that runs a function with them restored.
 
-    Such a layer keeps what its backward pass needs in its attributes. If it is called again within one step, the
-    earlier call's backward pass must still find its own.
+    An opaque layer keeps what its backward pass needs in its attributes. If it is called twice in a step, the backward
+    pass of the first call must still see the attributes of that call.
     """
     layers = [layer, *(inner for _, inner in layer._descendants())]
     states, site = [dict(vars(item)) for item in layers], layer._site
-    site.calls = mine = site.calls + 1
+    site.calls = this_call = site.calls + 1
 
-    def with_state(function: Callable[[], Any]) -> Any:
-        if site.calls == mine:
+    def with_saved_attributes(function: Callable[[], Any]) -> Any:
+        if site.calls == this_call:
             return function()
         latest = [vars(item) for item in layers]
         for item, state in zip(layers, states, strict=True):
@@ -145,4 +149,4 @@ def _state_of(layer: Layer) -> Callable[[Callable[[], Any]], Any]:
             for item, state in zip(layers, latest, strict=True):
                 item.__dict__ = state
 
-    return with_state
+    return with_saved_attributes

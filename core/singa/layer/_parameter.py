@@ -1,4 +1,4 @@
-"""From a spec dict and a ParamAttr to one record for each parameter, and from that record to its first values."""
+"""A parameter's `ParamSpec`, merged from a spec dict and a ParamAttr, and the initial values that it describes."""
 
 import copy
 import math
@@ -28,7 +28,7 @@ ZEROS = FillerConf(type="constant", value=0.0)
 ONES = FillerConf(type="constant", value=1.0)
 
 initializer: ContextVar[Callable[[str, Shape], NDArray[Any]] | None] = ContextVar("initializer", default=None)
-"""If set, it gives each new parameter its values, from its name and shape, in the place of its filler."""
+"""If set, this function of a name and a shape gives each new parameter its values, instead of the filler."""
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FILLERS = ("constant", "uniform", "gaussian", "xavier", "glorot", "msra")
@@ -39,7 +39,7 @@ _KEYS = ("name", "lr_mult", "decay_mult", "regularizer", "constraint", "clamp", 
 def parameter_spec(
     default_name: str, default_filler: FillerConf, given: SpecDict | None, attribute: ParameterAttribute | None
 ) -> ParamSpec:
-    """The record of one parameter. The caller's objects are left alone."""
+    """Merge the spec dict `given` and `attribute`, which must agree. Neither is changed."""
     fields = _from_dict(default_name, given)
     for field, value in _from_attribute(default_name, attribute).items():
         if fields.setdefault(field, value) != value:
@@ -109,9 +109,9 @@ def _from_attribute(owner: str, attribute: ParameterAttribute | None) -> dict[st
 
 
 def initial_values(parameter: Parameter, shape: Shape, fans: tuple[int, int], draw: Draw) -> NDArray[Any]:
-    """A parameter's first values. They never depend on the layer's engine, so that a seed means one net everywhere."""
-    if instead := initializer.get():
-        return instead(parameter.name, shape)
+    """A parameter's initial values. They never depend on the layer's engine, so one seed gives one net everywhere."""
+    if override := initializer.get():
+        return override(parameter.name, shape)
     filler = parameter.spec.filler if parameter.spec.filler.type in _FILLERS else parameter.default_filler or ZEROS
     # Caffe's fillers say which fan they scale by. Otherwise msra takes the fan-in, and the others the mean.
     usual = FillerConf.FAN_IN if filler.type == "msra" else FillerConf.AVERAGE
@@ -127,14 +127,16 @@ def initial_values(parameter: Parameter, shape: Shape, fans: tuple[int, int], dr
         "glorot": ("gaussian", 0.0, math.sqrt(1 / fan)),
         "msra": ("gaussian", 0.0, math.sqrt(2 / fan)),
     }[filler.type]
-    kernel = dispatch.look_up(
-        specs.Random(math.prod(shape), distribution), dispatch.best_engine(HOST.kind), HOST
-    ).kernel
+    spec = specs.Random(math.prod(shape), distribution)
+    kernel = dispatch.look_up(spec, dispatch.best_engine(HOST.kind), HOST).kernel
     return np.ascontiguousarray(kernel.forward(draw, float(a), float(b))[0]).reshape(shape)
 
 
 def listed_by_user(layer: Any, known: Sequence[Parameter]) -> list[Parameter]:
-    """The records for a layer that overrides `param_values` or `param_names`. `known` are those that it may list."""
+    """The records of a layer that overrides `param_values` or `param_names`.
+
+    `known` holds the records of the layer and its descendants. A listed tensor that is none of them gets a new record.
+    """
     values, names = layer.param_values(), layer.param_names()
     if len(names) != len(values):
         names = [f"{layer.name}/{position}" for position in range(len(values))]
@@ -155,7 +157,7 @@ def listed_by_user(layer: Any, known: Sequence[Parameter]) -> list[Parameter]:
 
 
 class _Renamed(ParamSpec):
-    """Another record's settings under a longer name. A change to either shows in both."""
+    """A view of another ParamSpec under a different name. They share all other fields, so a change shows in both."""
 
     __slots__ = ("name",)
     __annotations__ = ParamSpec.__annotations__

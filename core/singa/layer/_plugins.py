@@ -9,7 +9,7 @@ from singa.engine import Engine, plugin, registry
 
 
 class KeepsArguments:
-    """A built-in layer or a plugin's notes its constructor's arguments. A user's own holds on to none of them."""
+    """Built-in layers and plugins' layers keep their constructor's arguments, for checkpoints. Other layers do not."""
 
     _is_built_in: ClassVar = False
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
@@ -17,7 +17,10 @@ class KeepsArguments:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
         if cls._is_built_in or any(_listed_under_its_name(cls)):
-            vars(layer)["_arguments"] = tuple(map(_snapshot, args)), {key: _snapshot(kwargs[key]) for key in kwargs}
+            vars(layer)["_arguments"] = (
+                tuple(map(_copy_if_mutable, args)),
+                {key: _copy_if_mutable(kwargs[key]) for key in kwargs},
+            )
         return layer
 
 
@@ -28,13 +31,13 @@ def listing(layer_class: type) -> tuple[Engine, str] | None:
 
 
 def _listed_under_its_name(layer_class: type) -> Iterator[tuple[Engine, str]]:
-    """Names are compared so that no plugin's module is imported for somebody else's layer."""
+    """The listings whose class has this name. Comparing names avoids importing a plugin for an unrelated layer."""
     for engine in registry.installed().engines.values():
         for kind, listed in engine.layers.items():
             if listed is layer_class or str(listed).replace(":", ".").endswith(f".{layer_class.__name__}"):
                 yield engine, kind
 
 
-def _snapshot(argument: Any) -> Any:
+def _copy_if_mutable(argument: Any) -> Any:
     mutable = isinstance(argument, dict | list | ParameterAttribute | ExtraLayerAttribute)
     return copy.copy(argument) if mutable else argument

@@ -24,7 +24,11 @@ from singa.proto.model_pb2 import FillerConf
 
 
 class RNN(BuiltIn):
-    """Stacked 'lstm', 'gru', 'tanh' or 'relu' cells, with `dropout` between the stacks. It takes either of two forms.
+    """Stacked recurrent cells, with `dropout` between the stacks.
+
+    With the `rnn_mode` 'tanh' or 'relu', the next state is that function of ``W·x + bW + R·h + bR``. For 'lstm' and
+    'gru', see `LSTM` and `GRU`. With ``input_mode='skip'``, the first stack takes x itself in place of ``W·x``. The
+    input has one of two forms:
 
     * One tensor ``(N, T, features)``, which may have `Tensor.lengths`. The output is ``(N, T, D·hidden_size)``, where D
       is 2 if `bidirectional` and else 1. Without `return_sequences` it is each direction's last state,
@@ -57,7 +61,7 @@ class RNN(BuiltIn):
         param_attr: ParameterAttribute | None = None,
         layer_attr: ExtraLayerAttribute | None = None,
     ) -> None:
-        super().__init__(name, layer_attr)
+        super().__init__(name, layer_attr=layer_attr)
         conf = self.conf.rnn_conf
         self._hidden = conf.hidden_size = _checks.integer(f"{name}: hidden_size", hidden_size)
         self._mode = conf.rnn_mode = _checks.choice(f"{name}: rnn_mode", rnn_mode, ("lstm", "gru", "tanh", "relu"))
@@ -70,7 +74,7 @@ class RNN(BuiltIn):
         self._return_sequences = _checks.boolean(f"{name}: return_sequences", return_sequences)
         bound = 1 / math.sqrt(self._hidden)
         self._declare("weight", FillerConf(type="uniform", min=-bound, max=bound), param_specs, param_attr)
-        self._start(input_sample_shape)
+        self._set_up_if_given(input_sample_shape)
 
     # Shapes
 
@@ -96,7 +100,7 @@ class RNN(BuiltIn):
     def _sample_of(self, x: Array) -> SampleShape:
         return None, *x.shape[-1:]
 
-    def _batched(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
+    def _batch_shapes(self, given: Sequence[Shape], has_lengths: bool) -> tuple[list[Shape], bool]:
         sample = self._in_shapes[0]
         single = len(given[0]) == len(sample) == 2
         shape = (1, *given[0]) if single else given[0]
@@ -109,7 +113,7 @@ class RNN(BuiltIn):
 
     # One tensor in, one out
 
-    def _call(self, x: Array) -> Array:  # type: ignore[override]
+    def _formula(self, x: Array) -> Array:
         if x.ndim != 3 or x.shape[2] != self._in_shapes[0][-1]:
             raise _shapes.mismatch(self.name, x.shape, (None, self._in_shapes[0][-1]))
         y, states = self._through_stacks(x, [(None, None)] * self._stacks)
@@ -118,22 +122,22 @@ class RNN(BuiltIn):
         return graph.reshape(graph.permute(states[-1][0], (1, 0, 2)), (y.shape[0], y.shape[2]))
 
     def _through_stacks(self, x: Array, initial: Sequence[Sequence[Array | None]]) -> tuple[Array, list[list[Array]]]:
-        """The last stack's output, and each stack's final h, and c if it has one. `initial` has h and c for each."""
+        """The last stack's output, and each stack's final h and, for an LSTM, c. `initial` has both for each stack."""
         (batch, steps, _), stack_specs, final = x.shape, self._specs(x.shape), []
         lengths = None if x.lengths is None else graph.host(lengths_if_ragged, [x.lengths], steps=steps)
         state_shape = self._directions, batch, self._hidden
         more_shapes = state_shape, state_shape if self._mode == "lstm" else None
         for index, (spec, weights) in enumerate(zip(stack_specs, self._weights_by_stack(stack_specs), strict=True)):
             if index and self._dropout and graph.current().training:
-                x = self._drop(x, self._dropout)
+                x = self._apply_dropout(x, self._dropout)
             shape = batch, steps, self._directions * self._hidden
-            call = self._kernel_calls.get(spec) or self._keep(spec, spec, shape, more_shapes=more_shapes)
+            call = self._kernel_calls.get(spec) or self._cache_kernel_call(spec, spec, shape, more_shapes=more_shapes)
             x, *states = graph.kernel(call, x, weights, *initial[index], lengths)
             final.append(states)
         return x, final
 
     def _weights_by_stack(self, stack_specs: list[specs.Recurrent]) -> list[Array]:
-        """Our vector has all matrices and then all biases; a kernel takes its own matrices and biases."""
+        """Our vector holds all matrices and then all biases. Each stack's kernel takes its own matrices and biases."""
         (weights,) = self._parameter_arrays()
         if self._stacks == 1:
             return [weights]
@@ -143,17 +147,17 @@ class RNN(BuiltIn):
 
     # A list of steps and states
 
-    def _compute(self, *inputs: Any, **options: Any) -> Any:
+    def _record_call(self, *inputs: Any, **options: Any) -> Any:
         if options or len(inputs) != 1 or not _is_step_list(inputs[0]):
-            return super()._compute(*inputs, **options)
-        items = [self._bring(item, True) for item in inputs[0]]
+            return super()._record_call(*inputs, **options)
+        items = [self._as_input(item, True) for item in inputs[0]]
         self._set_up_from(items[:1])
-        return self._compute_forward(self._take(items))
+        return self._record_forward(self._forward_inputs(items))
 
-    def _take(self, x: Any) -> Any:
+    def _forward_inputs(self, x: Any) -> Any:
         """In a list, an empty state becomes zeros, so that it has a gradient like any other."""
         if not _is_step_list(x):
-            return super()._take(x)
+            return super()._forward_inputs(x)
         self._require_setup()
         names = "hc" if self._mode == "lstm" else "h"
         if len(x) <= len(names):
@@ -161,7 +165,7 @@ class RNN(BuiltIn):
                 f"{self.name}: the input list needs one or more steps, and then the states {' and '.join(names)}; "
                 f"got {len(x)} items. Tensor() stands for a state of zeros."
             )
-        items = [self._bring(item, False) for item in x]
+        items = [self._as_input(item, False) for item in x]
         steps, states = items[: -len(names)], items[-len(names) :]
         _step_lists.check(f"{self.name}: the input", [step.shape for step in steps], self._in_shapes[0][-1])
         shape = self._stacks * self._directions, steps[0].shape[0], self._hidden
@@ -171,14 +175,14 @@ class RNN(BuiltIn):
         zeros = graph.constant(np.zeros(shape, self._dtype), self._device)
         return steps + [state if state.size else zeros for state in states]
 
-    def _compute_forward(self, x: Any) -> Any:
+    def _record_forward(self, x: Any) -> Any:
         if not isinstance(x, list):
-            return super()._compute_forward(x)
+            return super()._record_forward(x)
         count = 2 if self._mode == "lstm" else 1
         by_stack = [graph.split(state, 0, [self._directions] * self._stacks) for state in x[-count:]]
         initial = [(*states, None)[:2] for states in zip(*by_stack, strict=True)]
         y, final = self._through_stacks(_step_lists.pad(x[:-count]), initial)
-        steps = _step_lists.unpad(self._with_extras(y), [step.shape[0] for step in x[:-count]])
+        steps = _step_lists.unpad(self._apply_layer_attr(y), [step.shape[0] for step in x[:-count]])
         return steps + [graph.concat(states, 0) for states in zip(*final, strict=True)]
 
 
@@ -187,11 +191,11 @@ def _is_step_list(x: Any) -> bool:
 
 
 def lengths_if_ragged(lengths: NDArray[np.int32], steps: int) -> NDArray[np.int32] | None:
-    """Kernels are faster when they are told that no sequence is short."""
+    """The lengths, or None if no sequence is padded, which lets kernels take a faster path."""
     return None if lengths.min() == steps else np.array(lengths)
 
 
-class _OneCell(RNN):
+class _FixedCell(RNN):
     _cell: str
 
     def __init__(
@@ -213,10 +217,13 @@ class _OneCell(RNN):
         super().__init__(name, *rest, return_sequences=return_sequences, param_attr=param_attr, layer_attr=layer_attr)
 
 
-class LSTM(_OneCell):
-    """An `RNN` of long short-term memory cells. Each gate has its own W, R and two biases, which are left out here.
+class LSTM(_FixedCell):
+    """An `RNN` of long short-term memory cells. Each gate has its own W, R, bW and bR::
 
-    ``i, f, o = σ(W·x + R·h)`` and ``g = tanh(W·x + R·h)``. The next cell is ``c = f·c + i·g``, and ``h = o·tanh(c)``.
+        i, f, o = σ(W·x + bW + R·h + bR)
+        g = tanh(W·x + bW + R·h + bR)
+        c' = f·c + i·g
+        h' = o·tanh(c')
 
     >>> import numpy as np
     >>> LSTM("lstm", 16, bidirectional=True)(np.zeros((4, 9, 3))).shape
@@ -226,10 +233,12 @@ class LSTM(_OneCell):
     _cell = "lstm"
 
 
-class GRU(_OneCell):
-    """An `RNN` of gated recurrent units. Each gate has its own W, R and two biases, which are left out here.
+class GRU(_FixedCell):
+    """An `RNN` of gated recurrent units. Each gate has its own W, R, bW and bR::
 
-    ``r, z = σ(W·x + R·h)``, ``n = tanh(W·x + r · (R·h))``, and the next state is ``(1 - z)·n + z·h``.
+    r, z = σ(W·x + bW + R·h + bR)
+    n = tanh(W·x + bW + r·(R·h + bR))
+    h' = (1 - z)·n + z·h
     """
 
     _cell = "gru"

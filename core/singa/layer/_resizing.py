@@ -19,13 +19,14 @@ class _Resizing(ImageLayer):
         raise NotImplementedError
 
     def output_sample_shape(self, sample: SampleShape) -> SampleShape:
-        return self._sample(self.spec((1, *self._image(sample)), False).output_shape[1:])
+        return self._from_image(self.spec((1, *self._as_image(sample)), False).output_shape[1:])
 
 
 class Upsample(_Resizing):
     """Images at `scale` times their size, by default 2, or else at a fixed `size`. Both are an int or a pair.
 
-    `mode` is 'nearest' or 'bilinear'. That and `align_corners` are as in `ops.resize`.
+    Where an axis of n cells becomes one of m, the `mode` 'nearest' gives ``y[i] = x[⌊i·n/m⌋]``. 'bilinear' interpolates
+    linearly at the position ``(i + ½)·n/m - ½``, or with `align_corners` at ``i·(n - 1)/(m - 1)``.
 
     >>> Upsample("up", 2, "bilinear", input_sample_shape=(8, 5, 7)).get_output_sample_shape()
     (8, 10, 14)
@@ -50,20 +51,20 @@ class Upsample(_Resizing):
             raise ArgumentError(f"{name}: give either scale or size, got {scale} and {size}.")
         self._scale = _checks.pair(f"{name}: scale", 2 if scale is None else scale)
         self._target = None if size is None else _checks.pair(f"{name}: size", size)
-        self._way = checked_resizing(name, mode, align_corners, ("nearest", "bilinear"))
-        self._take_format(data_format)
-        self._start(input_sample_shape)
+        self._mode, self._align_corners = checked_resizing(name, mode, align_corners, ("nearest", "bilinear"))
+        self._set_data_format(data_format)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Resize:
         scaled = shape[2] * self._scale[0], shape[3] * self._scale[1]
         size = self._target or _checks.pair(f"{self.name}: the output's size", scaled)
-        return specs.Resize(shape, size, *self._way, is_multiple=self._target is None)
+        return specs.Resize(shape, size, self._mode, self._align_corners, is_multiple=self._target is None)
 
 
 class AdaptiveAvgPooling2D(_Resizing):
-    """Averages that bring images of any size to one `size`, an int or ``(height, width)``.
+    """Average pooling from images of any size to a fixed `size`, an int or ``(height, width)``.
 
-    Along an axis of n cells that becomes one of m, window i reaches from ``⌊i·n/m⌋`` up to ``⌈(i + 1)·n/m⌉``.
+    Where an axis of n cells becomes one of m, ``y[i] = mean x[⌊i·n/m⌋ : ⌈(i + 1)·n/m⌉]``.
     """
 
     _kind = "adaptivepooling"
@@ -79,10 +80,10 @@ class AdaptiveAvgPooling2D(_Resizing):
     ) -> None:
         super().__init__(name, layer_attr=layer_attr)
         self._target = _checks.pair(f"{name}: size", size)
-        self._take_format(data_format)
-        self._start(input_sample_shape)
+        self._set_data_format(data_format)
+        self._set_up_if_given(input_sample_shape)
 
     def spec(self, shape: Shape, training: bool) -> specs.Resize | specs.Pooling:
-        if self._target == (1, 1):  # every runtime has an operator for that
+        if self._target == (1, 1):  # global average pooling, which every ONNX runtime has an operator for
             return specs.Pooling(shape, "average", (shape[2], shape[3]), (1, 1))
         return specs.Resize(shape, self._target, "area")

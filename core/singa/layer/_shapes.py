@@ -45,6 +45,7 @@ def the_one_shape(owner: str, shapes: Sequence[SampleShape]) -> SampleShape:
 
 
 def mismatch(owner: str, shape: Shape, sample: SampleShape) -> ShapeError:
+    """The error for an input of `shape` that does not fit `sample`, with a hint for the common mistakes."""
     batched = ", ".join(["N", *("T" if size is None else str(size) for size in sample)])
     hint = ""
     if len(sample) == 3 and len(shape) == 4 and (shape[-1], *shape[-3:-1]) == sample:
@@ -69,17 +70,18 @@ def without_batch_axis(y: Array) -> Array:
 
 
 def keeps_steps(output: Any, source: Any) -> bool:
-    """Whether `output` should get the lengths of `source`: it has none, and still has that one's batch and steps."""
+    """Whether `output` should get the lengths of `source`: it has none, and has the same batch size and steps."""
     return output.lengths is None and len(output.shape) >= 3 and output.shape[:2] == source.shape[:2]
 
 
 def carrying_lengths(output: Any, source: Array) -> Any:
-    is_due = isinstance(output, Array) and keeps_steps(output, source)
-    return graph.with_lengths(output, source.lengths) if is_due else output
+    if isinstance(output, Array) and keeps_steps(output, source):
+        return graph.with_lengths(output, source.lengths)
+    return output
 
 
 def check_padding(owner: str, kind: str, padded: Sequence[Array], takes_steps: bool) -> None:
-    """Sequences that meet must have the same lengths. A layer that mixes steps warns if there is any padding."""
+    """Require a stepwise layer's inputs to have equal lengths. For any other layer, warn if there is padding."""
     if takes_steps:
         common_lengths(owner, padded)
         return

@@ -1,4 +1,4 @@
-"""Between SINGA's list of steps, whose batch may shrink, and one padded array ``(N, T, features)``."""
+"""Converting between SINGA's list of steps, whose batch may shrink, and one padded array ``(N, T, features)``."""
 
 from collections.abc import Sequence
 

@@ -21,7 +21,8 @@ def rows(layer: Layer, title: str, sample_shapes: Sequence[Any] | None) -> list[
     elif fusion:
         engine, _, kind = fusion.identifier.partition("_")
         notes += (f"fused: {kind if identifier.startswith(f'{engine}_') else fusion.identifier}",)
-    runs_as = "" if layer._owns_children else f"{identifier} ({'; '.join(notes)})" if notes else identifier
+    annotated = f"{identifier} ({'; '.join(notes)})" if notes else identifier
+    runs_as = "" if layer._owns_children else annotated
     shapes = [shape[1:] for shape in layer._site.output_shapes] if sample_shapes is None else sample_shapes
     count = sum(parameter.tensor.size() for parameter in layer._parameters())
     found = [(title, ", ".join(map(str, shapes)), f"{count:,}", str(layer._device), runs_as)]

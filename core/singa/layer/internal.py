@@ -6,7 +6,6 @@ import functools
 import inspect
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,13 +15,12 @@ from singa import graph
 from singa.engine import Engine
 from singa.engine.random import Stream
 from singa.engine.specs import Shape
-from singa.errors import ArgumentError, ShapeError, StateError
+from singa.errors import ShapeError, StateError
 from singa.graph import Parameter
 from singa.layer import _caffe_only, _opaque, _shapes, _summary
 from singa.layer._base import Layer, is_training
 from singa.layer._base import LayerGroup as LayerGroup
 from singa.layer._built_in import BuiltIn
-from singa.layer._by_hand import History as History
 from singa.layer._caffe_only import Absolute as Absolute
 from singa.layer._caffe_only import AxisSoftmax as AxisSoftmax
 from singa.layer._caffe_only import Crop as Crop
@@ -32,6 +30,7 @@ from singa.layer._caffe_only import Power as Power
 from singa.layer._convolution import Conv2D, Filtering
 from singa.layer._from_conf import spec_dict as spec_dict
 from singa.layer._from_conf import window as window
+from singa.layer._history import History as History
 from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
 from singa.layer._parameter import initializer as initializer
@@ -41,17 +40,16 @@ from singa.layer._shapes import SampleShape
 from singa.layer._shapes import axis_of as axis_of
 from singa.layer._shapes import parse_sample_shapes as parse_sample_shapes
 from singa.layer._shapes import require_rank as require_rank
+from singa.layer._sharing import share as share
 from singa.layer._traced import TracedLayer
 from singa.tensor import Tensor, convert
-from singa.tensor.internal import share_storage
 
 __all__: list[str] = []
 
 Backward = Callable[[Any], tuple[Any, list[Tensor]]]
-"""From the gradient of one forward pass's output to ``(dx, parameter gradients)``."""
+"""The backward pass of one forward pass: from the output's gradient to ``(dx, parameter gradients)``."""
 
 CAFFE_ONLY_LAYERS = _caffe_only.LAYERS
-_SHARED_FIELDS = "lr_mult", "decay_mult", "regularizer", "constraint", "is_static", "l1_rate", "momentum", "clamp"
 
 
 # What a layer is
@@ -73,17 +71,17 @@ def kind_of(layer: Layer) -> str:
 
 
 def is_built_in(layer: Layer) -> bool:
-    """Whether the graph knows all that the layer does, so that a net may replay it."""
+    """Whether the layer is built in and has no pass of the user's, so that a net may replay it."""
     return isinstance(layer, BuiltIn) and not layer._has_own_passes()
 
 
 def sample_shapes(layer: Layer) -> Sequence[SampleShape]:
-    """Those that a built-in layer was set up for. Any other layer has none."""
+    """The input sample shapes that a built-in layer was set up for. Empty for any other layer."""
     return layer._in_shapes if isinstance(layer, BuiltIn) else ()
 
 
 def set_up_for(layer: Layer) -> Sequence[SampleShape]:
-    """The sample shapes that any layer was set up for, as far as they are known."""
+    """The input sample shapes of any kind of layer, as far as they are known."""
     stated = layer._stated_shape
     return getattr(layer, "_in_shapes", ()) or (
         () if stated is None else _shapes.parse_sample_shapes(layer.name, stated)
@@ -104,19 +102,19 @@ def dtype_of(layer: Layer) -> graph.DType:
 
 
 def arguments_of(layer: Layer) -> dict[str, Any]:
-    """Those of a built-in layer's constructor, by name, with any settings that were changed since."""
+    """A built-in layer's constructor arguments by name, updated with any settings that were assigned since."""
     assert isinstance(layer, BuiltIn)
     (args, kwargs), names = layer._arguments, list(inspect.signature(type(layer).__init__).parameters)[1:]
     return dict(zip(names, args, strict=False)) | kwargs | settings_of(layer)
 
 
 def given_arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-    """Those of a plugin layer's constructor, as they were passed. None if it was made before the plugin came."""
+    """A plugin layer's ``(args, kwargs)`` as they were passed, or None if it was made before its plugin registered."""
     return vars(layer).get("_arguments")
 
 
 def settings_of(layer: Layer) -> dict[str, Any]:
-    """The numbers that a layer keeps under the names of its constructor's parameters. They may be changed later."""
+    """The layer's numeric attributes that are named after a constructor argument, such as a Dropout's `p`."""
     names = inspect.signature(type(layer).__init__).parameters
     return {name: value for name, value in vars(layer).items() if name in names and isinstance(value, int | float)}
 
@@ -131,11 +129,11 @@ def takes_channels_first(layer: Layer) -> bool:
 
 
 def filter_shape(layer: Filtering) -> Shape:
-    """A convolution's weight as other frameworks shape it: ``(nb_kernels, C / groups, kh, kw)``, or with no kh.
+    """A convolution's weight shape in other frameworks: ``(nb_kernels, C / groups, kh, kw)``, without kh in 1-D.
 
-    A transposed one's is ``(C, nb_kernels / groups, kh, kw)``.
+    A transposed convolution's is ``(C, nb_kernels / groups, kh, kw)``.
     """
-    (rows, columns), window = layer._own[0].tensor.shape, layer._size[layer._one_dimensional :]
+    (rows, columns), window = layer._own[0].tensor.shape, layer._kernel_size[layer._one_dimensional :]
     return rows, columns // math.prod(window), *window
 
 
@@ -190,58 +188,31 @@ def set_up(layer: Layer, shapes: list[SampleShape]) -> None:
             layer.setup((shapes[0] if len(shapes) == 1 else shapes) if shapes else layer._stated_shape)
     elif isinstance(layer, Module) and shapes:
         layer._in_shapes, layer._out_shape = shapes, None
-    if not shapes or not isinstance(layer, BuiltIn) or layer._has_own_passes():
-        return
+    if shapes and isinstance(layer, BuiltIn) and not layer._has_own_passes():
+        _require_fit(layer, shapes)
+
+
+def _require_fit(layer: BuiltIn, shapes: list[SampleShape]) -> None:
+    """Check a layer against its sources' sample shapes, since it may have been set up before it joined the net."""
     if len(shapes) > 1 and not layer._many_inputs:
         raise ShapeError(f"{layer.name}: a {type(layer).__name__} layer takes one input, got {len(shapes)}.")
-    # A layer that came set up may not suit its sources. Samples (F,) may yet turn out to be steps of sequences.
     steps = next((sample[0] for sample in layer._in_shapes if sample and sample[0]), 1)
     batches = [(1, *(size or steps for size in shape)) for shape in shapes]
-    layer._batched([(1, *batch) if layer._kind == "rnn" and len(batch) == 2 else batch for batch in batches], False)
-    for batch, sample in zip(batches, itertools.cycle(layer._in_shapes)):  # the net's shapes are the stated ones
+    # To a recurrent layer, a sample (F,) is one step of a sequence.
+    layer._batch_shapes(
+        [(1, *batch) if layer._kind == "rnn" and len(batch) == 2 else batch for batch in batches], False
+    )
+    # Images may change size between calls, but the sizes that a net's layers state must agree.
+    for batch, sample in zip(batches, itertools.cycle(layer._in_shapes)):
         if layer._is_resized(batch[1:], sample) and not _shapes.fits(batch[1:], sample):
             raise _shapes.mismatch(layer.name, batch, sample)
-
-
-def share(layer: Layer, pairs: Sequence[tuple[Parameter, Parameter]]) -> None:
-    """For each ``(own, first)``, make the layer use the earlier parameter of that name. All are checked first."""
-    positions = [_position_to_share(layer, own, first) for own, first in pairs]
-    for position, (own, first) in zip(positions, pairs, strict=True):
-        share_storage(own.tensor, first.tensor)
-        layer._own[position] = layer._own[position]._replace(spec=first.spec)
-        layer.param_specs[position] = first.spec
-    if pairs and any(own.is_state for own in layer._own):
-        warnings.warn(
-            f"{layer.name} shares parameters with {pairs[0][1].layer}, but keeps running statistics of its own, so the "
-            "two differ in evaluation. To share those too, call one layer twice in a Module.",
-            stacklevel=4,
-        )
-
-
-def _position_to_share(layer: Layer, own: Parameter, first: Parameter) -> int:
-    both, spec = f"{layer.name} and {first.layer} share the parameter {own.name!r}", own.spec
-    position = next((at for at, candidate in enumerate(layer._own) if candidate.tensor is own.tensor), None)
-    if position is None:
-        raise ArgumentError(f"{both}, which takes a parameter made by add_parameter.")
-    if spec is not first.spec and spec.name.rpartition("/")[0] == layer.conf.name != layer.name:
-        raise ArgumentError(f"{both} only because one is a renamed copy. Build it under its own name.")
-    if own.tensor.shape != first.tensor.shape:
-        raise ShapeError(f"{both}, but need shapes {own.tensor.shape} and {first.tensor.shape}.")
-    stated = [name for name in (*_SHARED_FIELDS, "sparse_update") if spec.HasField(name)]
-    for name in stated + ["filler"] * (spec.filler != own.default_filler):
-        if getattr(spec, name) != getattr(first.spec, name):
-            raise ArgumentError(
-                f"{both}, but disagree on {name}: {getattr(spec, name)!r} and {getattr(first.spec, name)!r}. "
-                "State it on the first layer."
-            )
-    return position
 
 
 # Running in a net
 
 
 def as_input(layer: Layer, x: Any) -> Any:
-    """What a net's caller gave for an input layer, with other libraries' arrays checked and in the layer's dtype."""
+    """Check a net's input. Other libraries' arrays become NumPy arrays, in the layer's dtype unless they may be ids."""
     if isinstance(x, list | tuple):
         return [as_input(layer, item) for item in x]
     if isinstance(x, Tensor | graph.Array) or (type(x) is np.ndarray and x.dtype == layer._dtype and x.ndim):
@@ -254,21 +225,21 @@ def as_input(layer: Layer, x: Any) -> Any:
 def record(layer: Layer, flag: bool | int, x: Any) -> Any:
     """Record what ``layer.forward(flag, x)`` computes, for Arrays."""
     if isinstance(layer, TracedLayer) and not layer._has_own_passes():
-        return layer._within(is_training(flag), lambda: layer._compute_forward(layer._take(x)))
-    return layer._within(is_training(flag), _opaque.record, layer, flag, x)
+        return layer._call_in_scope(is_training(flag), lambda: layer._record_forward(layer._forward_inputs(x)))
+    return layer._call_in_scope(is_training(flag), _opaque.record, layer, flag, x)
 
 
 def forward_by_hand(layer: Layer, flag: bool | int, x: Any) -> tuple[Any, Backward | None]:
-    """``layer.forward(flag, x)``, and in training the way back through this very pass."""
+    """``layer.forward(flag, x)``, and in training the backward pass that belongs to it."""
     if not isinstance(layer, TracedLayer) or layer._has_own_passes():
-        y = layer._within(None, _suspended, _opaque.forward, layer, flag, x)
+        y = layer._call_in_scope(None, _outside_trace, _opaque.forward, layer, flag, x)
         return y, functools.partial(_opaque.backward, layer, flag) if is_training(flag) else None
-    y, call = layer._forward_by_hand(is_training(flag), x)
-    if call:  # the caller may go on with the layer's own `backward`
-        layer._history = History((call,), 1)
-    return y, call.backward if call else None
+    y, saved = layer._forward_by_hand(is_training(flag), x)
+    if saved:  # the user may call the layer's `backward` instead of the net's
+        layer._history = History().after_training(saved)
+    return y, saved.backward if saved else None
 
 
-def _suspended(function: Callable[..., Any], *args: Any) -> Any:
+def _outside_trace(function: Callable[..., Any], *args: Any) -> Any:
     with graph.using(None):
         return function(*args)

@@ -1,7 +1,8 @@
 """Metrics, with results on the host. For sequences ``(N, T, K)`` they leave out the steps past `Tensor.lengths`.
 
-The trainer's figure for a pass or a test is that of the whole set, however it was cut into batches and among ranks.
-A metric of your own is a function ``f(scores, targets)`` of arrays, which gives the mean or a value for each sample.
+The trainer reports each metric's value for the whole pass or test set, however that was divided among batches and
+ranks. A metric of your own is a function ``f(scores, targets)`` of arrays, which gives the mean or a value for each
+sample.
 """
 
 from singa.metric._base import Metric

@@ -20,7 +20,7 @@ from singa.tensor.internal import wrap
 
 
 class Figure(Array):
-    """A metric's value for one batch. It brings the batch's tally along, for a Module that hands it to the trainer."""
+    """A metric's value for one batch. It carries its `Tally`, so that the trainer can total a Module's metrics."""
 
     __slots__ = ("tally",)
     tally: Array
@@ -30,7 +30,7 @@ class Metric:
     """The base of metrics. A subclass overrides `forward`."""
 
     higher_is_better: bool | None = None
-    """The direction in which callbacks count the metric as improving, if it is known."""
+    """Tells callbacks which direction is an improvement. None if that is not known."""
 
     def forward(self, x: Any, y: Any) -> Tensor:
         """The value for each sample, for scores `x` and targets `y`."""
@@ -49,7 +49,7 @@ class Metric:
         return figure
 
     def _measured(self, x: Array, y: Any, loss: Any) -> Array:
-        """The `Tally`, as a net records it. Some settings default to those of the net's `loss`."""
+        """Record the batch's `Tally`. Some settings, such as `ignore_index`, default to those of the net's `loss`."""
         y = graph.as_array(f"{type(self).__name__}: y", y, copy=False)
         y = graph.move(y, y.device, np.dtype("float32")) if y.dtype == "float64" != x.dtype else y
         return graph.python(self._mean_by_evaluate, [x, y])
@@ -79,7 +79,7 @@ class MeanOfRows(Metric):
     def evaluate(self, x: Any, y: Any) -> float:
         if is_customised(self, MeanOfRows, "forward"):
             return super().evaluate(x, y)
-        mean: Mean = graph.read(self._own_mean(x, y, None))
+        mean: Mean = graph.read(self._built_in_mean(x, y, None))
         return mean.value
 
     def _scores(self, x: Any, y: Any, loss: Any) -> Scores:
@@ -90,11 +90,11 @@ class MeanOfRows(Metric):
 
     def _measured(self, x: Array, y: Any, loss: Any) -> Array:
         graph.assume(lambda: dict(vars(self)))
-        is_own = is_customised(self, MeanOfRows, "forward", "evaluate")
-        return super()._measured(x, y, loss) if is_own else self._own_mean(x, y, loss)
+        is_overridden = is_customised(self, MeanOfRows, "forward", "evaluate")
+        return super()._measured(x, y, loss) if is_overridden else self._built_in_mean(x, y, loss)
 
     @graph.traced
-    def _own_mean(self, x: Any, y: Any, loss: Any) -> Array:
+    def _built_in_mean(self, x: Any, y: Any, loss: Any) -> Array:
         values, found = self._values(x, y, loss)
         return graph.host(scores.mean_of, [values, found.count()])
 
@@ -108,15 +108,15 @@ class MeanOfRows(Metric):
         return values, found
 
     def _counted_rows(self, x: Any, y: Any) -> tuple[tuple[int, ...], NDArray[np.bool_] | None]:
-        found = self._values(x, y, None)[1]  # it finds the ignored labels
+        found = self._values(x, y, None)[1]  # computing the values also marks the ignored labels in `keep`
         return found.leading, None if found.keep is None else np.asarray(found.keep, bool)
 
 
 class WholeSet(Metric):
-    """A built-in metric that is no mean over samples, so that each batch gives a tally of another kind."""
+    """A built-in metric that is not a mean over samples. Each batch gives a `Tally` that merges with the others."""
 
     def forward(self, x: Any, y: Any) -> Tensor:
-        """An error, since a single sample has no value of this metric."""
+        """Raise an error, since this metric has no value for a single sample."""
         raise UnsupportedError(f"{type(self).__name__} has no value for each sample. Use evaluate.")
 
     def evaluate(self, x: Any, y: Any) -> float:
@@ -128,12 +128,12 @@ class WholeSet(Metric):
 
     def _measured(self, x: Array, y: Any, loss: Any) -> Array:
         graph.assume(lambda: dict(vars(self)))
-        is_own = is_customised(self, WholeSet, "evaluate")
-        return super()._measured(x, y, loss) if is_own else self._tally(x, y, loss)
+        is_overridden = is_customised(self, WholeSet, "evaluate")
+        return super()._measured(x, y, loss) if is_overridden else self._tally(x, y, loss)
 
 
 def as_batch(owner: str, x: Any) -> Array:
-    """Scores, of which a vector holds one for each sample."""
+    """The scores as a batch. A vector is taken as one score for each sample."""
     array = graph.stop_gradient(graph.as_array(f"{owner}: x", x, copy=False))
     return graph.reshape(array, (array.size, 1)) if array.ndim < 2 else array
 
@@ -143,6 +143,7 @@ def matrix_of(found: Scores) -> Array:
 
 
 def counted(rows: NDArray[Any], keep: NDArray[np.int32] | None) -> NDArray[Any]:
+    """The rows that are neither padding nor ignored."""
     return rows if keep is None else rows[keep > 0]
 
 

@@ -15,10 +15,13 @@ from singa.ops.scores import Scores
 
 
 class Accuracy(MeanOfRows):
-    """1 where the best score is the label's, and otherwise 0. Of equal scores the highest class wins.
+    """The mean of ``argmax(x) == label``. Higher is better. Of equal scores, the highest class wins.
 
     `y` holds class indices, or rows whose largest entry marks the class. Indices equal to `ignore_index` do not count;
     in a net, that defaults to the loss's. Scores ``(N, K, H, W)`` with labels ``(N, H, W)`` are judged at each pixel.
+
+    >>> Accuracy().evaluate(np.array([[0.1, 0.9], [0.8, 0.2]]), np.array([1, 1]))
+    0.5
     """
 
     def __init__(self, *, ignore_index: int | None = None) -> None:
@@ -44,14 +47,24 @@ class _TopK(MeanOfRows):
 
 
 class Precision(_TopK):
-    """The share of the `top_k` best scores that are positives. `y` is a matrix of 0 and 1."""
+    """``hits / top_k``, where hits is the number of positives among a sample's `top_k` best scores.
+
+    `y` has a 0 or a 1 for each score. Higher is better.
+
+    >>> Precision(2).evaluate(np.array([[0.9, 0.8, 0.1]]), np.array([[1, 0, 0]]))
+    0.5
+    """
 
     def _by_row(self, scores: Scores, loss: Any) -> Array:
         return self._share_of_hits(scores, lambda target: self.top_k)
 
 
 class Recall(_TopK):
-    """The share of the positives that are among the `top_k` best scores; 0 for a row that has none."""
+    """``hits / positives``, with hits as in `Precision`; 0 for a sample with no positives. Higher is better.
+
+    >>> Recall(1).evaluate(np.array([[0.9, 0.8, 0.1]]), np.array([[1, 0, 1]]))
+    0.5
+    """
 
     def _by_row(self, scores: Scores, loss: Any) -> Array:
         return self._share_of_hits(scores, lambda target: np.maximum(np.count_nonzero(target, axis=1), 1))

@@ -1,4 +1,4 @@
-"""Metrics for yes-or-no questions, and for classes that are judged one by one."""
+"""Metrics for binary and multi-label targets, and for classes that are scored one by one."""
 
 from typing import Any, ClassVar
 
@@ -18,10 +18,10 @@ Keep = NDArray[np.int32] | None
 
 
 class BinaryAccuracy(MeanOfRows):
-    """The share of the outputs for which ``x > threshold`` agrees with a target of 0 or 1. Higher is better.
+    """The mean of ``(x > threshold) == y`` over all outputs, for targets of 0 or 1. Higher is better.
 
-    Scores are taken for logits, so `threshold` defaults to 0; but to 0.5 in a net whose loss has no link, such as
-    `SquaredError`. Give 0.5 for other probabilities.
+    Scores are taken as logits, so `threshold` defaults to 0. In a net whose loss has no link, such as `SquaredError`,
+    it defaults to 0.5. If your scores are probabilities, give 0.5.
 
     >>> BinaryAccuracy().evaluate(np.array([2.0, -1.0, 0.5, -3.0]), np.array([1, 0, 0, 0]))
     0.75
@@ -51,7 +51,7 @@ class _Overlap(WholeSet):
         self.ignore_index = checked_ignore_index(owner, ignore_index)
 
     def _tally(self, x: Any, y: Any, loss: Any) -> Array:
-        found, targets = _question(self, x, y, self.ignore_index, loss)
+        found, targets = _scores_and_targets(self, x, y, self.ignore_index, loss)
         is_multi_label = targets.ndim == 2 and found.columns > 1
         is_binary = found.columns <= 2 and not is_multi_label
         if self.average == "binary" and not is_binary:
@@ -64,12 +64,16 @@ class _Overlap(WholeSet):
 class F1(_Overlap):
     """``2·TP / (2·TP + FP + FN)``, the harmonic mean of precision and recall. Higher is better.
 
-    With class indices as targets, the best score is the prediction. With a target of 0 or 1 for each score, each output
-    answers a question of its own, by `threshold` as in `BinaryAccuracy`. For `ignore_index`, see `Accuracy`.
+    With class indices as targets, the prediction is the class with the best score. With a target of 0 or 1 for each
+    score, each output is a binary prediction of its own, by `threshold` as in `BinaryAccuracy`. For `ignore_index`, see
+    `Accuracy`.
 
-    `average` is 'binary', for class 1 alone, which is the default for two classes; 'macro', the mean over the classes
-    that occur or are predicted, which is the default for more; 'weighted', by each class's targets; or 'micro', of the
-    counts of all classes together.
+    `average` says how the classes are combined:
+
+    * 'binary': the value of class 1 alone. This is the default for two classes.
+    * 'macro': the mean over the classes that occur or are predicted. This is the default for more.
+    * 'weighted': the mean, weighted by how often each class is the target.
+    * 'micro': the formula on the counts of all classes together.
 
     >>> F1().evaluate(np.array([2.0, -1.0, 0.5, -3.0]), np.array([1, 1, 0, 0]))
     0.5
@@ -88,11 +92,11 @@ class IoU(_Overlap):
 
 
 class AUC(WholeSet):
-    """The area under the ROC curve: the chance that a positive scores above a negative. Higher is better.
+    """The area under the ROC curve, ``P(a positive scores above a negative) + ½·P(they tie)``. Higher is better.
 
-    With several outputs, or more than two classes, it is the mean over those that have both positives and negatives,
-    and NaN if none has. Each class stands against the rest, by the softmax of the scores; but by the scores themselves
-    in a net whose loss has no link. It is exact, so it keeps 16 bytes for each score until the pass ends.
+    With several outputs or more than two classes, it is the mean over those that have both positives and negatives, and
+    NaN if none has. Each class is ranked against the rest by the softmax of the scores, or by the scores themselves in
+    a net whose loss has no link. The value is exact, which takes 16 bytes for each score until the pass ends.
 
     >>> AUC().evaluate(np.array([2.0, -1.0, 0.5, -3.0]), np.array([1, 1, 0, 0]))
     0.75
@@ -104,12 +108,12 @@ class AUC(WholeSet):
         self.ignore_index = checked_ignore_index("AUC", ignore_index)
 
     def _tally(self, x: Any, y: Any, loss: Any) -> Array:
-        found, targets = _question(self, x, y, self.ignore_index, loss)
+        found, targets = _scores_and_targets(self, x, y, self.ignore_index, loss)
         return graph.host(_ranking, [matrix_of(found), targets, found.keep], are_logits=_gives_logits(loss))
 
 
-def _question(metric: object, x: Any, y: Any, ignore_index: int | None, loss: Any) -> tuple[Scores, Array]:
-    """The scores, and either a class for each row or a 0 or 1 for each score."""
+def _scores_and_targets(metric: object, x: Any, y: Any, ignore_index: int | None, loss: Any) -> tuple[Scores, Array]:
+    """The scores, and their targets: either a class for each row, or a 0 or 1 for each score."""
     owner, is_softmax = type(metric).__name__, isinstance(loss, SoftmaxCrossEntropy)
     per_pixel = getattr(loss, "per_pixel", None) is not False
     found = Scores(owner, as_batch(owner, x), y, classes=is_softmax, per_pixel=per_pixel)
@@ -125,8 +129,8 @@ def _positives(found: Scores) -> Array:
 
 def _rounded(targets: NDArray[Any], keep: Keep, owner: str) -> NDArray[np.int32]:
     real = counted(targets, keep)
-    if (strays := real[~((real >= 0) & (real <= 1))]).size:
-        raise ArgumentError(f"{owner}: the target of each score must be from 0 to 1, got {strays[0]:g}.")
+    if (invalid := real[~((real >= 0) & (real <= 1))]).size:
+        raise ArgumentError(f"{owner}: the target of each score must be from 0 to 1, got {invalid[0]:g}.")
     return (targets > 0.5).astype(np.int32)
 
 
@@ -139,7 +143,9 @@ def _gives_logits(loss: Any) -> bool:
 
 
 def _threshold(given: float | None, loss: Any) -> float:
-    return given if given is not None else 0.0 if _gives_logits(loss) else 0.5
+    if given is not None:
+        return given
+    return 0.0 if _gives_logits(loss) else 0.5
 
 
 def _agreement(x: NDArray[Any], positives: NDArray[np.int32], threshold: float) -> Any:

@@ -37,7 +37,7 @@ class MAE(MeanOfRows):
 
 
 class RMSE(WholeSet):
-    """The root of the mean squared error, ``unit · √mean (x - y)²``, averaged over the outputs. See `MAE`."""
+    """``unit · √mean (x - y)²`` for each output, averaged over the outputs. Lower is better. For `unit`, see `MAE`."""
 
     higher_is_better = False
 
@@ -52,8 +52,8 @@ class RMSE(WholeSet):
 class R2(WholeSet):
     """The coefficient of determination, ``1 - Σ(x - y)² / Σ(y - mean y)²``, averaged over the outputs.
 
-    Higher is better: 1 is a perfect fit, and 0 that of the targets' mean. For constant targets it is 1 if they are met
-    exactly, and otherwise 0. For a single sample it is NaN.
+    Higher is better: 1 is a perfect fit, and 0 is as good as predicting the targets' mean. For constant targets it is 1
+    if they are met exactly, and otherwise 0. For a single sample it is NaN.
 
     >>> R2().evaluate(np.array([0.0, 3.0]), np.array([0.0, 4.0]))
     0.875
@@ -88,5 +88,5 @@ def _squares(x: Floats, y: Floats, keep: NDArray[np.int32] | None, unit: float =
 
 def _fit(x: Floats, y: Floats, keep: NDArray[np.int32] | None) -> Fit:
     targets = counted(y, keep)
-    means = targets[0] + (targets - targets[0]).mean(axis=0)  # exactly their value, if they are all alike
+    means = targets[0] + (targets - targets[0]).mean(axis=0)  # exact if all targets are equal
     return Fit(*_squares(x, y, keep), means, np.square(targets - means).sum(axis=0))

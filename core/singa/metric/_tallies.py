@@ -1,4 +1,4 @@
-"""What is kept of a batch for each kind of metric. Tallies of batches and of ranks join into that of the whole set."""
+"""Tallies: the sums that a metric keeps for a batch. Joining those of all batches and ranks gives the exact value."""
 
 import math
 from typing import Any, NamedTuple, Protocol, Self
@@ -19,7 +19,7 @@ class Tally(Protocol):
 
 
 class Squares(NamedTuple):
-    """For the root of the mean squared error."""
+    """The tally of RMSE."""
 
     rows: float
     errors: Floats
@@ -34,7 +34,7 @@ class Squares(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """For R². It keeps the targets' squared distances from their mean, which lose no digits if that mean is large."""
+    """The tally of R². `spreads` sums the targets' squared deviations, which stay accurate if their mean is large."""
 
     rows: float
     errors: Floats
@@ -57,10 +57,10 @@ class Fit(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """For F1 and IoU, which are both ``hits / (hits + miss_weight · misses)``."""
+    """The tally of F1 and IoU, which are both ``hits / (hits + miss_weight · misses)``."""
 
     counts: Floats
-    """Three rows: for each class, how often it was rightly predicted, predicted at all, and the target."""
+    """A column for each class, and three rows: its correct predictions, all its predictions, and its targets."""
     miss_weight: float
     average: str
     counts_absent_classes: bool
@@ -79,7 +79,7 @@ class Overlap(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """For the area under the ROC curve, which takes every score."""
+    """The tally of AUC, which needs every score."""
 
     blocks: list[Floats]
     """Each is ``(samples, 2, classes)``: the scores, and 1 for a positive or else 0."""
@@ -92,7 +92,8 @@ class Ranking(NamedTuple):
 
     def joined(self, other: Self) -> Self:
         blocks = [*self.blocks, *other.blocks]
-        while len(blocks) > 1 and len(blocks[-2]) <= 2 * len(blocks[-1]):  # few blocks, and few copies of each sample
+        # Merging only blocks of similar size keeps their number, and the copies of each sample, logarithmic.
+        while len(blocks) > 1 and len(blocks[-2]) <= 2 * len(blocks[-1]):
             blocks[-2:] = [np.concatenate(blocks[-2:])]
         return type(self)(blocks)
 
@@ -107,4 +108,4 @@ def _area(scores: Floats, positive: Floats) -> float:
 
 
 TALLIES: dict[str, Any] = {kind.__name__: kind for kind in (Mean, Squares, Fit, Overlap, Ranking)}
-"""By the names under which checkpoints store them."""
+"""The tally classes, by the names under which checkpoints store them."""

@@ -1,4 +1,4 @@
-"""How nets and the trainer use metrics. Wherever one is taken here, it may be a function."""
+"""How nets and the trainer use metrics. Here, a metric is a `Metric` or a function."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,11 +16,11 @@ from singa.ops import losses
 
 __all__: list[str] = []
 
-_TAKEN_IN_LOGS = frozenset(("cost", "size", "learning_rate", "seconds", "event", "step", "pass"))
+_RESERVED_NAMES = frozenset(("cost", "size", "learning_rate", "seconds", "event", "step", "pass"))
 
 
 def by_name(given: Any) -> dict[str, Any]:
-    """A net's `metric`, which is None, one, a list or a dict, by the names in events and logs."""
+    """A net's `metric` (None, one metric, a list or a dict) as a dict by the names that events and logs use."""
     if isinstance(given, Metric):
         return {_name(given): given}
     if isinstance(given, Mapping):
@@ -41,8 +41,8 @@ def by_name(given: Any) -> dict[str, Any]:
 
 
 def require_free_name(name: Any) -> None:
-    if not isinstance(name, str) or name in _TAKEN_IN_LOGS:
-        taken = ", ".join(sorted(_TAKEN_IN_LOGS))
+    if not isinstance(name, str) or name in _RESERVED_NAMES:
+        taken = ", ".join(sorted(_RESERVED_NAMES))
         raise ArgumentError(f"A figure's name must be a string, and none of the logs' own ({taken}); got {name!r}.")
 
 

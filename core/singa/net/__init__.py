@@ -6,4 +6,4 @@ from singa.proto.model_pb2 import kEval, kTrain
 __all__ = ["FeedForwardNet", "kEval", "kTrain", "verbose"]
 
 verbose = False
-"""Print the mean absolute value of what each layer gives, in both passes. Nothing is fused then."""
+"""If true, nets print the mean absolute value of each layer's outputs and gradients, and fuse nothing."""

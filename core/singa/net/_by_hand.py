@@ -1,4 +1,4 @@
-"""`FeedForwardNet.forward` in training, and `backward`: the layers by hand, one after the other."""
+"""`FeedForwardNet.forward` in training, and `backward`. They run one layer at a time, and fuse nothing."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from singa.proto.model_pb2 import kEval
 from singa.tensor import Tensor
 from singa.tensor.internal import add_gradients, as_tensor, empty_tensor
 
-Visited = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
+LayerGradients = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
 """One layer's parameter names, values and gradients, and the input gradients that were asked for so far."""
 
 
@@ -28,8 +28,9 @@ class LayerPass(NamedTuple):
 def forward(
     wiring: Wiring, flag: bool | int, x: Mapping[str, Any], results: Sequence[Port], first_training: int
 ) -> tuple[list[Any], list[LayerPass]]:
+    """The values at `results`, and the saved passes. Nodes before `first_training` run in evaluation mode."""
     values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs}
-    steps, evaluating = [], False if flag is True else kEval
+    passes, evaluating = [], False if flag is True else kEval
     with graph.Changes():
         for node in wiring.nodes:
             inputs = [values[port] for port in node.sources]
@@ -38,13 +39,13 @@ def forward(
             outputs = node.outputs(y)
             values.update(zip(node.ports, outputs, strict=True))
             if backward:
-                steps.append(LayerPass(node, backward, [getattr(item, "shape", None) for item in outputs]))
+                passes.append(LayerPass(node, backward, [getattr(item, "shape", None) for item in outputs]))
             if _passes.is_verbose():
                 _passes.print_flow(wiring, node, outputs, forward=True)
-    return [values[port] for port in results], steps
+    return [values[port] for port in results], passes
 
 
-def arriving(wiring: Wiring, dy: Any) -> dict[Port, list[Any]]:
+def output_gradients(wiring: Wiring, dy: Any) -> dict[Port, list[Any]]:
     """The gradients that `backward` was given, by the outputs that they belong to."""
     found: dict[Port, list[Any]] = {}
     for name, gradient in (dy if isinstance(dy, Mapping) else {wiring.nodes[-1].layer.name: dy}).items():
@@ -60,17 +61,20 @@ def arriving(wiring: Wiring, dy: Any) -> dict[Port, list[Any]]:
 
 
 def backward(
-    wiring: Wiring, steps: Sequence[LayerPass], dys: dict[Port, list[Any]], named: set[Node]
-) -> Iterator[Visited]:
-    """A shared parameter's gradient is empty until its last use, which brings the sum."""
-    uses = Counter(name for step in steps for name in step.node.parameter_names)
+    wiring: Wiring, passes: Sequence[LayerPass], dys: dict[Port, list[Any]], named: set[Node]
+) -> Iterator[LayerGradients]:
+    """Yield each layer's gradients, last layer first. `named` are the nodes whose input gradients are wanted.
+
+    A shared parameter's gradient is empty until the last layer visited that uses it, which yields the sum.
+    """
+    uses = Counter(name for saved in passes for name in saved.node.parameter_names)
     partial: dict[str, list[Tensor]] = {}
-    asked: dict[str, Any] = {}
-    for step in reversed(steps):
-        node, names = step.node, step.node.parameter_names
-        dxs, found = _through(step, dys)
+    named_dxs: dict[str, Any] = {}
+    for saved in reversed(passes):
+        node, names = saved.node, saved.node.parameter_names
+        dxs, found = _layer_backward(saved, dys)
         if node in named and dxs:
-            asked[node.layer.name] = dxs[0] if len(dxs) == 1 else list(dxs)
+            named_dxs[node.layer.name] = dxs[0] if len(dxs) == 1 else list(dxs)
         if _passes.is_verbose():
             _passes.print_flow(wiring, node, dxs, forward=False)
         for name, gradient in zip(names, found, strict=False):
@@ -78,17 +82,17 @@ def backward(
         uses.subtract(names)
         parts = [[] if uses[name] else partial.pop(name, []) for name in names]
         gradients = [add_gradients(terms) if terms else empty_tensor() for terms in parts]
-        yield list(names), node.layer.param_values(), gradients, asked
+        yield list(names), node.layer.param_values(), gradients, named_dxs
 
 
-def _through(step: LayerPass, dys: dict[Port, list[Any]]) -> tuple[Sequence[Any], list[Tensor]]:
-    """Take the gradients of a layer's outputs from `dys`, and add those of its inputs. Returns what the layer gave."""
-    node, count = step.node, len(step.node.sources)
+def _layer_backward(saved: LayerPass, dys: dict[Port, list[Any]]) -> tuple[Sequence[Any], list[Tensor]]:
+    """Pop the gradients of a layer's outputs from `dys`, and add those of its inputs. Return ``(dxs, gradients)``."""
+    node, count = saved.node, len(saved.node.sources)
     totals = [_total(dys.pop(port, None)) for port in node.ports]
     if all(dy is None for dy in totals):
         return (), []
-    totals = [Tensor(shape) if dy is None else dy for dy, shape in zip(totals, step.output_shapes, strict=True)]
-    dx, gradients = step.backward(totals if node.many_outputs else totals[0])
+    totals = [Tensor(shape) if dy is None else dy for dy, shape in zip(totals, saved.output_shapes, strict=True)]
+    dx, gradients = saved.backward(totals if node.many_outputs else totals[0])
     if dx is None and not node.is_input:
         raise ArgumentTypeError(
             f"{node.layer.name}: backward gave None for dx. To stop the gradient there, give Tensor()."

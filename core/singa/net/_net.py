@@ -19,7 +19,7 @@ from singa.loss import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy
 from singa.metric import Metric
 from singa.metric import internal as metrics
 from singa.net import _by_hand, _passes
-from singa.net._wiring import Node, Port, Wiring, sources_first
+from singa.net._wiring import Node, Port, Wiring, topological_order
 from singa.ops.scores import Mean
 from singa.proto.model_pb2 import ParamSpec, kEval
 from singa.tensor import Tensor
@@ -29,14 +29,17 @@ L = TypeVar("L", bound=Layer)
 Function = Callable[[graph.Array, graph.Array], Any]
 Metrics = Metric | Function | Sequence[Metric | Function] | Mapping[str, Metric | Function]
 
+# Layers that may stand between a final softmax or sigmoid and the net's output.
 _TRANSPARENT_KINDS = "dummy", "dropout", "flatten", "reshape", "split"
 
+# All live nets, oldest first. `parameters.create` and `trainer.infer` take a bare layer, as in Paddle, and must find
+# the net around it. A layer cannot point to its net, because a copy or a pickle of it would bring the net along.
 _serial_numbers = itertools.count()
 _nets: "weakref.WeakValueDictionary[int, FeedForwardNet]" = weakref.WeakValueDictionary()
 
 
 class Trained(NamedTuple):
-    """What one training pass found."""
+    """The results of one training pass."""
 
     gradients: list[Tensor]
     cost: Mean
@@ -48,10 +51,10 @@ class Trained(NamedTuple):
 class FeedForwardNet(LayerGroup):
     """A graph of layers, with a loss and a metric on the output of the last one added.
 
-    Either may be a function of the scores and the targets, written with `singa.ops`. For several metrics, give a
-    list of them, or a dict by name: their values then come as a dict.
+    The loss or a metric may also be a function of the scores and the targets, written with `singa.ops`. For several
+    metrics, give a list of them, or a dict by name: their values then come as a dict.
 
-    Wherever it takes `x`, that is a tensor for the input layer, or a dict from input layers' names to theirs.
+    In all methods, `x` is a tensor for the input layer, or a dict with a tensor for each input layer's name.
 
     >>> import numpy as np
     >>> from singa import layer, loss
@@ -63,7 +66,7 @@ class FeedForwardNet(LayerGroup):
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        """Let `net_of` find every net, copies included."""
+        """Register the net for `net_of`. Copying and unpickling skip `__init__`, but come through here."""
         net = _nets[next(_serial_numbers)] = super().__new__(cls)
         return net
 
@@ -77,17 +80,19 @@ class FeedForwardNet(LayerGroup):
         self.ordered_layers: list[Layer] | None = None
         self._wiring = Wiring()
         self._replays, self._history = graph.Replays(plain=True), History()
-        self._batch = 1
-        self._plain_shape: Any = None
+        self._batch_size = 1
+        """The latest input's batch size. `summary` reports the kernels and fusions for that size."""
+        self._checked_shape: Any = None
+        """The shape of the latest batch for `_batch_inputs`, if another of that shape needs no checks."""
 
     # Building
 
     def add(self, lyr: L, src: Layer | Sequence[Layer] | None = None) -> L:
         """Add a layer, set it up from its sources, and return it.
 
-        `src` is a layer or a list of them; by default the last one added. ``[]`` makes it a further input of the net. A
-        layer may feed any number of others. Those fed by a Split or a Slice take its outputs in the order of their
-        addition.
+        `src` is a layer or a list of them; by default the last one added. ``[]`` makes the layer a further input of the
+        net. A layer may feed any number of others. The layers that a Split or a Slice feeds take its outputs in the
+        order in which they are added.
         """
         node = self._wiring.add(lyr, src)
         sources = [] if node.is_input else [self._wiring.nodes[port.node].layer for port in node.sources]
@@ -100,7 +105,7 @@ class FeedForwardNet(LayerGroup):
         return lyr
 
     def param_values(self) -> list[Tensor]:
-        """Handles on all parameters, in layer order. A shared one stands once."""
+        """Handles on all parameters, in layer order. A shared parameter is listed once."""
         return [parameter.tensor.copy() for parameter in self._wiring.parameters()]
 
     def param_specs(self) -> list[ParamSpec]:
@@ -137,21 +142,22 @@ class FeedForwardNet(LayerGroup):
 
     def summary(self) -> str:
         """A table of the layers: their shapes, and which kernel runs each in training, and why."""
-        self._wiring.output()
-        _passes.rehearse(self._wiring, self._batch)
+        self._wiring.require_layers()
+        _passes.dry_run(self._wiring, self._batch_size)
         layers = [(node.layer, node.output_shapes) for node in self._wiring.nodes]
         return internal.summary(layers, self._wiring.parameters())
 
     def topo_sort(self, layers: Sequence[Layer], src_of_layer: Mapping[str, Sequence[Layer]]) -> list[Layer]:
-        """`layers` with each after its sources. A list that is in such an order comes back as it is."""
-        return sources_first(layers, src_of_layer)
+        """`layers`, sorted so that each comes after its sources. A list that is already sorted keeps its order."""
+        return topological_order(layers, src_of_layer)
 
     # Files
 
     def save(self, f: str | os.PathLike[str], buffer_size: int = 10, use_pickle: bool = False) -> None:
-        """Write the parameters atomically: as safetensors or a pickle if `f` ends so, and else as a SINGA snapshot.
+        """Write the parameters atomically. The ending ``.safetensors`` or ``.pickle`` selects that format.
 
-        `use_pickle` adds the ending ``.pickle``. No size depends on `buffer_size`.
+        Any other `f` gives a SINGA snapshot, unless `use_pickle` is set, which adds the ending ``.pickle``.
+        `buffer_size` has no effect.
         """
         from singa import _weights
 
@@ -162,8 +168,8 @@ class FeedForwardNet(LayerGroup):
     ) -> list[str]:
         """Read the parameters by name from what `save` wrote, or from a training checkpoint. Other names are ignored.
 
-        One that is missing or has another shape is an error, and then no weight changes. With ``strict=False`` it is
-        skipped with a warning; the result lists the skipped names.
+        A parameter that is missing or has another shape is an error, and then no weight changes. With ``strict=False``
+        it is skipped with a warning; the result lists the skipped names.
         """
         from singa import _weights
 
@@ -182,7 +188,7 @@ class FeedForwardNet(LayerGroup):
     backprob = train
 
     def evaluate(self, x: Any, y: Any) -> tuple[float | None, Any]:
-        """The mean loss and the metric in evaluation mode; None for the one that the net lacks."""
+        """``(mean loss, metric)`` in evaluation mode. Either is None if the net lacks it."""
         cost, figures = self._evaluate(x, y)
         return cost and cost.value, metrics.reported(self.metric, figures)
 
@@ -227,13 +233,13 @@ class FeedForwardNet(LayerGroup):
         """
         wiring, named = self._wiring, self._named(output)
         first_training = 0 if freeze is None else wiring.node(freeze, "freeze").index
-        wiring.output()
+        wiring.require_layers()
         wanted = {node: node.ports if node in named else node.unconsumed for node in wiring.nodes}
         results = [port for ports in wanted.values() for port in ports]
         if is_training(flag):
             given, earlier, self._history = self._inputs(x, results), self._history, History()
-            values, steps = _by_hand.forward(wiring, flag, given, results, first_training)
-            self._history = earlier.after_training(steps, False)
+            values, passes = _by_hand.forward(wiring, flag, given, results, first_training)
+            self._history = earlier.after_training(passes)
         else:
             values, self._history = self._infer(results, x, flag), self._history.after_evaluation()
         by_port = dict(zip(results, values, strict=True))
@@ -244,19 +250,21 @@ class FeedForwardNet(LayerGroup):
         }
         return found if len(found) > 1 else found.popitem()[1]
 
-    def backward(self, dy: Any, output: Sequence[str] = (), freeze: str | None = None) -> Iterator[_by_hand.Visited]:
+    def backward(
+        self, dy: Any, output: Sequence[str] = (), freeze: str | None = None
+    ) -> Iterator[_by_hand.LayerGradients]:
         """Go back through the last training `forward`, yielding ``(names, values, gradients, dx)`` for each layer.
 
         `dy` is the last layer's gradient, or a dict by layer name. `dx` is one growing dict of the input gradients of
         the layers named in `output`. It stops after the layer `freeze`.
         """
-        steps, named = self._history.latest(""), self._named(output)
+        passes, named = self._history.latest(""), self._named(output)
         stop = 0 if freeze is None else self._wiring.node(freeze, "freeze").index
-        dys = _by_hand.arriving(self._wiring, dy)
+        dys = _by_hand.output_gradients(self._wiring, dy)
         self._history = self._history.after_backward()
-        return _by_hand.backward(self._wiring, [step for step in steps if step.node.index >= stop], dys, named)
+        return _by_hand.backward(self._wiring, [each for each in passes if each.node.index >= stop], dys, named)
 
-    # On the graph. `internal` describes these.
+    # Passes on the graph. The trainer calls these through `internal`.
 
     def _train(
         self,
@@ -267,6 +275,13 @@ class FeedForwardNet(LayerGroup):
         on_gradient: Callable[[int, Tensor], None] | None = None,
         compile: bool = False,
     ) -> Trained:
+        """`train`, with more options and results. If it fails, the net is left as it was.
+
+        `weights` has a weight for each sample. `global_count` maps this batch's count of losses to the number to divide
+        their sum by. `on_gradient` is called with a parameter's position and its gradient as soon as that is final,
+        unless it is empty. Pass the same two functions at each step, since a replay is kept for each pair. With
+        `compile`, the user's code is replayed too.
+        """
         if self.loss is None:
             raise StateError("train needs a loss. Give the net one: FeedForwardNet(loss.SoftmaxCrossEntropy()).")
         given = self._batch_inputs(x)
@@ -283,18 +298,21 @@ class FeedForwardNet(LayerGroup):
         return _passes.train(self, *arguments)
 
     def _evaluate(self, x: Any, y: Any, weights: Any = None, compile: bool = False) -> Any:
+        """The `Mean` of the loss, and the metrics' tallies by name."""
         if self.loss is None and self.metric is None:
             raise StateError("evaluate needs a loss or a metric, and the net has neither.")
         return self._run(_passes.evaluate, self._batch_inputs(x), y, weights, compile=compile)
 
     def _infer(self, results: Sequence[Port], x: Any, flag: bool | int = kEval) -> list[Any]:
-        return self._run(FeedForwardNet._record_inference, self._inputs(x, results), tuple(results), flag)  # type: ignore[no-any-return]
+        """The values at `results` in evaluation mode. Only the layers and the inputs that lead to them are needed."""
+        values: list[Any] = self._run(FeedForwardNet._record_inference, self._inputs(x, results), tuple(results), flag)
+        return values
 
     def _record_inference(self, x: Any, results: Sequence[Port], flag: bool | int) -> list[Any]:
         return _passes.forward(self._wiring, x, results, flag)
 
     def _run(self, record: Callable[..., Any], *arguments: Any, compile: bool = False) -> Any:
-        """``record(self, *arguments)``, with Tensors for results. A user's code is replayed only with `compile`."""
+        """Run or replay ``record(self, *arguments)``, giving Tensors. A user's code is replayed only with `compile`."""
         return self._replays(self._record, record, compile, *arguments, replay=not _passes.is_verbose())
 
     def _record(self, record: Callable[..., Any], compile: bool, *arguments: Any) -> Any:
@@ -303,7 +321,7 @@ class FeedForwardNet(LayerGroup):
         has_functions = not all(isinstance(measure, Loss | Metric | None) for measure in measures)
         if not compile and (has_functions or not all(internal.is_built_in(node.layer) for node in self._wiring.nodes)):
             graph.require_eager("the net has code of the user's")
-        graph.assume(functools.partial(_measures, weakref.ref(self)))
+        graph.assume(functools.partial(_loss_and_metrics, weakref.ref(self)))
         self.ordered_layers = list(self.layers)
         return record(self, *arguments)
 
@@ -314,14 +332,14 @@ class FeedForwardNet(LayerGroup):
         return {self._wiring.node(name, "output") for name in names}
 
     def _inputs(self, x: Any, results: Sequence[Port]) -> dict[str, Any]:
-        """`x` by the names of the input layers. It must serve all that `results` depend on."""
+        """`x` as a dict by input layer. It must have every input that `results` depend on."""
         wiring, found = self._wiring, {}
         for name, value in x.items() if isinstance(x, Mapping) else [(wiring.nodes[0].layer.name, x)]:
             node = wiring.node(name, "x") if isinstance(x, Mapping) else wiring.nodes[0]
             if not node.is_input:
                 raise ArgumentError(f"x: {name} is fed by other layers, so it takes no input of the net.")
             found[name] = value = internal.as_input(node.layer, value)
-            self._batch = (getattr(value, "shape", None) or (1,))[0] or 1
+            self._batch_size = (getattr(value, "shape", None) or (1,))[0] or 1
         if len(found) < len(wiring.inputs):
             needed = [node.layer.name for node in wiring.ancestors(results) if node.is_input]
             if missing := [name for name in needed if name not in found]:
@@ -331,21 +349,24 @@ class FeedForwardNet(LayerGroup):
         return found
 
     def _batch_inputs(self, x: Any) -> Any:
-        """What `_inputs` gives for the loss, or just `x` if it is a plain batch for a sole input layer."""
+        """`_inputs` for the net's output. A float32 array or a Tensor for the only input layer is returned bare.
+
+        Such a batch skips the checks if it has the shape of the one before it, which keeps a small net's step fast.
+        """
         inputs, sole = self._wiring.inputs, x
         if type(x) is dict and len(x) == 1 and inputs:
             sole = x.get(inputs[0].layer.name)
         is_plain = type(sole) is Tensor or (type(sole) is np.ndarray and sole.dtype == np.float32)
-        if is_plain and len(inputs) == 1 and sole.shape == self._plain_shape:
-            self._batch = sole.shape[0]
+        if is_plain and len(inputs) == 1 and sole.shape == self._checked_shape:
+            self._batch_size = sole.shape[0]
             return sole
         given = self._inputs(batch := self._as_batch(x), [self._wiring.output()])
-        self._plain_shape = sole.shape if is_plain and batch is x and sole.shape[:1] > (0,) else None
-        return sole if self._plain_shape and len(inputs) == 1 else given
+        self._checked_shape = sole.shape if is_plain and batch is x and sole.shape[:1] > (0,) else None
+        return sole if self._checked_shape and len(inputs) == 1 else given
 
     def _as_batch(self, x: Any) -> Any:
-        """A single sample gets its batch axis here, so that the loss cannot take it for a batch of something else."""
-        self._wiring.output()
+        """`x`, with a batch axis added if it is one sample. The loss would otherwise misread its first axis."""
+        self._wiring.require_layers()
         named = x if isinstance(x, Mapping) else {self._wiring.nodes[0].layer.name: x}
         for name, value in named.items():
             first, shape = self._wiring.node(name, "x").layer, getattr(value, "shape", None)
@@ -358,6 +379,7 @@ class FeedForwardNet(LayerGroup):
         return batch if isinstance(x, Mapping) else batch.popitem()[1]
 
     def _linking_loss(self) -> Loss | None:
+        """The loss whose link `predict` applies. None if the loss is a function, or the net's layers apply the link."""
         if not isinstance(loss := self.loss or SoftmaxCrossEntropy(), Loss):
             return None
         node = self._wiring.nodes[-1]
@@ -382,13 +404,13 @@ class FeedForwardNet(LayerGroup):
         return vars(self) | {"_history": History()}
 
 
-def _measures(net: Callable[[], Any]) -> tuple[Any, Any]:
-    """A replay holds its net weakly, so that dropping the net frees it at once."""
+def _loss_and_metrics(net: Callable[[], Any]) -> tuple[Any, Any]:
+    """`net` is a weak reference: a replay must not keep its net alive, so that dropping the net frees it at once."""
     return net().loss, metrics.by_name(net().metric)
 
 
 def net_of(*layers: Layer) -> FeedForwardNet | None:
-    """The newest net that holds all of `layers`. A layer does not point to its net, or a copy would bring it along."""
+    """The newest live net that holds all of `layers`, or None."""
     for reference in reversed(_nets.valuerefs()):
         net = reference()
         if all(layer in getattr(net, "layers", ()) for layer in layers):

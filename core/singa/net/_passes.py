@@ -1,4 +1,4 @@
-"""A net's passes, as recorded on the graph. `net` has the public forms, and replays these where it can."""
+"""Recording a net's passes on the graph. `FeedForwardNet` checks their arguments, and replays them where it can."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from singa.net._net import FeedForwardNet
 
 Observer = Callable[[Layer, list[Any]], None]
-"""Sees each layer's outputs."""
+"""Called with each layer and its outputs."""
 
 
 def forward(
     wiring: Wiring, x: Any, results: Sequence[Port], flag: bool | int, observe: Observer | None = None
 ) -> list[Any]:
-    """The values at `results`, for inputs by name or a sole one. Layers that none of them needs do not run."""
+    """The values at `results`. `x` is a dict by input layer, or the only input. Unneeded layers do not run."""
     x = x if isinstance(x, Mapping) else {wiring.nodes[0].layer.name: x}
     values: dict[Port, Any] = {node.sources[0]: x[node.layer.name] for node in wiring.inputs if node.layer.name in x}
     nodes = wiring.ancestors(results)
@@ -59,13 +59,14 @@ def train(
     global_count: Callable[[float], float] | None,
     on_gradient: Callable[[int, Tensor], None] | None,
 ) -> tuple[list[Array | None], Array, dict[str, Array]]:
-    """The parameters' gradients, the `Mean` of the loss, and the metrics' tallies. See `internal.train`."""
+    """The parameters' gradients, the `Mean` of the loss, and the metrics' tallies. See `FeedForwardNet._train`."""
     assert net.loss is not None
     parameters = net._wiring.parameters()
-    trained = {
-        storage_of(each.tensor): slot for slot, each in reversed(list(enumerate(parameters))) if not each.spec.is_static
-    }
-    slots = sorted(trained.values())
+    trained: dict[Any, int] = {}  # from each trained storage to its first position in `parameters`
+    for slot, parameter in enumerate(parameters):
+        if not parameter.spec.is_static:
+            trained.setdefault(storage_of(parameter.tensor), slot)
+    slots = list(trained.values())
     with graph.Tape(trained.__contains__) as tape:
         (scores,) = forward(net._wiring, x, [net._wiring.output()], kTrain)
         losses = loss.losses_of(net.loss, graph.as_array("The net's output", scores), y, True).weighted(weights)
@@ -76,13 +77,8 @@ def train(
         if on_gradient:
             graph.python(functools.partial(on_gradient, slots[position]), [gradient])
 
-    found = dict(
-        zip(
-            slots,
-            tape.gradients([seed], [parameters[slot].tensor for slot in slots], on_gradient and deliver),
-            strict=True,
-        )
-    )
+    gradients = tape.gradients([seed], [parameters[slot].tensor for slot in slots], on_gradient and deliver)
+    found = dict(zip(slots, gradients, strict=True))
     figures = tallied(net.metric, scores, y, net.loss)
     return [found.get(slot) for slot in range(len(parameters))], losses.measured(), figures
 
@@ -94,32 +90,32 @@ def evaluate(net: FeedForwardNet, x: Any, y: Any, weights: Array | None) -> Any:
     return cost, tallied(net.metric, scores, y, net.loss)
 
 
-def rehearse(wiring: Wiring, batch: int) -> None:
-    """Record a training pass and run nothing, so that each layer learns whether it would be fused."""
+def dry_run(wiring: Wiring, batch: int) -> None:
+    """Record a training forward without running it, so that `summary` can tell which layers would be fused."""
     trace, values = graph.Trace(graph.Recording()), dict[Port, Any]()
 
-    def stand_ins(node: Node, samples: Sequence[Any]) -> list[Array]:
+    def placeholders(node: Node, samples: Sequence[Any]) -> list[Array]:
         shapes = [(batch, *(size or 1 for size in sample)) for sample in samples]
         return [internal.placeholder_for(node.layer, shape) for shape in shapes]
 
     with graph.using(trace), graph.Tape() as tape:
         for node in wiring.nodes:
-            inputs = (
-                stand_ins(node, internal.sample_shapes(node.layer))
-                if node.is_input
-                else [values[port] for port in node.sources]
-            )
-            outputs = [tape.watch(y) for y in stand_ins(node, node.output_shapes)]
+            if node.is_input:
+                inputs = placeholders(node, internal.sample_shapes(node.layer))
+            else:
+                inputs = [values[port] for port in node.sources]
+            outputs = [tape.watch(y) for y in placeholders(node, node.output_shapes)]
             if internal.is_built_in(node.layer):
-                with contextlib.suppress(ShapeError):  # samples that are single steps of a sequence
+                with contextlib.suppress(ShapeError):  # an RNN refuses samples that are single steps
                     outputs = node.outputs(internal.record(node.layer, kTrain, inputs))
             else:
-                graph.python(print, inputs)  # it never runs, but reads the inputs as the layer would
+                graph.python(print, inputs)  # never runs; it only reads the inputs, as the layer would
             values.update(zip(node.ports, outputs, strict=True))
-        kept = [values[port] for node in wiring.nodes for port in node.unconsumed]
+        # Fusion skips the values that nobody holds, so hold the net's results and drop all others.
+        results = [values[port] for node in wiring.nodes for port in node.unconsumed]
         del values, inputs, outputs
         trace.settle(fuse=True)
-    del kept
+    del results
 
 
 # What `net.verbose` prints
@@ -130,7 +126,8 @@ def is_verbose() -> bool:
 
 
 def print_flow(wiring: Wiring, node: Node, values: Any, *, forward: bool) -> None:
-    origins = node.consumers if not forward else [] if node.is_input else [port.node for port in node.sources]
+    sources = [] if node.is_input else [port.node for port in node.sources]
+    origins = sources if forward else node.consumers
     names = "+".join(wiring.nodes[index].layer.name for index in origins)
     for value in graph.arrays_in(values):
         tensor = graph.to_plain(graph.stop_gradient(value)) if isinstance(value, Array) else value

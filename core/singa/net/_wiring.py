@@ -1,4 +1,4 @@
-"""Which layer feeds which, and which parameters they have between them."""
+"""Which layer of a net feeds which, and which parameters they share."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ class Node:
     many_outputs: bool
     parameter_names: list[str]
     consumers: list[int] = field(default_factory=list)
-    """A node for each edge. With many outputs, edge i carries output i."""
+    """The index of the reading node, for each outgoing edge. If the layer has many outputs, edge i carries output i."""
 
     @property
     def is_input(self) -> bool:
@@ -47,7 +47,7 @@ class Node:
 
 
 class Wiring:
-    """Nodes stand in the order of addition, in which each comes after its sources."""
+    """A net's nodes in the order of addition, so that each comes after its sources."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -81,13 +81,17 @@ class Wiring:
             self.inputs.append(node)
         return node
 
-    def output(self) -> Port:
-        """The last output of the last layer, which the loss reads."""
+    def require_layers(self) -> None:
         if not self.nodes:
             raise StateError("The net has no layers.")
+
+    def output(self) -> Port:
+        """The last output of the last layer, which the loss reads."""
+        self.require_layers()
         return self._output
 
     def ancestors(self, results: Sequence[Port]) -> list[Node]:
+        """The nodes that `results` depend on, their own included."""
         needed = {port.node for port in results}
         for node in reversed(self.nodes):
             if node.index in needed:
@@ -95,7 +99,7 @@ class Wiring:
         return [node for node in self.nodes if node.index in needed]
 
     def parameters(self, nodes: Sequence[Node] | None = None) -> list[Parameter]:
-        """Those of `nodes`, or of all, in layer order. A shared one stands once."""
+        """The parameters of `nodes`, by default of all, in layer order. A shared parameter is listed once."""
         found: dict[str, Parameter] = {}
         for node in self.nodes if nodes is None else nodes:
             for parameter in internal.parameters_of(node.layer):
@@ -119,7 +123,7 @@ class Wiring:
         return ports
 
     def _share_parameters(self, layer: Layer) -> list[str]:
-        """Give the layer the net's parameters of the names that it has too, and return all its names."""
+        """Make the layer use the net's parameters that have the same names as its own. Return its parameters' names."""
         own = internal.parameters_of(layer)
         pairs = [(each, self._first_named[each.name]) for each in own if each.name in self._first_named]
         internal.share(layer, pairs)
@@ -128,7 +132,7 @@ class Wiring:
         return [parameter.name for parameter in own]
 
 
-def sources_first(layers: Sequence[Layer], src_of_layer: Mapping[str, Sequence[Layer]]) -> list[Layer]:
+def topological_order(layers: Sequence[Layer], src_of_layer: Mapping[str, Sequence[Layer]]) -> list[Layer]:
     """See `FeedForwardNet.topo_sort`."""
     if not isinstance(src_of_layer, Mapping):
         raise ArgumentTypeError(f"topo_sort: src_of_layer must be a dict by layer name, got {src_of_layer!r}.")

@@ -40,7 +40,7 @@ class Record:
             raise AttributeError(f"{type(self).__name__} has no field {name!r}.") from None
 
     def HasField(self, name: str) -> bool:
-        """Whether the field was set, or anything inside it."""
+        """Whether the field was set. A nested record counts as set if any of its own fields is."""
         self._field_type(name)
         return name in self._set_fields()
 

@@ -29,7 +29,7 @@ kEval = 8
 
 
 class FillerConf(Record):
-    """How a parameter starts: 'constant', 'uniform', 'gaussian', 'xavier' or 'msra'."""
+    """A parameter's initial values: 'constant', 'uniform', 'gaussian', 'xavier', 'glorot' or 'msra'."""
 
     FAN_IN, FAN_OUT, AVERAGE = range(3)
 
@@ -57,7 +57,7 @@ class ConstraintConf(Record):
 
 
 class ParamSpec(Record):
-    """All that is said about one parameter, whether by a spec dict or by a `ParamAttr`.
+    """All the settings of one parameter, from its spec dict and its `ParamAttr`.
 
     Where a field is unset (see `HasField`), the optimizer's own setting applies.
     """

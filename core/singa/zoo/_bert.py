@@ -46,10 +46,13 @@ class Encoder(layer.Module):
 
 
 class BERT(TextModel):
-    """``model(ids, types=None)`` gives logits, or with no `classes` what ``model.encoder`` gives.
+    """``model(ids, types=None)`` gives logits. With no `classes`, it gives the encoder's output.
 
-    The `head` scores the 'mean' of the real steps; or the first step, after a Dense layer and a 'tanh' or a 'relu'; or
-    each of the 'tokens'.
+    `head` says what the classifier reads:
+
+    * 'mean': the mean of the real steps.
+    * 'tanh' or 'relu': the first step, after a Dense layer and that activation.
+    * 'tokens': each step.
     """
 
     def __init__(
@@ -85,9 +88,9 @@ class BERT(TextModel):
         return self.classifier(self.drop(x))
 
     def get_output_sample_shape(self) -> Any:
-        return (
-            (self.classes,) if self.classes and self.head != "tokens" else (None, self.classes or self.settings.width)
-        )
+        if self.classes and self.head != "tokens":
+            return (self.classes,)
+        return None, self.classes or self.settings.width
 
     def _own_arguments(self) -> dict[str, Any]:
         return {"classes": self.classes, "head": self.head, "types": self.type_count, "labels": self.labels}

@@ -1,4 +1,4 @@
-"""Reading GPT-2, BERT and DistilBERT as the transformers package saves them: their config.json, and their names."""
+"""Loading GPT-2, BERT and DistilBERT as the transformers package saves them: a config.json and named arrays."""
 
 import re
 from collections.abc import Mapping
@@ -21,13 +21,16 @@ M = TypeVar("M", bound=TextModel)
 
 
 class Family(NamedTuple):
+    """How one architecture's config keys and array names map to ours."""
+
     prefix: str
-    """That of the body's arrays, in a file that also has a head."""
+    """The start of the body's array names, in a file that also has a head."""
     settings: Mapping[str, tuple[str, Any]]
-    """For each of ours, its key in config.json, and its value if that is absent."""
+    """For each of our settings, its key in config.json and its default."""
     fixed: Mapping[str, Any]
-    """Keys of config.json, with the only value that the model has."""
+    """Keys of config.json for which only one value is supported, with that value."""
     block: str
+    """The name of the list of blocks in the file."""
     in_block: Mapping[str, str]
     """For each of a block's layers, its name in the file."""
     names: Mapping[str, str]
@@ -133,17 +136,17 @@ def load_gpt(saved: SavedModel, changes: dict[str, Any]) -> GPT:
     if "For" in (architecture := _architecture(saved)):
         raise UnsupportedError(f"{saved.name} is a {architecture}, and zoo.gpt takes models of the next token.")
     arrays = _read_arrays(saved, family)
-    for name in [name for name in arrays if ".c_attn." in name]:  # one product gives all three
+    for name in [name for name in arrays if ".c_attn." in name]:  # GPT-2 joins the three projections
         parts = zip(("query", "key", "value"), np.array_split(np.atleast_1d(arrays.pop(name)), 3, -1), strict=True)
         arrays |= {name.replace("c_attn", part): array for part, array in parts}
-    return _filled(GPT, saved, family, settings | changes, arrays)
+    return _build(GPT, saved, family, settings | changes, arrays)
 
 
 def load_bert(saved: SavedModel, changes: dict[str, Any], classes: int | None) -> BERT:
     family, settings = _read_config(saved, "bert")
     arrays = {name.replace("qa_outputs", "classifier"): array for name, array in _read_arrays(saved, family).items()}
     if classes is not None or "classifier.bias" not in arrays:
-        return _filled(BERT, saved, family, settings | changes | {"classes": classes}, arrays, new="classifier")
+        return _build(BERT, saved, family, settings | changes | {"classes": classes}, arrays, new="classifier")
     architecture, count = _architecture(saved), arrays["classifier.bias"].size
     if architecture.endswith(("ForTokenClassification", "ForQuestionAnswering")):
         head = "tokens"
@@ -153,7 +156,7 @@ def load_bert(saved: SavedModel, changes: dict[str, Any], classes: int | None) -
         raise UnsupportedError(f"{saved.name} has the head of {architecture!r}, which is not known. Give classes=.")
     names = saved.config.get("id2label")
     labels = [str(names.get(str(label), label)) for label in range(count)] if isinstance(names, dict) else None
-    return _filled(BERT, saved, family, settings | changes | {"classes": count, "head": head, "labels": labels}, arrays)
+    return _build(BERT, saved, family, settings | changes | {"classes": count, "head": head, "labels": labels}, arrays)
 
 
 def _architecture(saved: SavedModel) -> str:
@@ -184,17 +187,18 @@ def _read_config(saved: SavedModel, function: str) -> tuple[Family, dict[str, An
 
 
 def _read_arrays(saved: SavedModel, family: Family) -> Arrays:
-    """By names without the prefix. The earliest BERTs call a norm's parameters gamma and beta."""
+    """The file's arrays, by names without the family's prefix. The early BERTs' gamma and beta are renamed."""
     parts = ((name.removeprefix(family.prefix).rpartition("."), array) for name, array in saved.arrays().items())
     return {f"{owner}.{_ROLES.get(role, role)}": array for (owner, _, role), array in parts}
 
 
-def _filled(
+def _build(
     kind: type[M], saved: SavedModel, family: Family, settings: dict[str, Any], arrays: Arrays, new: str | None = None
 ) -> M:
-    """The model, with the file's arrays in all its layers but the one called `new`."""
+    """Build the model and load the file's arrays into it. The layer called `new` keeps its initial values."""
+    # Estimate the size first, so that a wrong config.json cannot exhaust the memory.
     rows = settings["tokens"] + settings["positions"] + settings["blocks"] * (settings["hidden"] + settings["width"])
-    if rows * settings["width"] > 2 * sum(array.size for array in arrays.values()):  # before it takes all the memory
+    if rows * settings["width"] > 2 * sum(array.size for array in arrays.values()):
         raise ShapeError(f"{saved.name}: its config.json describes a far larger model than its weights hold.")
     with prefixed(f"{saved.name}: "):
         model = kind(kind.__name__.lower(), **settings)
@@ -206,9 +210,9 @@ def _filled(
     if any(name.startswith(f"{family.block}.{settings['blocks']}.") for name in arrays):
         raise ArgumentError(f"{saved.name} does not fit its config.json: it has more than {settings['blocks']} blocks.")
     for theirs, (ours, value) in values.items():
-        # GPT-2 stores a product's weight as we do, and the others store its transpose.
-        is_turned = family is not _GPT2 and ours.endswith("/weight") and not theirs.startswith("embeddings.")
-        array = arrays[theirs].T if is_turned else arrays[theirs]
+        # GPT-2 stores a dense weight as we do, and the others store its transpose.
+        is_transposed = family is not _GPT2 and ours.endswith("/weight") and not theirs.startswith("embeddings.")
+        array = arrays[theirs].T if is_transposed else arrays[theirs]
         if array.shape != value.shape:
             raise ShapeError(
                 f"{saved.name} does not fit its config.json: its {theirs} has shape {arrays[theirs].shape}."

@@ -18,7 +18,7 @@ class CausalBlock(Block):
 
 
 class GPT(TextModel):
-    """``model(ids)`` gives logits ``(batch, steps, tokens)``. If it is `tied`, the tokens' vectors score them too."""
+    """``model(ids)`` gives logits ``(batch, steps, tokens)``. If `tied`, the head's weight is the token embedding."""
 
     def __init__(self, name: str, *, tied: bool = True, end: int | None = None, **settings: Any) -> None:
         super().__init__(name, sizes := Settings(**settings))
@@ -44,10 +44,11 @@ class GPT(TextModel):
     def generate(
         self, ids: Sequence[int], count: int, *, temperature: float = 1.0, top_k: int | None = None, seed: int = 0
     ) -> Iterator[int]:
-        """Up to `count` tokens that follow `ids`, each as soon as it is drawn. The token `end` stops them.
+        """Yield up to `count` tokens that follow `ids`, each as soon as it is drawn. It stops early at the token `end`.
 
-        They are drawn from ``softmax(logits / temperature)`` over the `top_k` likeliest; 0 takes the likeliest.
-        Once the text outgrows the model's positions, the model reads only as much of its end as they hold.
+        Tokens are drawn from ``softmax(logits / temperature)`` over the `top_k` likeliest. A temperature of 0 takes the
+        likeliest. Once the text is longer than the model's `positions`, the model reads only that many of its last
+        tokens.
         """
         prompt, sampler, most = checked_prompt(ids), Sampler(count, temperature, top_k, seed), self.settings.positions
         if len(prompt) > most:
@@ -57,7 +58,7 @@ class GPT(TextModel):
         cache = layer.AttentionCache()
 
         def next_logits(text: list[int]) -> Any:
-            if len(text) > most:  # every token has moved to another position, so nothing in the cache holds
+            if len(text) > most:  # every token has moved to another position, so the cache is stale
                 return self(ops.asarray([text[-most:]]), last=True)[0]
             return self(ops.asarray([text[cache.steps :]]), cache, last=True)[0]
 

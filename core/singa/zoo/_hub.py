@@ -31,6 +31,7 @@ def is_hub_name(weights: PathLike) -> bool:
 
 @contextlib.contextmanager
 def client(name: str, wanted: str) -> Iterator[Any]:
+    """The `huggingface_hub` module. Any error within the block becomes a `MissingFileError` for the file `wanted`."""
     hub = _optional.require("huggingface_hub", package="huggingface_hub", purpose=f"Downloading {name}")
     try:
         yield hub
@@ -58,9 +59,8 @@ class SavedModel:
     def tokenizer(self) -> Tokenizer | None:
         found = [name for name in TOKENIZER_FILES if (self._folder / name).is_file()]
         needed = ["tokenizer.json"] if "tokenizer.json" in found else found
-        return (
-            Tokenizer({name: self._text(name) for name in needed}) if set(needed) - {"tokenizer_config.json"} else None
-        )
+        has_vocabulary = any(name != "tokenizer_config.json" for name in needed)
+        return Tokenizer({name: self._text(name) for name in needed}) if has_vocabulary else None
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         folder = self._fetched(WEIGHTS, _INDEX, "model-*-of-*.safetensors")
@@ -71,9 +71,8 @@ class SavedModel:
                 f"{self.name} has no {WEIGHTS}. If it has weights in another format, load them with the transformers "
                 "package, and write a folder with save_pretrained."
             )
-        shards = sorted(
-            {os.path.basename(str(name)) for name in dict(self._json(_INDEX).get("weight_map", {})).values()}
-        )
+        file_of_array = dict(self._json(_INDEX).get("weight_map", {}))
+        shards = sorted({os.path.basename(str(name)) for name in file_of_array.values()})
         return {name: array for shard in shards for name, array in formats.read_safetensors(folder / shard)[0].items()}
 
     def _fetched(self, *patterns: str) -> Path:

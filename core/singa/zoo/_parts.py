@@ -12,7 +12,7 @@ def classifier() -> FeedForwardNet:
 
 
 def sizes(what: str, value: Any, *, may_be_empty: bool = False) -> list[int]:
-    """A list of layers' widths."""
+    """`value`, checked to be a list of layer widths."""
     found = [_checks.integer(f"each of {what}", size) for size in _checks.items(what, value)]
     if not found and not may_be_empty:
         raise ArgumentError(f"{what} needs at least one number.")
@@ -28,7 +28,7 @@ def add_conv_norm(
     src: layer.Layer | None = None,
     input_shape: Any = None,
 ) -> layer.Layer:
-    """A convolution, and the batch norm that makes its bias needless."""
+    """Add a convolution without a bias and a batch norm, and return the batch norm."""
     options: dict[str, Any] = {"use_bias": False, "W_specs": {"init": "msra"}, "input_sample_shape": input_shape}
     net.add(layer.Conv2D(names[0], filters, kernel, stride, **options), src)
     return net.add(layer.BatchNormalization(names[1]))

@@ -17,7 +17,7 @@ _PYTORCH_NAMES = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "va
 
 
 def load_pretrained(net: FeedForwardNet, weights: PathLike) -> None:
-    """The file must have the net's body exactly. The last layer is loaded only if the file has one of its size."""
+    """The file must match all layers but the last exactly. The last is loaded only if the file has it in that size."""
     stored = unwrapped(formats.read_safetensors(_locate(weights))[0], ())
     stored = {name: array for name, array in stored.items() if not name.endswith(".num_batches_tracked")}
     *body, head = net.layers

@@ -18,7 +18,7 @@ def resnet20(
     net, widths = classifier(), sizes("widths", widths)
     add_conv_norm(net, ("conv1", "bn1"), widths[0], 3, input_shape=input_shape)
     net.add(layer.Activation("relu"))
-    return _finish(net, widths, [3] * len(widths), classes, bottleneck=False)
+    return _add_stages_and_head(net, widths, [3] * len(widths), classes, bottleneck=False)
 
 
 def resnet18(
@@ -31,8 +31,9 @@ def resnet18(
     """ResNet-18.
 
     `weights` is a safetensors file with PyTorch's names, a folder that has one as ``model.safetensors``, or a name on
-    the Hugging Face hub, such as ``'timm/resnet18.a1_in1k'``. If they are for another number of `classes`, the head
-    ``fc`` starts afresh. `freeze` makes everything but the head static, the batch norms' statistics too.
+    the Hugging Face hub, such as ``'timm/resnet18.a1_in1k'``. If the weights are for another number of `classes`, the
+    head ``fc`` keeps its random initial values. `freeze` makes everything but the head static, the batch norms'
+    statistics too.
     """
     return _for_imagenet((2, 2, 2, 2), classes, input_shape, weights, freeze, bottleneck=False)
 
@@ -62,7 +63,7 @@ def _for_imagenet(
     add_conv_norm(net, ("conv1", "bn1"), 64, 7, 2, input_shape=input_shape)
     net.add(layer.Activation("relu"))
     net.add(layer.MaxPooling2D("maxpool", 3, 2))
-    _finish(net, (64, 128, 256, 512), depths, classes, bottleneck=bottleneck)
+    _add_stages_and_head(net, (64, 128, 256, 512), depths, classes, bottleneck=bottleneck)
     if weights is not None:
         load_pretrained(net, weights)
     if freeze:
@@ -71,7 +72,7 @@ def _for_imagenet(
     return net
 
 
-def _finish(
+def _add_stages_and_head(
     net: FeedForwardNet, widths: Sequence[int], depths: Sequence[int], classes: int, *, bottleneck: bool
 ) -> FeedForwardNet:
     for stage, (width, depth) in enumerate(zip(widths, depths, strict=True), 1):

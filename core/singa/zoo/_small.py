@@ -10,7 +10,11 @@ from singa.zoo._parts import add_conv_norm, classifier, sizes
 def mlp(
     *, classes: int = 10, input_shape: Sequence[int] = (784,), hidden: Sequence[int] = (512, 512)
 ) -> FeedForwardNet:
-    """Dense layers with relu between them. A sample that is an array or a single number is made a vector."""
+    """Dense layers with relu between them. Samples that are not vectors are flattened first.
+
+    >>> mlp(classes=3, input_shape=(4,), hidden=[8])
+    <FeedForwardNet: 3 layers, 67 parameters>
+    """
     net, hidden = classifier(), sizes("hidden", hidden, may_be_empty=True)
     if len(_checks.items("input_shape", input_shape)) > 1:
         net.add(layer.Flatten("flat", input_sample_shape=input_shape))

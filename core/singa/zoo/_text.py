@@ -44,8 +44,9 @@ def gpt(
 ) -> GPT:
     """A Module from ids ``(batch, steps)`` to logits for the next token at every step. It can also `generate`.
 
-    `weights` is a folder or a name on the hub, optionally at a `revision`, of the GPT-2 family. Without it, the sizes
-    default to 256 `tokens`, 256 `positions`, a `width` of 128, 4 `heads` and 4 `blocks`, with no `dropout`.
+    `weights` is a model of the GPT-2 family: a folder, or a name on the Hugging Face hub, optionally at a `revision`.
+    Without it, the sizes default to 256 `tokens`, 256 `positions`, a `width` of 128, 4 `heads` and 4 `blocks`, with no
+    `dropout`.
 
     >>> from singa import ops
     >>> gpt(tokens=65, blocks=1)(ops.asarray([[3, 1, 4]])).shape
@@ -70,9 +71,9 @@ def bert(
 ) -> BERT:
     """A Module from ids ``(batch, steps)`` to logits. ``model.encoder(ids)`` gives the vector of each step.
 
-    `classes` makes a new head, on the mean of the real steps. Without it the head is that of the weights, and if they
-    have no classification head, the model gives what its encoder gives. `weights` are of BERT, MiniLM or DistilBERT.
-    They and the sizes are otherwise as in `gpt`, but there are 8,192 `tokens` by default.
+    `classes` makes a new classification head, on the mean of the real steps. Without `classes`, the model uses the head
+    that came with the weights; if there is none, it gives the encoder's output. `weights` is a BERT, MiniLM or
+    DistilBERT model. The other arguments are as in `gpt`, except that there are 8,192 `tokens` by default.
     """
     sizes = {"tokens": tokens, "positions": positions, "width": width, "heads": heads, "blocks": blocks}
     settings = _settings(weights, revision, sizes, dropout, tokens=8192)
@@ -83,7 +84,7 @@ def bert(
 
 
 def _settings(weights: Any, revision: Any, sizes: dict[str, Any], dropout: Any, tokens: int) -> dict[str, Any]:
-    """All the settings of a model from scratch, or those that replace a pretrained one's."""
+    """Without `weights`, all the model's settings. With them, only the dropout rates that override their config."""
     given = {name: _checks.integer(name, size) for name, size in sizes.items() if size is not None}
     rate = None if dropout is None else _checks.real("dropout", dropout, 0, below=1)
     rates = {} if rate is None else {"dropout": rate, "attention_dropout": rate}

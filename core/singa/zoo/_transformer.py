@@ -91,7 +91,7 @@ class TextModel(Rebuildable):
     """A model of ids ``(batch, steps)``, which may have lengths. A checkpoint holds it whole, with its tokenizer."""
 
     tokenizer: Tokenizer | None = None
-    """That of the pretrained weights, if they came with one."""
+    """The tokenizer that came with the pretrained weights, if any."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         super().__init__(name)
@@ -99,7 +99,7 @@ class TextModel(Rebuildable):
         self._set_up([(None,)])
 
     def _own_arguments(self) -> dict[str, Any]:
-        """Those of the constructor, besides the settings."""
+        """The constructor's arguments other than the `Settings`."""
         raise NotImplementedError
 
     def _recipe(self) -> Recipe:
