@@ -175,7 +175,7 @@ def test_net_on_opencl(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", NETS)
-def test_onwards_to_onnx(tmp_path, name):
+def test_a_converted_net_exports_to_onnx(tmp_path, name):
     pytest.importorskip("onnx")
     onnxruntime = pytest.importorskip("onnxruntime")
     model, x, expected = both(tmp_path, *NETS[name])

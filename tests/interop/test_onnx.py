@@ -195,7 +195,7 @@ def test_several_inputs_and_outputs_have_their_layers_names(axis):
 @pytest.mark.parametrize("cost", [None, loss.SoftmaxCrossEntropy(), loss.SigmoidCrossEntropy(), loss.SquaredError()])
 @pytest.mark.parametrize("last", [layer.Dummy, layer.Softmax])
 @pytest.mark.parametrize("sample", [(5,), (5, 1), SIGNAL, IMAGE])
-def test_predict_applies_the_link_once(cost, last, sample):
+def test_predict_applies_the_softmax_or_sigmoid_of_the_loss_once(cost, last, sample):
     model, x = chain(sample, layer.PReLU("output"), last("input"), cost=cost), floats(2, *sample)
     assert_same(session_of(model, predict=True), {"input": x}, [model.predict(x)])
 

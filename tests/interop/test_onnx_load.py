@@ -15,6 +15,7 @@ from singa.errors import (
     ArgumentError,
     ArgumentTypeError,
     FormatError,
+    MissingDependencyError,
     MissingFileError,
     ShapeError,
     SingaError,
@@ -277,6 +278,15 @@ def test_external_data(tmp_path):
             load(folder / "m.onnx")
 
 
+def test_external_data_needs_a_version_of_onnx_that_refuses_links(tmp_path, monkeypatch):
+    onnx.save(small_net(), tmp_path / "whole.onnx")
+    onnx.save(small_net(), tmp_path / "split.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    monkeypatch.setattr(onnx, "__version__", "1.20.1")
+    assert load(tmp_path / "whole.onnx").outputs == ["y"]
+    with pytest.raises(MissingDependencyError, match=r"external data needs onnx 1\.21"):
+        load(tmp_path / "split.onnx")
+
+
 def test_all_that_is_not_supported_is_listed_at_once():
     text = """(float[2, 2] x, float16[2] h) => (float[2, 2] y) {
         [first] a = Det(x) [second] b = Det(x) [mine] c = own.Thing(x) [cast] d = Cast<to = 8>(x)
@@ -323,7 +333,7 @@ def test_damaged_files(tmp_path):
     assert refused > 20
 
 
-def test_functions_around_an_exported_model():
+def test_preprocess_and_postprocess_join_the_exported_graph():
     model = load(small_net())
     session = session_of(model, preprocess=lambda x: x / 255, postprocess=ops.softmax)
     assert_same(session, {"x": 255 * X}, [ops.softmax(model(X))])

@@ -34,8 +34,8 @@ def case(name):
     return source, exports.exported(source, exports.batch(is_text, 2)), exports.batch(is_text, 3, steps=9)
 
 
-def fused_steps(model):
-    return collections.Counter(step.kind for step in model._plan.steps if step.spelled_out)
+def fused_nodes(model):
+    return collections.Counter(node.kind for node in model._plan.nodes if node.unfused)
 
 
 @pytest.mark.parametrize("name", IMAGE_MODELS + TEXT_MODELS)
@@ -83,8 +83,8 @@ def test_a_file_for_one_sample_takes_whole_batches(name):
 
 
 def test_spelled_out_forms_are_fused():
-    assert fused_steps(singa.onnx.load(case("vit")[1])) == {"attention": 2, "layer norm": 5, "GELU": 2, "dense": 12}
-    assert fused_steps(singa.onnx.load(case("llama")[1])) == {"attention": 2, "RMS norm": 5, "SiLU": 2}
+    assert fused_nodes(singa.onnx.load(case("vit")[1])) == {"attention": 2, "layer norm": 5, "GELU": 2, "dense": 12}
+    assert fused_nodes(singa.onnx.load(case("llama")[1])) == {"attention": 2, "RMS norm": 5, "SiLU": 2}
 
 
 def test_minilm(engine):
@@ -94,4 +94,4 @@ def test_minilm(engine):
     model, ids = singa.onnx.load(file), np.random.default_rng(0).integers(1000, 20000, (3, 12))
     feeds = {"input_ids": ids, "attention_mask": np.int64(np.arange(12) < [[12], [5], [9]]), "token_type_ids": ids % 2}
     assert_same(runtime(file), feeds, [model(**feeds)])
-    assert fused_steps(model) == {"attention": 6, "layer norm": 13, "GELU": 6, "dense": 36}
+    assert fused_nodes(model) == {"attention": 6, "layer norm": 13, "GELU": 6, "dense": 36}

@@ -112,14 +112,11 @@ def test_a_module_takes_the_shapes_of_its_first_call():
     assert {x.name for x in singa.onnx.to_model(module).graph.initializer} >= {"formula/head/weight"}
 
 
-def test_ids_keep_their_number_if_the_module_needs_it():
-    module = Formula(lambda table, head, ids: head(table(ids).reshape(len(ids), -1)), *_table_and_head())
+def test_the_time_axis_of_ids_stays_fixed_if_the_module_needs_that():
+    table, head = layer.Embedding("table", 9, 4), layer.Dense("head", 2)
+    module = Formula(lambda table, head, ids: head(table(ids).reshape(len(ids), -1)), table, head)
     module(np.ones((2, 6), int))
     assert session_of(module).get_inputs()[0].shape == ["batch", 6]
-
-
-def _table_and_head():
-    return layer.Embedding("table", 9, 4), layer.Dense("head", 2)
 
 
 def test_a_table_of_positions_and_tied_weights():

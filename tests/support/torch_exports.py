@@ -74,10 +74,10 @@ def built(make):
     model = make().eval()
     for name, value in model.state_dict().items():
         if value.is_floating_point():
-            is_factor = value.ndim == 1 and name.endswith(("weight", "running_var"))
-            value.uniform_(0.7, 1.3) if is_factor else value.normal_(
-                0, value[0].numel() ** -0.5 if value.ndim > 1 else 0.1
-            )
+            if value.ndim == 1 and name.endswith(("weight", "running_var")):
+                value.uniform_(0.7, 1.3)
+            else:
+                value.normal_(0, value[0].numel() ** -0.5 if value.ndim > 1 else 0.1)
     return model
 
 
@@ -90,7 +90,7 @@ def batch(is_text, size, steps=7):
 
 
 def exported(model, inputs, *, free=True, **options):
-    """With the weights as PyTorch has them: neither folded nor transposed."""
+    """The model as a ModelProto, whose weights are as PyTorch has them: neither folded nor transposed."""
     names, file = [f"x{index}" for index in range(len(inputs))], io.BytesIO()
     axes = {name: dict(enumerate(["batch", "steps"][: len(inputs)])) for name in names} if free else None
     options = {"dynamo": False, "opset_version": 14, "do_constant_folding": False} | options

@@ -1,4 +1,4 @@
-"""Models in from ONNX and out to it. It needs the package ``onnx``."""
+"""Importing and exporting ONNX models. Both need the package ``onnx``."""
 
 from singa.onnx._input import Input
 from singa.onnx._reading.model import Model, load

@@ -3,4 +3,4 @@
 OPERATOR_OF = {"lstm": "LSTM", "gru": "GRU", "tanh": "RNN", "relu": "RNN"}
 
 GATE_ORDER = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2], "tanh": [0], "relu": [0]}
-"""Which of our gates stands at each of ONNX's places."""
+"""For each gate in ONNX's order, its index in our order."""

@@ -6,6 +6,6 @@ __all__: list[str] = []
 
 
 def head_input(model: Model) -> str | None:
-    """The value that the graph's last product with a weight reads, which is where a new head usually goes."""
-    steps = [part for step in model._plan.steps for part in step.spelled_out or [step]]
-    return next((step.inputs[0] for step in reversed(steps) if step.kind in ("Gemm", "MatMul", "Conv")), None)
+    """The input of the graph's last Gemm, MatMul or Conv, which is where a new head usually goes."""
+    nodes = [part for node in model._plan.nodes for part in node.unfused or [node]]
+    return next((node.inputs[0] for node in reversed(nodes) if node.kind in ("Gemm", "MatMul", "Conv")), None)

@@ -7,14 +7,17 @@ from typing import Any, Literal
 
 from singa import ops
 from singa.graph import Array
-from singa.onnx._operators.signature import Known, Operand, Setting
+from singa.onnx._operators.signature import FixedOperand, OnHost, Operand
 
 
 def _unary(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Wrap `function`, so that its own keywords do not count as attributes."""
     return lambda x: function(x)
 
 
-def _folding(function: Callable[..., Array]) -> Callable[..., Array]:
+def _variadic(function: Callable[..., Array]) -> Callable[..., Array]:
+    """An operator that combines any number of inputs with `function`, from left to right."""
+
     def operator(*operands: Operand) -> Array:
         return ops.asarray(functools.reduce(function, operands))
 
@@ -26,11 +29,13 @@ def _is_integer(x: Any) -> bool:
 
 
 def _truncated_remainder(a: Any, b: Any) -> Array:
+    """The remainder with the sign of `a`, as in C."""
     rest = ops.abs(a) % ops.abs(b)
     return ops.sign(a) * rest if _is_integer(a) else ops.copysign(rest, a)
 
 
 def _divide(a: Any, b: Any) -> Array:
+    """ONNX's division of integers rounds towards zero."""
     return (a - _truncated_remainder(a, b)) // b if _is_integer(a) else ops.divide(a, b)
 
 
@@ -38,7 +43,7 @@ def _mod(a: Operand, b: Operand, *, fmod: Literal[0, 1] = 0) -> Array:
     return _truncated_remainder(a, b) if fmod else ops.remainder(a, b)
 
 
-def _pow(x: Array, exponent: Setting) -> Array:
+def _pow(x: Array, exponent: FixedOperand) -> Array:
     return ops.astype(ops.pow(x, exponent), x.dtype)
 
 
@@ -50,7 +55,7 @@ def _where(condition: Array, a: Operand, b: Operand) -> Array:
     return ops.where(condition, a, b)
 
 
-def _clip(x: Array, low: Setting | None = None, high: Setting | None = None) -> Array:
+def _clip(x: Array, low: FixedOperand | None = None, high: FixedOperand | None = None) -> Array:
     if isinstance(low, float) and isinstance(high, float) and (low, high) == (0, 6):
         return ops.relu6(x)
     return ops.clip(x, low, high)
@@ -61,18 +66,20 @@ def _is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> 
 
 
 def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
-    def operator(x: Array, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+    def operator(x: Array, axes: OnHost | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
         axis = tuple(axes.ravel().tolist()) if axes is not None and axes.size else () if noop_with_empty_axes else None
         return ops.astype(function(x, axis=axis, keepdims=bool(keepdims)), x.dtype)
 
     return operator
 
 
-def _extreme(function: Callable[..., Array], of_nothing: float) -> Callable[..., Array]:
+def _extreme(function: Callable[..., Array], identity: float) -> Callable[..., Array]:
+    """`ops.max` or `ops.min`, extended to empty arrays, for which ONNX gives the `identity` of the reduction."""
+
     def reduce(x: Array, **options: Any) -> Array:
         if x.size:
             return function(x, **options)
-        limit: Any = of_nothing if x.dtype.kind == "f" else of_nothing > 0
+        limit: Any = identity if x.dtype.kind == "f" else identity > 0
         if _is_integer(x):
             limit = ops.iinfo(x).max if limit else ops.iinfo(x).min
         return ops.full(ops.sum(x, **options).shape, limit, dtype=x.dtype)
@@ -80,7 +87,7 @@ def _extreme(function: Callable[..., Array], of_nothing: float) -> Callable[...,
     return reduce
 
 
-def _position(function: Callable[..., Array]) -> Callable[..., Array]:
+def _arg_extreme(function: Callable[..., Array]) -> Callable[..., Array]:
     def operator(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
         found = function(ops.flip(x, axis=axis) if select_last_index else x, axis=axis, keepdims=bool(keepdims))
         return x.shape[axis] - 1 - found if select_last_index else found
@@ -88,7 +95,7 @@ def _position(function: Callable[..., Array]) -> Callable[..., Array]:
     return operator
 
 
-def _cumulative_sum(x: Array, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Array:
+def _cumulative_sum(x: Array, axis: OnHost, *, exclusive: int = 0, reverse: int = 0) -> Array:
     at = axis.item()
     y = ops.cumulative_sum(ops.flip(x, axis=at) if reverse else x, axis=at, include_initial=bool(exclusive))
     y = ops.moveaxis(ops.moveaxis(y, at, 0)[:-1], 0, at) if exclusive else y
@@ -96,7 +103,7 @@ def _cumulative_sum(x: Array, axis: Known, *, exclusive: int = 0, reverse: int =
 
 
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
-    """ONNX asks that even a result near 0 has its digits, so the largest term's 1 is kept out of the sum."""
+    """Computed with ``log1p`` of the sum less 1, since ONNX's tests need the digits of a result near 0."""
     if not x.size:
         return x
     rest = x - ops.stop_gradient(x).max(axis, keepdims=True)
@@ -114,7 +121,7 @@ def _lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Arra
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Reciprocal Round Sigmoid Sign"
 _SAME_NAME += " Sin Sinh Softplus Sqrt Tan Tanh"
 _UNARY = {"Neg": ops.negative, "Not": ops.logical_not, "BitwiseNot": ops.bitwise_invert, "HardSwish": ops.hard_swish}
-_FOLDING: dict[str, Callable[..., Array]] = {
+_VARIADIC: dict[str, Callable[..., Array]] = {
     "Add": ops.add,
     "Sum": ops.add,
     "Sub": ops.subtract,
@@ -148,10 +155,10 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
 TABLE: dict[str, Callable[..., Any]] = {
     **{name: _unary(getattr(ops, name.lower())) for name in _SAME_NAME.split()},
     **{name: _unary(function) for name, function in _UNARY.items()},
-    **{name: _folding(function) for name, function in _FOLDING.items()},
+    **{name: _variadic(function) for name, function in _VARIADIC.items()},
     **{name: _reduction(function) for name, function in _REDUCTIONS.items()},
-    "ArgMax": _position(ops.argmax),
-    "ArgMin": _position(ops.argmin),
+    "ArgMax": _arg_extreme(ops.argmax),
+    "ArgMin": _arg_extreme(ops.argmin),
     "Clip": _clip,
     "CumSum": _cumulative_sum,
     "Elu": lambda x, *, alpha=1.0: ops.elu(x, alpha=alpha),

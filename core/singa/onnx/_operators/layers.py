@@ -1,4 +1,4 @@
-"""Products, normalizations and dropout. Each goes to its layer's kernel where the shapes suit that."""
+"""Matrix products, normalizations and dropout. Each uses its layer's kernel where the shapes allow it."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,12 @@ from singa import graph, ops
 from singa.errors import ShapeError, UnsupportedError
 from singa.graph import Array, ParameterArray
 from singa.onnx._operators.layout import along
-from singa.onnx._operators.signature import Known
+from singa.onnx._operators.signature import OnHost
 from singa.ops.internal import call_like
 from singa.tensor.internal import storage_of
 
 
-def by_channel(vector: Array, like: Array) -> Array:
+def _by_channel(vector: Array, like: Array) -> Array:
     """A vector in the shape that broadcasts along axis 1 of `like`."""
     return vector.reshape(vector.size, *[1] * (like.ndim - 2))
 
@@ -21,6 +21,7 @@ def by_channel(vector: Array, like: Array) -> Array:
 def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
+    """``alpha · a @ b + beta · c``. With a matrix `b` it runs as a dense layer."""
     a, c = a.mT if transA and a.ndim > 1 else a, c if beta else None
     is_dense = a.dtype.kind == "f" and a.size and b.size and b.ndim == 2 and a.shape[-1:] == (b.shape[bool(transB)],)
     if is_dense and c is not None and c.shape == (b.shape[not transB],) and alpha == beta == 1:
@@ -42,7 +43,7 @@ def _batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> list[Array]:
-    """With stored statistics it follows the phase of the call, as our layer does, in whichever it was exported."""
+    """If its statistics are stored weights, it follows the phase of the call and ignores `training_mode`."""
     shape = x.shape if x.ndim in (2, 4) else (x.shape[0], x.shape[1] if x.ndim > 1 else 1, 1, math.prod(x.shape[2:]))
     if any(vector.shape != shape[1:2] for vector in (scale, bias, mean, var)):
         raise ShapeError(f"its weights {scale.shape} and statistics {mean.shape} do not fit an input {x.shape}.")
@@ -50,7 +51,7 @@ def _batch_norm(
     if training_mode and not is_stored:
         axes = 0, *range(2, x.ndim)
         mu, sigma2 = x.mean(axes), ops.var(x, axis=axes)
-        y = (x - by_channel(mu, x)) * by_channel(scale / ops.sqrt(sigma2 + epsilon), x) + by_channel(bias, x)
+        y = (x - _by_channel(mu, x)) * _by_channel(scale / ops.sqrt(sigma2 + epsilon), x) + _by_channel(bias, x)
         return [y, momentum * mean + (1 - momentum) * mu, momentum * var + (1 - momentum) * sigma2]
     if not x.size:
         return [x]
@@ -65,7 +66,7 @@ def _batch_norm(
 
 
 def _rows(x: Array, axis: int) -> Array:
-    """`x` with the axes from `axis` on as one."""
+    """`x` with the axes from `axis` on flattened into one."""
     return x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
 
 
@@ -92,6 +93,7 @@ def _layer_norm(
 
 
 def _positive(epsilon: float) -> float:
+    """ONNX allows an epsilon of 0, and `ops` does not."""
     return epsilon or 1e-37
 
 
@@ -106,7 +108,7 @@ def _group_norm(
 ) -> Array:
     y = ops.layer_norm(x.reshape(len(x), num_groups, -1), epsilon=_positive(epsilon))
     y = y.reshape(len(x), scale.size, -1)  # opset 18 has a weight for each group, and later ones for each channel
-    return (y * by_channel(scale, y) + by_channel(bias, y)).reshape(x.shape)
+    return (y * _by_channel(scale, y) + _by_channel(bias, y)).reshape(x.shape)
 
 
 def _instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
@@ -122,9 +124,9 @@ def _lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
 
 
 def _dropout(
-    x: Array, ratio: Known | None = None, training_mode: Array | None = None, *, outputs: int, seed: int = 0
+    x: Array, ratio: OnHost | None = None, training_mode: Array | None = None, *, outputs: int, seed: int = 0
 ) -> list[Array]:
-    """It follows the phase of the call, in whichever it was exported. The reader drops a constant `training_mode`."""
+    """It follows the phase of the call. The plan removes a constant `training_mode`; any other must agree with it."""
     rate, is_training = 0.5 if ratio is None else ratio.item(), graph.current().training
     if not 0 <= rate < 1:
         raise ShapeError(f"its ratio must be at least 0 and below 1, got {rate}.")

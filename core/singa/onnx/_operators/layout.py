@@ -10,15 +10,16 @@ import numpy as np
 from singa import ops
 from singa.errors import ShapeError
 from singa.graph import Array
-from singa.onnx._operators.signature import Known, Setting
+from singa.onnx._operators.signature import FixedOperand, OnHost
 
 
 def along(x: Array, axis: int, part: slice) -> Array:
+    """`x` sliced by `part` along one axis."""
     return x[(slice(None),) * range(x.ndim)[axis] + (part,)]
 
 
 def _cast(x: Array, *, to: Any, saturate: int = 1, round_mode: str = "up") -> Array:
-    """The other attributes concern only types of 8 bits that are not read."""
+    """`saturate` and `round_mode` apply only to 8-bit floats, which are not supported."""
     return ops.astype(x, to)
 
 
@@ -26,16 +27,16 @@ def _cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "u
     return ops.astype(x, like.dtype)
 
 
-def _constant_of_shape(shape: Known, *, value: Any = None) -> Array:
+def _constant_of_shape(shape: OnHost, *, value: Any = None) -> Array:
     number = np.float32(0) if value is None else value.ravel()[0]
     return ops.full(shape.tolist(), number.item(), dtype=number.dtype)
 
 
-def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Array:
+def _range(start: OnHost, limit: OnHost, delta: OnHost, *, stash_type: int = 1) -> Array:
     return ops.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
 
 
-def _reshape(x: Array, shape: Known, *, allowzero: int = 0) -> Array:
+def _reshape(x: Array, shape: OnHost, *, allowzero: int = 0) -> Array:
     return ops.reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape.tolist())])
 
 
@@ -43,23 +44,23 @@ def _flatten(x: Array, *, axis: int = 1) -> Array:
     return ops.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def _squeeze(x: Array, axes: Known | None = None) -> Array:
+def _squeeze(x: Array, axes: OnHost | None = None) -> Array:
     return ops.squeeze(x, [at for at, size in enumerate(x.shape) if size == 1] if axes is None else axes.tolist())
 
 
-def _unsqueeze(x: Array, axes: Known) -> Array:
+def _unsqueeze(x: Array, axes: OnHost) -> Array:
     return ops.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), axes.ravel().tolist()).shape)
 
 
-def _expand(x: Array, shape: Known) -> Array:
+def _expand(x: Array, shape: OnHost) -> Array:
     return ops.broadcast_to(x, np.broadcast_shapes(x.shape, shape.tolist()))
 
 
-def _tile(x: Array, repeats: Known) -> Array:
+def _tile(x: Array, repeats: OnHost) -> Array:
     return ops.tile(x, repeats.tolist())
 
 
-def _slice(x: Array, starts: Known, ends: Known, axes: Known | None = None, steps: Known | None = None) -> Array:
+def _slice(x: Array, starts: OnHost, ends: OnHost, axes: OnHost | None = None, steps: OnHost | None = None) -> Array:
     key = [slice(None)] * x.ndim
     for at, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         axis = at if axes is None else int(axes[at])
@@ -67,7 +68,7 @@ def _slice(x: Array, starts: Known, ends: Known, axes: Known | None = None, step
     return x[tuple(key)]
 
 
-def _split(x: Array, split: Known | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Array]:
+def _split(x: Array, split: OnHost | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0) -> list[Array]:
     size = x.shape[axis]
     if split is not None and split.size and (split.sum() != size or split.min() < 0):
         raise ShapeError(f"the sizes {split.tolist()} do not make up axis {axis} of shape {x.shape}.")
@@ -77,9 +78,9 @@ def _split(x: Array, split: Known | None = None, *, outputs: int, axis: int = 0,
 
 def _pad(
     x: Array,
-    pads: Known,
-    value: Setting | None = None,
-    axes: Known | None = None,
+    pads: OnHost,
+    value: FixedOperand | None = None,
+    axes: OnHost | None = None,
     *,
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Array:
@@ -92,7 +93,7 @@ def _pad(
     return ops.pad(x[crop], np.maximum(widths, 0), mode)
 
 
-def _trilu(x: Array, k: Known | None = None, *, upper: int = 1) -> Array:
+def _trilu(x: Array, k: OnHost | None = None, *, upper: int = 1) -> Array:
     return (ops.triu if upper else ops.tril)(x, k=0 if k is None else k.item())
 
 
@@ -128,7 +129,7 @@ def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return ops.broadcast_to(y, indices.shape[:-1] + y.shape[rank:])
 
 
-_COMBINING: dict[str, Callable[[Array, Array], Array]] = {
+_SCATTER_REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "none": lambda old, new: new,
     "add": ops.add,
     "mul": ops.multiply,
@@ -138,16 +139,16 @@ _COMBINING: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def _scatter_nd(
-    x: Array, indices: Known, updates: Array, *, reduction: Literal["none", "add", "mul", "max", "min"] = "none"
+    x: Array, indices: OnHost, updates: Array, *, reduction: Literal["none", "add", "mul", "max", "min"] = "none"
 ) -> Array:
-    """Arrays never change, so each row of the result is picked from the old rows or the new ones."""
+    """Arrays are immutable, so each row of the result is gathered from the old rows or the new ones."""
     block, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     rows = np.arange(math.prod(block))
     targets = np.broadcast_to(rows.reshape(block)[*np.moveaxis(indices, -1, 0)], indices.shape[:-1]).ravel()
     y, updates, waiting = x.reshape(len(rows), *rest), updates.reshape(len(targets), *rest), np.arange(len(targets))
-    while waiting.size:  # a row that is named several times takes a round for each
+    while waiting.size:  # a row that is updated several times needs one round for each update
         chosen, first = np.unique(targets[waiting], return_index=True)
-        new = _COMBINING[reduction](y[chosen], updates[waiting[first]])
+        new = _SCATTER_REDUCTIONS[reduction](y[chosen], updates[waiting[first]])
         sources = rows.copy()
         sources[chosen] = len(rows) + np.arange(len(chosen))
         y, waiting = ops.concat([y, new])[sources], np.delete(waiting, first)

@@ -12,7 +12,7 @@ from singa.onnx._cells import GATE_ORDER
 from singa.ops.internal import call_like, checked_lengths
 
 _ACTIVATIONS = {"Relu": ops.relu, "Sigmoid": ops.sigmoid, "Tanh": ops.tanh}
-_USUAL = {"lstm": ["Sigmoid", "Tanh", "Tanh"], "gru": ["Sigmoid", "Tanh"], "tanh": ["Tanh"]}
+_DEFAULT_ACTIVATIONS = {"lstm": ["Sigmoid", "Tanh", "Tanh"], "gru": ["Sigmoid", "Tanh"], "tanh": ["Tanh"]}
 
 
 def _recurrent(cell: str) -> Callable[..., list[Array]]:
@@ -44,23 +44,25 @@ def _recurrent(cell: str) -> Callable[..., list[Array]]:
         pairs = zip((w, r, b, lengths, h, c), (*shapes, state_shape), strict=True)
         if not (x.size and hidden) or any(each is not None and each.shape != shape for each, shape in pairs):
             raise ShapeError(f"its weights {w.shape} and {r.shape}, or its states, do not fit an input {x.shape}.")
-        names = (activations or _USUAL[cell] * directions)[: len(_USUAL[cell]) * directions]
+        defaults = _DEFAULT_ACTIVATIONS[cell] * directions
+        names = (activations or defaults)[: len(defaults)]
         mode = "relu" if cell == "tanh" and set(names) == {"Relu"} else cell
-        is_usual = mode == "relu" or (names == _USUAL[cell] * directions and (cell != "gru" or linear_before_reset))
+        is_usual = mode == "relu" or (names == defaults and (cell != "gru" or linear_before_reset))
         if is_usual and direction != "reverse" and not clip and peepholes is None:
             y, *states = _by_kernel(mode, x, w, r, b, lengths, h, c)
         else:
-            limits = [clip, clip, 0] * directions if cell == "lstm" else [clip] * len(names)  # not the cell's state
+            limits = [clip, clip, 0] * directions if cell == "lstm" else [clip] * len(names)  # c is not clipped
             functions = [_clipped(_ACTIVATIONS[name], limit) for name, limit in zip(names, limits, strict=True)]
             h, c = (ops.zeros(state_shape, dtype=x.dtype, device=x.device) if s is None else s for s in (h, c))
             passes = []
             for d in range(directions):
-                own = functions[d * len(_USUAL[cell]) :]
+                own_functions = functions[d * len(_DEFAULT_ACTIVATIONS[cell]) :]
                 extra = linear_before_reset if cell == "gru" else None if peepholes is None else peepholes[d]
-                step = _CELLS[cell](r[d].T, b[d, rows:], own, extra)
+                step = _CELLS[cell](r[d].T, b[d, rows:], own_functions, extra)
                 backwards = d == 1 or direction == "reverse"
                 passes.append(_by_steps(step, x @ w[d].T + b[d, :rows], lengths, h[d], c[d], backwards))
-            y, *states = (ops.stack(parts, axis=at) for parts, at in zip(zip(*passes), (2, 0, 0)))  # noqa: B905
+            ys, last_h, last_c = zip(*passes, strict=True)
+            y, states = ops.stack(ys, axis=2), [ops.stack(last_h), ops.stack(last_c)]
         if layout:
             return [y, *[state.transpose(1, 0, 2) for state in states]]
         return [y.transpose(1, 2, 0, 3), *states]
@@ -71,7 +73,7 @@ def _recurrent(cell: str) -> Callable[..., list[Array]]:
 def _by_kernel(
     mode: str, x: Array, w: Array, r: Array, b: Array, lengths: Array | None, h: Array | None, c: Array | None
 ) -> list[Array]:
-    """The output ``(batch, steps, directions, hidden)``, and the last states."""
+    """Run the recurrent kernel. Returns the output ``(batch, steps, directions, hidden)`` and the last states."""
     (batch, steps, inputs), (directions, _, hidden), order = x.shape, r.shape, np.argsort(GATE_ORDER[mode])
 
     def in_our_order(weights: Array, count: int) -> Array:
@@ -91,6 +93,7 @@ def _by_kernel(
 
 
 def _by_steps(step: Any, projected: Array, lengths: Array | None, h: Array, c: Array, backwards: bool) -> list[Array]:
+    """Run one direction step by step on the `projected` inputs. Returns the output, and the last `h` and `c`."""
     ys = {}
     for at, a in list(enumerate(ops.unstack(projected, axis=1)))[:: -1 if backwards else 1]:
         is_real = True if lengths is None else (lengths > at)[:, None]
@@ -108,28 +111,29 @@ def _gates(x: Array, count: int) -> tuple[Array, ...]:
 
 
 def _lstm(r: Array, bias: Array, functions: Any, peepholes: Array | None) -> Any:
-    (gate, squash, emit, *_), (pi, po, pf) = functions, (0, 0, 0) if peepholes is None else _gates(peepholes, 3)
+    (gate, candidate, readout, *_), (pi, po, pf) = functions, (0, 0, 0) if peepholes is None else _gates(peepholes, 3)
 
     def step(a: Array, h: Array, c: Array) -> tuple[Array, Array]:
         i, o, f, g = _gates(a + h @ r + bias, 4)
-        c = gate(f + pf * c) * c + gate(i + pi * c) * squash(g)
-        return gate(o + po * c) * emit(c), c
+        c = gate(f + pf * c) * c + gate(i + pi * c) * candidate(g)
+        return gate(o + po * c) * readout(c), c
 
     return step
 
 
 def _gru(r: Array, bias: Array, functions: Any, linear_before_reset: int) -> Any:
-    gate, squash, *_ = functions
+    gate, candidate, *_ = functions
 
     def step(a: Array, h: Array, c: Array) -> tuple[Array, Array]:
         (az, ar, an), (bz, br, bn) = _gates(a, 3), _gates(h @ r + bias, 3)
         update, reset = gate(az + bz), gate(ar + br)
         recalled = reset * bn if linear_before_reset else _gates((reset * h) @ r + bias, 3)[2]
-        return (1 - update) * squash(an + recalled) + update * h, c
+        return (1 - update) * candidate(an + recalled) + update * h, c
 
     return step
 
 
+# Each takes one direction's recurrent weights, and returns the function (projected input, h, c) -> (h, c).
 _CELLS: dict[str, Any] = {
     "lstm": _lstm,
     "gru": _gru,

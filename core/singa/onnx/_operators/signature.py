@@ -1,8 +1,9 @@
-"""An operator is a function, whose signature says all that the reader needs to know.
+"""An operator is a function, whose signature tells the importer what it supports.
 
-Its positional parameters are the node's inputs, which arrive as arrays, or as None if they are left out. Its keyword
-parameters are the attributes that it supports, and a `Literal` lists an attribute's supported values. One that asks
-for `outputs` is told how many the node has.
+Its positional parameters are the node's inputs. Each arrives as an Array, unless its annotation is one of those below,
+or as None if it is left out. Its keyword-only parameters are the attributes that it supports, and a `Literal` lists an
+attribute's supported values. An attribute that makes no difference here is accepted and ignored. A keyword-only
+parameter called `outputs` gets the node's number of outputs.
 """
 
 import inspect
@@ -14,13 +15,13 @@ from numpy.typing import NDArray
 
 from singa.graph import Array
 
-Known = Annotated[NDArray[Any], "known"]
-"""An input such as a shape, whose values Python needs. It arrives as a NumPy array."""
+OnHost = Annotated[NDArray[Any], "host"]
+"""An input whose values Python needs, such as a shape. It arrives as a NumPy array."""
 
 Operand = Annotated[Array | float, "operand"]
 """An input that arrives as a Python number if it is a floating-point constant of shape ()."""
 
-Setting = Annotated[Array | float, "setting"]
+FixedOperand = Annotated[Array | float, "fixed"]
 """An `Operand` that is never trained, such as an exponent."""
 
 
@@ -33,11 +34,11 @@ class Operator:
         self.counts_outputs = "outputs" in self._attributes
 
     def role(self, position: int) -> str:
-        """'known', 'operand', 'setting' or '', for the input at that position."""
+        """How the input at that position arrives: 'host', 'operand' or 'fixed' for the annotations above, or ''."""
         return self._roles[min(position, len(self._roles) - 1)]
 
-    def objections(self, attributes: Mapping[str, Any], outputs: int) -> Iterator[str]:
-        """What it does not support of a node."""
+    def unsupported_parts(self, attributes: Mapping[str, Any], outputs: int) -> Iterator[str]:
+        """Describe each thing about a node that the function does not support."""
         if outputs > 1 and not self.counts_outputs:
             yield "more than one output"
         for name, value in attributes.items():

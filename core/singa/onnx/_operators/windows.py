@@ -1,4 +1,4 @@
-"""Convolution and pooling, over any number of axes. The kernels take two, with the same padding on both sides."""
+"""Convolution and pooling over any number of axes, from kernels that take two axes and equal padding at both ends."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
 Sizes = Sequence[int]
 
 
-class Axis(NamedTuple):
+class WindowAxis(NamedTuple):
     """How a window slides along one axis."""
 
     size: int
@@ -33,8 +33,8 @@ class Axis(NamedTuple):
         return self.dilation * (self.kernel - 1) + 1
 
     @property
-    def spread(self) -> int:
-        """The length that a window for each cell covers, as in a transposed convolution."""
+    def transposed_size(self) -> int:
+        """The size of a transposed convolution's output, before its padding is cut off."""
         return (self.size - 1) * self.stride + self.span
 
     def count(self, ceil: int = 0) -> int:
@@ -42,16 +42,17 @@ class Axis(NamedTuple):
         count = (self.before + self.size + self.after - self.span + (self.stride - 1) * ceil) // self.stride + 1
         return count - 1 if ceil and (count - 1) * self.stride >= self.before + self.size else count
 
-    def padded_by(self, total: int, auto_pad: AutoPad) -> "Axis":
+    def padded_by(self, total: int, auto_pad: AutoPad) -> "WindowAxis":
+        """A copy with `total` cells of padding, split between the ends as `auto_pad` says."""
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return self._replace(before=before, after=total - before)
 
-    def cell(self, offset: int, count: int) -> slice:
-        """One cell of each of `count` windows, in the padded input."""
+    def tap(self, offset: int, count: int) -> slice:
+        """The slice of the padded input that has the cell at `offset` in each of `count` windows."""
         return slice(offset * self.dilation, offset * self.dilation + (count - 1) * self.stride + 1, self.stride)
 
 
-def _axes(x: Array, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> list[Axis]:
+def _axes(x: Array, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> list[WindowAxis]:
     rank = len(kernel)
     settings = (
         kernel,
@@ -62,10 +63,11 @@ def _axes(x: Array, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes
     )
     if not rank or {len(each) for each in settings} != {x.ndim - 2} or np.min(settings[:3]) < 1 or not x.size:
         raise ShapeError(f"a window {list(kernel)} with strides {list(strides)} does not fit an input {x.shape}.")
-    return [Axis(*fields) for fields in zip(x.shape[2:], *settings, strict=True)]
+    return [WindowAxis(*fields) for fields in zip(x.shape[2:], *settings, strict=True)]
 
 
-def _sliding(axes: list[Axis], auto_pad: AutoPad, ceil: int = 0) -> list[Axis]:
+def _with_auto_pad(axes: list[WindowAxis], auto_pad: AutoPad, ceil: int = 0) -> list[WindowAxis]:
+    """The axes with `auto_pad` applied. Raises unless a window fits along each."""
     if auto_pad.startswith("SAME"):
         axes = [a.padded_by(max((-(-a.size // a.stride) - 1) * a.stride + a.span - a.size, 0), auto_pad) for a in axes]
     for axis in axes:
@@ -74,16 +76,16 @@ def _sliding(axes: list[Axis], auto_pad: AutoPad, ceil: int = 0) -> list[Axis]:
     return axes
 
 
-def _planes(x: Array, axes: list[Axis]) -> tuple[tuple[int, ...], list[Axis]]:
-    """The shape and the axes of a signal or an image, as an image."""
-    axes = [Axis(1, 1), *axes][-2:]
+def _as_image(x: Array, axes: list[WindowAxis]) -> tuple[tuple[int, ...], list[WindowAxis]]:
+    """The shape and the axes with which the kernels take `x`. A signal becomes an image of height 1."""
+    axes = [WindowAxis(1, 1), *axes][-2:]
     return (*x.shape[:2], *[axis.size for axis in axes]), axes
 
 
-def _convolved(x: Array, weight: Array, bias: Array | None, axes: list[Axis], groups: int) -> Array:
-    """`weight` has any shape that starts with the filters."""
-    filters, cells = len(weight), math.prod([axis.kernel for axis in axes])
-    fits = groups > 0 and filters % groups == 0 and weight.size * groups == filters * x.shape[1] * cells > 0
+def _convolved(x: Array, weight: Array, bias: Array | None, axes: list[WindowAxis], groups: int) -> Array:
+    """The convolution of `x`. Only the first axis of `weight` counts, so the filters may be the rows of a matrix."""
+    filters, taps = len(weight), math.prod([axis.kernel for axis in axes])
+    fits = groups > 0 and filters % groups == 0 and weight.size * groups == filters * x.shape[1] * taps > 0
     if not fits or x.shape[1] % groups or (bias is not None and bias.shape != (filters,)):
         raise ShapeError(f"weights {weight.shape} in {groups} groups do not fit an input {x.shape}.")
     if len(axes) > 2:
@@ -91,7 +93,7 @@ def _convolved(x: Array, weight: Array, bias: Array | None, axes: list[Axis], gr
     if any(axis.before != axis.after for axis in axes):
         x = ops.pad(x, [(0, 0), (0, 0), *[(axis.before, axis.after) for axis in axes]])
         axes = [axis._replace(size=size, before=0, after=0) for axis, size in zip(axes, x.shape[2:], strict=True)]
-    shape, plane = _planes(x, axes)
+    shape, plane = _as_image(x, axes)
     _, kernel, stride, dilation, pad, _ = zip(*plane, strict=True)
     fields = shape, filters, kernel, stride, pad, dilation, groups, bias is not None
     result = len(x), filters, *[axis.count() for axis in axes]
@@ -99,13 +101,13 @@ def _convolved(x: Array, weight: Array, bias: Array | None, axes: list[Axis], gr
     return graph.kernel(call, x, weight.reshape(filters, -1), bias)[0]
 
 
-def _convolved_by_slices(x: Array, weight: Array, bias: Array | None, axes: list[Axis], groups: int) -> Array:
-    """A sum of convolutions over the later axes, with the first as part of the batch."""
+def _convolved_by_slices(x: Array, weight: Array, bias: Array | None, axes: list[WindowAxis], groups: int) -> Array:
+    """A convolution over three or more axes, as a sum of convolutions with the first axis moved into the batch."""
     (first, *others), count, terms = axes, axes[0].count(), []
     x = ops.moveaxis(ops.pad(x, [(0, 0), (0, 0), (first.before, first.after), *[(0, 0)] * len(others)]), 2, 1)
     weight = weight.reshape(len(weight), x.shape[2] // groups, first.kernel, -1)
     for offset in range(first.kernel):
-        slices = along(x, 1, first.cell(offset, count)).reshape(-1, *x.shape[2:])
+        slices = along(x, 1, first.tap(offset, count)).reshape(-1, *x.shape[2:])
         terms.append(_convolved(slices, weight[:, :, offset], None if offset else bias, others, groups))
     return ops.moveaxis(graph.total(terms).reshape(len(x), count, *terms[0].shape[1:]), 1, 2)
 
@@ -122,7 +124,7 @@ def _conv(
     pads: Sizes = (),
     strides: Sizes = (),
 ) -> Array:
-    axes = _sliding(_axes(x, weight.shape[2:] or kernel_shape, strides, dilations, pads), auto_pad)
+    axes = _with_auto_pad(_axes(x, weight.shape[2:] or kernel_shape, strides, dilations, pads), auto_pad)
     return _convolved(x, weight, bias, axes, group)
 
 
@@ -144,7 +146,7 @@ def _conv_transpose(
         raise ShapeError(f"its pads {list(pads)} and output_padding {list(output_padding)} must not be negative.")
     kernel, axes, lengths = weight.shape[2:], [], []
     for at, axis in enumerate(_axes(x, kernel, strides, dilations, pads)):
-        length = axis.spread + (output_padding[at] if output_padding else 0)
+        length = axis.transposed_size + (output_padding[at] if output_padding else 0)
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[at - len(kernel)] if output_shape else axis.size * axis.stride
             axis = axis.padded_by(max(length - wanted, 0), auto_pad)
@@ -159,34 +161,38 @@ def _conv_transpose(
     return _transposed(x, weight, bias, axes, lengths, group)
 
 
-def _transposed(x: Array, weight: Array, bias: Array | None, axes: list[Axis], lengths: Sizes, groups: int) -> Array:
-    """`lengths` are the output's. Where the kernel cannot give them, it gives everything, and that is cut to size."""
-    extras = [length - axis.spread + 2 * axis.before for axis, length in zip(axes, lengths, strict=True)]
+def _transposed(
+    x: Array, weight: Array, bias: Array | None, axes: list[WindowAxis], lengths: Sizes, groups: int
+) -> Array:
+    """A transposed convolution to the sizes `lengths`. If the kernel cannot give those, its full output is cropped."""
+    extras = [length - axis.transposed_size + 2 * axis.before for axis, length in zip(axes, lengths, strict=True)]
     filters = groups * weight.shape[1]
     if len(axes) <= 2 and all(0 <= extra < axis.stride for axis, extra in zip(axes, extras, strict=True)):
-        shape, plane = _planes(x, axes)
+        shape, plane = _as_image(x, axes)
         _, kernel, stride, dilation, pad, _ = zip(*plane, strict=True)
         fields = shape, filters, kernel, stride, pad, dilation, groups, bias is not None, (0, *extras)[-2:]
         view = None if shape == x.shape else shape
         call = call_like(x, "ConvTranspose", fields, (len(x), filters, *lengths), view=view)
         return graph.kernel(call, x, weight.reshape(len(weight), -1), bias)[0]
-    y = _spread(x, weight, [axis._replace(before=0, after=0) for axis in axes], groups)
+    y = _transposed_unpadded(x, weight, [axis._replace(before=0, after=0) for axis in axes], groups)
     ends = [axis.before + length for axis, length in zip(axes, lengths, strict=True)]
     y = ops.pad(y, [(0, 0), (0, 0), *[(0, max(end - size, 0)) for end, size in zip(ends, y.shape[2:], strict=True)]])
     y = y[..., *[slice(axis.before, end) for axis, end in zip(axes, ends, strict=True)]]
     return y if bias is None else y + bias.reshape(-1, *[1] * len(axes))
 
 
-def _spread(x: Array, weight: Array, axes: list[Axis], groups: int) -> Array:
-    """With no padding and no bias. Beyond two axes it is a sum over the later ones, as in `_convolved_by_slices`."""
+def _transposed_unpadded(x: Array, weight: Array, axes: list[WindowAxis], groups: int) -> Array:
+    """A transposed convolution with no padding or bias. Over three or more axes it is as `_convolved_by_slices`."""
     if len(axes) <= 2:
-        return _transposed(x, weight, None, axes, [axis.spread for axis in axes], groups)
+        return _transposed(x, weight, None, axes, [axis.transposed_size for axis in axes], groups)
     (first, *others), terms = axes, []
     slices = ops.moveaxis(x, 2, 1).reshape(-1, x.shape[1], *x.shape[3:])
     for offset in range(first.kernel):
-        y = _spread(slices, weight[:, :, offset], others, groups)
-        ranges = range(len(x)), range(first.spread)[first.cell(offset, first.size)], *map(range, y.shape[1:])
-        terms.append(graph.place(y.reshape(len(x), -1, *y.shape[1:]), ranges, (len(x), first.spread, *y.shape[1:])))
+        y = _transposed_unpadded(slices, weight[:, :, offset], others, groups)
+        ranges = range(len(x)), range(first.transposed_size)[first.tap(offset, first.size)], *map(range, y.shape[1:])
+        terms.append(
+            graph.place(y.reshape(len(x), -1, *y.shape[1:]), ranges, (len(x), first.transposed_size, *y.shape[1:]))
+        )
     return ops.moveaxis(graph.total(terms), 1, 2)
 
 
@@ -203,7 +209,7 @@ def _pooling(mode: str) -> Callable[..., Array]:
         storage_order: int = 0,
         strides: Sizes = (),
     ) -> Array:
-        axes = _sliding(_axes(x, kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
+        axes = _with_auto_pad(_axes(x, kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
         counts = [axis.count(ceil_mode) for axis in axes]
         overhangs = any(axis.dilation > 1 and axis.count(ceil_mode) > axis.count() for axis in axes)
         if count_include_pad and overhangs:
@@ -214,12 +220,18 @@ def _pooling(mode: str) -> Callable[..., Array]:
     return operator
 
 
-def _pooled_by_kernel(x: Array, mode: str, axes: list[Axis], counts: list[int], counts_padding: bool) -> Array | None:
-    """More padding at the end than at the start is what rounding up gives too, unless the padding is counted."""
+def _pooled_by_kernel(
+    x: Array, mode: str, axes: list[WindowAxis], counts: list[int], counts_padding: bool
+) -> Array | None:
+    """Pool with the kernel, or return None if it does not apply.
+
+    The kernel pads both ends alike. Its rounding up can stand in for more padding at the end, unless padding is
+    counted.
+    """
     is_uneven = counts_padding and any(axis.before != axis.after for axis in axes)
     if x.dtype.kind != "f" or len(axes) > 2 or is_uneven or any(a.dilation > 1 or a.before >= a.kernel for a in axes):
         return None
-    shape, plane = _planes(x, axes)
+    shape, plane = _as_image(x, axes)
     _, kernel, stride, _, pad, _ = zip(*plane, strict=True)
     for ceil in False, True:
         fields = shape, mode, kernel, stride, pad, ceil, counts_padding or mode == "max"
@@ -229,19 +241,19 @@ def _pooled_by_kernel(x: Array, mode: str, axes: list[Axis], counts: list[int], 
     return None
 
 
-def _pooled_by_axis(x: Array, mode: str, axes: list[Axis], counts: list[int], counts_padding: bool) -> Array:
-    """The maximum or the mean of a box is that along one axis after the other."""
+def _pooled_by_axis(x: Array, mode: str, axes: list[WindowAxis], counts: list[int], counts_padding: bool) -> Array:
+    """Pool along one axis after the other, which gives the same maximum or mean as the whole window."""
     filler = 0 if mode == "average" else -math.inf if x.dtype.kind == "f" else ops.iinfo(x).min
     for at, (axis, count) in enumerate(zip(axes, counts, strict=True), 2):
         widths = np.zeros((x.ndim, 2), int)
         widths[at] = axis.before, axis.after + axis.stride
-        padded, cells = ops.pad(x, widths, constant_values=filler), [axis.cell(k, count) for k in range(axis.kernel)]
-        x = functools.reduce(ops.maximum if mode == "max" else ops.add, [along(padded, at, cell) for cell in cells])
+        padded, taps = ops.pad(x, widths, constant_values=filler), [axis.tap(k, count) for k in range(axis.kernel)]
+        x = functools.reduce(ops.maximum if mode == "max" else ops.add, [along(padded, at, tap) for tap in taps])
         if mode == "average":
             is_counted = np.repeat(
                 [counts_padding, 1, counts_padding, 0], [axis.before, axis.size, axis.after, axis.stride]
             )
-            x = x / sum(is_counted[cell] for cell in cells).reshape(-1, *[1] * (x.ndim - at - 1))  # type: ignore[union-attr]
+            x = x / sum(is_counted[tap] for tap in taps).reshape(-1, *[1] * (x.ndim - at - 1))  # type: ignore[union-attr]
     return x
 
 

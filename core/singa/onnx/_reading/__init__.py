@@ -1,1 +1,1 @@
-"""Import: a file is checked, brought to one opset, turned into a plan of steps, and run as a Module."""
+"""Import: a file is checked and converted to one opset, its nodes are planned once, and a Module runs the plan."""

@@ -1,4 +1,4 @@
-"""Batches for a graph that was exported for one sample, as exporters do unless they are told otherwise."""
+"""Running batches through a graph that is fixed to one sample, which is what exporters write by default."""
 
 from collections.abc import Callable, Mapping
 
@@ -17,6 +17,7 @@ def is_for_one_sample(inputs: Mapping[str, Input]) -> bool:
 
 
 def one_by_one(run: Run, inputs: Mapping[str, Array]) -> list[Array]:
+    """Run the graph on each sample, and join the results into batches."""
     rows = zip(*[ops.unstack(x[:, None]) for x in inputs.values()], strict=True)
     results = [run(dict(zip(inputs, row, strict=True))) for row in rows]
     if any(y.shape[:1] != (1,) for y in results[0]):
@@ -25,9 +26,10 @@ def one_by_one(run: Run, inputs: Mapping[str, Array]) -> list[Array]:
 
 
 def keeps_samples_apart(run: Run, like: Mapping[str, Array]) -> bool | None:
-    """Whether a batch of random samples gives what they give one by one. Then whole batches are safe, and faster.
+    """Whether a batch of random samples gives the same as its samples one by one. If so, whole batches are safe.
 
-    None if all samples give the same, as they do while a checkpoint's weights are yet to be loaded.
+    Returns None if the trial cannot tell, because all samples give one result. They do so while a checkpoint's weights
+    are yet to be loaded.
     """
     random = np.random.default_rng(0)
     draws = {name: random.standard_normal((3, *x.shape[1:])) for name, x in like.items()}

@@ -1,4 +1,4 @@
-"""Running one step: on the open trace, or at once on the host."""
+"""Running one node: recorded on the open trace, or folded at once on the host."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,49 +9,52 @@ from singa import graph, layer, ops
 from singa.engine.registry import REFERENCE
 from singa.errors import ShapeError, SingaError
 from singa.graph import Array
-from singa.onnx._reading.steps import Instruction
+from singa.onnx._reading.nodes import ImportedNode
 
 Values = dict[str, Any]
-"""By name: Arrays, and NumPy arrays for what is known on the host."""
+"""The graph's values by name. Each is an Array, or a NumPy array if it is known on the host."""
 
 
-def fold(step: Instruction, values: Values) -> Values:
-    """Run a step on the host, outside any trace, and return its outputs."""
+def fold(node: ImportedNode, values: Values) -> Values:
+    """Run a node on the host, outside any trace, and return its outputs."""
     with graph.using(None), layer.using(REFERENCE), np.errstate(all="ignore"):
-        run(step, values, ops.float32)
-        return {name: np.asarray(values[name]) for name in step.outputs if name}
+        run(node, values, ops.float32)
+        return {name: np.asarray(values[name]) for name in node.outputs if name}
 
 
-def run(step: Instruction, values: Values, dtype: graph.DType) -> None:
-    """Record the step, and add its outputs to `values`."""
-    operator = step.operator
-    options: Mapping[str, Any] = {"outputs": len(step.outputs)} if operator.counts_outputs else {}
+def run(node: ImportedNode, values: Values, dtype: graph.DType) -> None:
+    """Record the node, and add its outputs to `values`."""
+    operator = node.operator
+    options: Mapping[str, Any] = {"outputs": len(node.outputs)} if operator.counts_outputs else {}
     try:
         inputs = [
-            _taken(values[name], operator.role(at), dtype) if name else None for at, name in enumerate(step.inputs)
+            _as_argument(values[name], operator.role(at), dtype) if name else None
+            for at, name in enumerate(node.inputs)
         ]
-        result = operator.function(*inputs, **step.attributes, **options)
+        result = operator.function(*inputs, **node.attributes, **options)
     except SingaError as error:
-        error.args = (f"The node {step.name} ({step.kind}): {error}",)
+        error.args = (f"The node {node.name} ({node.kind}): {error}",)
         raise
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        shapes = ", ".join(str(values[name].shape) for name in step.inputs if name)
-        raise ShapeError(f"The node {step.name} ({step.kind}) cannot take inputs {shapes}: {error}") from error
+        shapes = ", ".join(str(values[name].shape) for name in node.inputs if name)
+        raise ShapeError(f"The node {node.name} ({node.kind}) cannot take inputs {shapes}: {error}") from error
     if result is not None:
         results = result if isinstance(result, list) else [result]
-        if len(results) < len(step.outputs):
-            raise ShapeError(f"The node {step.name} ({step.kind}) gives {len(results)} outputs, and names more.")
-        values.update({name: y for name, y in zip(step.outputs, results, strict=False) if name})
+        if len(results) < len(node.outputs):
+            raise ShapeError(f"The node {node.name} ({node.kind}) gives {len(results)} outputs, and names more.")
+        values.update({name: y for name, y in zip(node.outputs, results, strict=False) if name})
         return
+    # A fused node has declined these shapes, so the nodes that it replaced run instead.
     del inputs
     inner = dict(values)
-    for part in step.spelled_out:
+    for part in node.unfused:
         run(part, inner, dtype)
-    values[step.outputs[0]] = inner[step.outputs[0]]
+    values[node.outputs[0]] = inner[node.outputs[0]]
 
 
-def _taken(value: Any, role: str, dtype: graph.DType) -> Any:
-    if role == "known":
+def _as_argument(value: Any, role: str, dtype: graph.DType) -> Any:
+    """`value` in the form that an operator's input of that role takes. See `signature`."""
+    if role == "host":
         return value if isinstance(value, np.ndarray) else np.asarray(ops.stop_gradient(value))
     if role and isinstance(value, np.ndarray) and value.dtype.kind == "f" and not value.ndim:
         return float(value)
@@ -59,7 +62,7 @@ def _taken(value: Any, role: str, dtype: graph.DType) -> Any:
 
 
 def as_array(value: Any, dtype: graph.DType) -> Any:
-    """Floats are in the model's dtype, whatever a Cast asked for."""
+    """`value` as an Array. Floats get the model's dtype, whatever a Cast asked for."""
     if isinstance(value, Array) and (value.dtype.kind != "f" or value.dtype == dtype):
         return value
     return ops.asarray(value, dtype=dtype if value.dtype.kind == "f" else None)

@@ -1,4 +1,4 @@
-"""From a file to a checked graph of one opset, with no functions in it. The package ``onnx`` does that work."""
+"""From a file to a checked ModelProto of one opset, with its functions inlined. The package ``onnx`` does the work."""
 
 import contextlib
 import os
@@ -8,31 +8,39 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from singa import _checks, _optional
-from singa.errors import ArgumentError, ArgumentTypeError, FormatError, SingaError, UnsupportedError
+from singa.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FormatError,
+    MissingDependencyError,
+    SingaError,
+    UnsupportedError,
+)
 from singa.formats.internal import path_text, read_bytes
 from singa.onnx._operators import OPERATORS
 
 OPSET = 18
-"""Older models are converted to this one. Later opsets only add to what it has."""
+"""Older models are converted to this opset. Later opsets only add to it, and so need no conversion."""
 
-_OWN_DOMAINS = "", "ai.onnx"
-_LARGEST_ATTACHED = 64  # in elements; the converter reads such small values, for example a Resize's scales
+_STANDARD_DOMAINS = "", "ai.onnx"
+# In elements. Small initializers stay in the graph, since the opset converter reads some, such as a Resize's scales.
+_LARGEST_KEPT_INITIALIZER = 64
 
 
 class ModelFile(NamedTuple):
     model: Any
-    """A ModelProto, in which the `weights` are inputs. So it is small, whatever the model's size."""
+    """A ModelProto in which the large `weights` have become inputs, so that it is small whatever the model's size."""
     weights: dict[str, NDArray[Any]]
 
 
-def package() -> Any:
+def onnx_package() -> Any:
     _optional.require("onnx.inliner", package="onnx", purpose="Reading ONNX")
     return _optional.require("onnx", package="onnx", purpose="Reading ONNX")
 
 
 @contextlib.contextmanager
-def refusing(error: type[SingaError], what: str) -> Iterator[None]:
-    """The package ``onnx`` raises errors of many classes."""
+def reraised_as(error: type[SingaError], what: str) -> Iterator[None]:
+    """Turn any error in the block into `error`, since the package ``onnx`` raises errors of many classes."""
     try:
         yield
     except (SingaError, MemoryError):
@@ -42,61 +50,69 @@ def refusing(error: type[SingaError], what: str) -> Iterator[None]:
 
 
 def parsed(data: bytes) -> Any:
-    with refusing(FormatError, "it is not an ONNX model, or is damaged"):
-        return package().load_model_from_string(data)
+    with reraised_as(FormatError, "it is not an ONNX model, or is damaged"):
+        return onnx_package().load_model_from_string(data)
 
 
 def read(given: Any, outputs: Sequence[str] | None) -> ModelFile:
-    """`given` is a path or a ModelProto, which is left as it is."""
-    onnx = package()
+    """Read, check and convert a model, cut at `outputs`. `given` is a path, or a ModelProto, which is not changed."""
+    onnx = onnx_package()
     if isinstance(given, onnx.ModelProto):
         (model := onnx.ModelProto()).CopyFrom(given)
-        if any(map(onnx.external_data_helper.uses_external_data, _tensors(model))):
+        if _has_external_data(model):
             raise ArgumentError("its weights are in other files, so give the model's path.")
     elif isinstance(given, str | os.PathLike):
         model = parsed(read_bytes(path := path_text("The model", given)))
-        with refusing(FormatError, "its external data must be plain files in its own folder"):
+        if _has_external_data(model) and _version(onnx) < (1, 21):  # older versions follow links out of the folder
+            raise MissingDependencyError("Reading external data needs onnx 1.21 or later. Run: pip install -U onnx")
+        with reraised_as(FormatError, "its external data must be plain files in its own folder"):
             onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(path)))
     else:
         raise ArgumentTypeError(f"load takes a path or an onnx.ModelProto, got {_checks.kind_of(given)}.")
-    with refusing(FormatError, "it is not a valid ONNX model"):
+    with reraised_as(FormatError, "it is not a valid ONNX model"):
         weights = _detach_weights(onnx, model.graph)
-        check(model)
+        _check(model)
     if outputs is not None:
         _cut(model.graph, outputs)
-    opset = next((each.version for each in model.opset_import if each.domain in _OWN_DOMAINS), OPSET)
-    with refusing(UnsupportedError, "its functions cannot be inlined"):
+    opset = next((each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS), OPSET)
+    with reraised_as(UnsupportedError, "its functions cannot be inlined"):
         model = _inlined(onnx, model, opset)
     if opset < 11 and any(node.op_type in ("Resize", "Upsample") for node in model.graph.node):
         raise UnsupportedError(f"Resize and Upsample need opset 11 or later, and it has opset {opset}.")
-    if opset < OPSET and all(map(_may_be_read, model.graph.node)):  # otherwise the plan lists what is missing
-        with refusing(UnsupportedError, f"its opset {opset} cannot be converted to {OPSET}"):
+    if opset < OPSET and all(map(_is_supported, model.graph.node)):  # else `graph_of` lists what is missing
+        with reraised_as(UnsupportedError, f"its opset {opset} cannot be converted to {OPSET}"):
             model = onnx.version_converter.convert_version(model, OPSET)
     return ModelFile(model, weights)
 
 
-def check(model: Any) -> None:
-    onnx = package()
+def _check(model: Any) -> None:
+    onnx = onnx_package()
     newest = onnx.defs.onnx_opset_version()
-    if any(each.version > newest for each in model.opset_import if each.domain in _OWN_DOMAINS):
+    if any(each.version > newest for each in model.opset_import if each.domain in _STANDARD_DOMAINS):
         raise UnsupportedError(f"its opset is newer than {newest}, the last that onnx knows. Run: pip install -U onnx")
     onnx.checker.check_model(model)
 
 
 def operator_name(node: Any) -> str:
-    return str(node.op_type if node.domain in _OWN_DOMAINS else f"{node.domain}.{node.op_type}")
+    return str(node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
-def _may_be_read(node: Any) -> bool:
+def _is_supported(node: Any) -> bool:
     return operator_name(node) in OPERATORS or operator_name(node) == "Constant"
 
 
-def _tensors(model: Any) -> list[Any]:
+def _version(onnx: Any) -> tuple[int, ...]:
+    return tuple(map(int, onnx.__version__.split(".")[:2]))
+
+
+def _has_external_data(model: Any) -> bool:
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    return [*model.graph.initializer, *(attribute.t for node in nodes for attribute in node.attribute)]
+    tensors = [*model.graph.initializer, *(attribute.t for node in nodes for attribute in node.attribute)]
+    return any(map(onnx_package().external_data_helper.uses_external_data, tensors))
 
 
 def _detach_weights(onnx: Any, graph: Any) -> dict[str, NDArray[Any]]:
+    """List each initializer as an input, and move the large float ones out of the graph into the result."""
     weights, stored = {}, {tensor.name for tensor in graph.initializer}
     for at in reversed(range(len(graph.input))):  # old files list their initializers as inputs too
         if graph.input[at].name in stored:
@@ -106,7 +122,7 @@ def _detach_weights(onnx: Any, graph: Any) -> dict[str, NDArray[Any]]:
         graph.input.append(description)
         if (
             tensor.data_type == onnx.TensorProto.FLOAT
-            and (values := onnx.numpy_helper.to_array(tensor)).size > _LARGEST_ATTACHED
+            and (values := onnx.numpy_helper.to_array(tensor)).size > _LARGEST_KEPT_INITIALIZER
         ):
             weights[tensor.name] = values
             del graph.initializer[at]
@@ -131,14 +147,16 @@ def _cut(graph: Any, outputs: Sequence[str]) -> None:
 
 
 def _inlined(onnx: Any, model: Any, opset: int) -> Any:
-    """The model with its own functions spelled out, and those operators that we lack and ONNX defines by others."""
+    """Inline the model's local functions, and the operators that we lack but ONNX defines in terms of others."""
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
-    lacking = {node.op_type for node in model.graph.node if node.domain in _OWN_DOMAINS and not _may_be_read(node)}
-    schemas = [onnx.defs.get_schema(kind, opset) for kind in lacking]
+    unsupported = {
+        node.op_type for node in model.graph.node if node.domain in _STANDARD_DOMAINS and not _is_supported(node)
+    }
+    schemas = [onnx.defs.get_schema(kind, opset) for kind in unsupported]
     if defined := [("", each.name) for each in schemas if each.has_function or each.has_context_dependent_function]:
         typed = onnx.shape_inference.infer_shapes(model)  # some definitions depend on the inputs' types
-        spelled = onnx.inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
-        others = {node.op_type for node in spelled.graph.node if not _may_be_read(node)}
-        model = spelled if others <= lacking else model  # an error should name what the file has
+        inlined = onnx.inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+        others = {node.op_type for node in inlined.graph.node if not _is_supported(node)}
+        model = inlined if others <= unsupported else model  # an error should name the file's operator, not its parts
     return model

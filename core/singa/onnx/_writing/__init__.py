@@ -1,1 +1,1 @@
-"""Export: a model is traced at several sizes, each trace is written as a draft, and the drafts are merged into one."""
+"""Export: a model is traced at several sizes, each trace becomes a draft graph, and the drafts are merged into one."""

@@ -1,4 +1,4 @@
-"""The element-wise functions of floats. A formula takes the draft and the operands."""
+"""Writing the element-wise functions of floats. A formula takes the draft and the operands, and returns a name."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from singa.onnx._writing.draft import Draft, Operand, Term
+from singa.onnx._writing.draft import Draft, NodeInput, Term
 
 OPERATORS = {
     **{name: name.title() for name in ("abs", "sign", "floor", "ceil", "round", "sqrt", "exp", "log", "erf", "relu")},
@@ -19,7 +19,7 @@ OPERATORS = {
     "maximum": "Max",
     "minimum": "Min",
 }
-TESTS: dict[str, Callable[..., str]] = {
+COMPARISONS: dict[str, Callable[..., str]] = {
     "less": lambda draft, a, b: draft.op("Less", a, b),
     "less_equal": lambda draft, a, b: draft.op("LessOrEqual", a, b),
     "equal": lambda draft, a, b: draft.op("Equal", a, b),
@@ -28,51 +28,53 @@ TESTS: dict[str, Callable[..., str]] = {
 }
 
 
-def _near_zero(draft: Draft, x: Operand, coefficients: tuple[float, ...], elsewhere: str) -> str:
-    """``x · (c0 + c1·x + ...)`` where `x` is so small that the plain formula would lose its digits."""
-    series: Operand = 0.0
+def _near_zero(draft: Draft, x: NodeInput, coefficients: tuple[float, ...], elsewhere: str) -> str:
+    """The series ``x · (c0 + c1·x + ...)`` where `x` is near 0, and the value `elsewhere`, which is inexact there."""
+    series: NodeInput = 0.0
     for coefficient in reversed(coefficients):
         series = draft.op("Mul", x, draft.op("Add", series, coefficient))
     return draft.op("Where", draft.op("Less", draft.op("Abs", x), 0.03), series, elsewhere)
 
 
-def _expm1(draft: Draft, x: Operand) -> str:
+def _expm1(draft: Draft, x: NodeInput) -> str:
     return _near_zero(draft, x, (1.0, 1 / 2, 1 / 6, 1 / 24), draft.op("Sub", draft.op("Exp", x), 1.0))
 
 
-def _log1p(draft: Draft, x: Operand) -> str:
+def _log1p(draft: Draft, x: NodeInput) -> str:
     return _near_zero(draft, x, (1.0, -1 / 2, 1 / 3, -1 / 4), draft.op("Log", draft.op("Add", x, 1.0)))
 
 
-def _remainder(draft: Draft, a: Operand, b: Operand) -> str:
-    """ONNX's has the sign of `a`, and ours that of `b`."""
+def _remainder(draft: Draft, a: NodeInput, b: NodeInput) -> str:
+    """ONNX's remainder of floats has the sign of `a`, and ours has the sign of `b`."""
     rest = draft.op("Mod", a, b, fmod=1)
     is_opposite = draft.op("Less", draft.op("Mul", rest, draft.op("Sign", b)), 0.0)
     return draft.op("Where", is_opposite, draft.op("Add", rest, b), rest)
 
 
-def _floor_divide(draft: Draft, a: Operand, b: Operand) -> str:
+def _floor_divide(draft: Draft, a: NodeInput, b: NodeInput) -> str:
     return draft.op("Round", draft.op("Div", draft.op("Sub", a, _remainder(draft, a, b)), b))
 
 
-def _copysign(draft: Draft, a: Operand, b: Operand) -> str:
-    return draft.op("Mul", draft.op("Abs", a), draft.op("Where", TESTS["signbit"](draft, b), -1.0, 1.0))
+def _copysign(draft: Draft, a: NodeInput, b: NodeInput) -> str:
+    return draft.op("Mul", draft.op("Abs", a), draft.op("Where", COMPARISONS["signbit"](draft, b), -1.0, 1.0))
 
 
-def _atan2(draft: Draft, y: Operand, x: Operand) -> str:
+def _atan2(draft: Draft, y: NodeInput, x: NodeInput) -> str:
     angle = draft.op("Where", draft.op("Equal", y, 0.0), 0.0, draft.op("Atan", draft.op("Div", y, x)))
-    return draft.op("Where", TESTS["signbit"](draft, x), draft.op("Add", angle, _copysign(draft, math.pi, y)), angle)
+    return draft.op(
+        "Where", COMPARISONS["signbit"](draft, x), draft.op("Add", angle, _copysign(draft, math.pi, y)), angle
+    )
 
 
-def _hypot(draft: Draft, a: Operand, b: Operand) -> str:
+def _hypot(draft: Draft, a: NodeInput, b: NodeInput) -> str:
     a, b = draft.op("Abs", a), draft.op("Abs", b)
     larger = draft.op("Max", a, b)
     ratio = draft.op("Where", draft.op("Equal", a, b), 1.0, draft.op("Div", draft.op("Min", a, b), larger))
     return draft.op("Mul", larger, draft.op("Sqrt", draft.op("Add", draft.op("Mul", ratio, ratio), 1.0)))
 
 
-def _nextafter(draft: Draft, a: Operand, b: Operand) -> str:
-    """A step of a little more than half the gap to the next float is rounded to that float."""
+def _nextafter(draft: Draft, a: NodeInput, b: NodeInput) -> str:
+    """Adds a little more than half the gap to the next float, which rounding turns into that float."""
     limits = np.finfo(np.float32)
     step = draft.op("Max", draft.op("Mul", draft.op("Abs", a), 0.6 * float(limits.eps)), 1e-45)
     return draft.op("Add", a, draft.op("Mul", step, draft.op("Sign", draft.op("Sub", b, a))))
@@ -89,17 +91,17 @@ FORMULAS: dict[str, Any] = {
     "nextafter": _nextafter,
     "remainder": _remainder,
     "trunc": lambda draft, x: draft.op("Mul", draft.op("Sign", x), draft.op("Floor", draft.op("Abs", x))),
-    "where": lambda draft, condition, a, b: draft.op("Where", draft.truth(condition), a, b),
+    "where": lambda draft, condition, a, b: draft.op("Where", draft.to_bool(condition), a, b),
 }
 
 
 def write(draft: Draft, op: Any, *inputs: Term) -> str:
     name, arrays, shape = op.primitive.name, iter(inputs), op.outputs[0].shape
     operands = [next(arrays) if number is None else float(number) for number in op.primitive.numbers]
-    if name == "positive":  # it is how the trace broadcasts and fills
+    if name == "positive":  # the trace uses this function to broadcast and to fill
         return draft.op("Expand", *operands, shape)
-    if name in TESTS:
-        y = draft.number(TESTS[name](draft, *operands))
+    if name in COMPARISONS:
+        y = draft.to_float(COMPARISONS[name](draft, *operands))
     else:
         y = draft.op(OPERATORS[name], *operands) if name in OPERATORS else FORMULAS[name](draft, *operands)
     return y if np.broadcast_shapes(*[x.shape for x in inputs]) == shape else draft.op("Expand", y, shape)

@@ -1,7 +1,8 @@
-"""One graph with free axes, from drafts of one model for inputs of several sizes.
+"""Merging drafts of one model, each for other input sizes, into one graph with free axes.
 
-The drafts must have the same nodes. A constant that differs among them becomes nodes that compute it from the shapes
-of earlier values. Whatever cannot be explained so is refused, since it would hold one draft's size.
+The drafts must have the same nodes. A constant that differs among them is replaced by nodes that compute it from the
+shapes of earlier values. If no such formula is found, the export is refused, since the graph would work for only one
+size.
 """
 
 import itertools
@@ -12,46 +13,50 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa.onnx._writing.draft import INT64, Draft, Node, Operand
+from singa.onnx._writing.draft import INT64, Draft, DraftNode, NodeInput
 
 Size = tuple[int, ...]
-"""One number, as it is in each draft."""
+"""The values that one number has in each of the drafts."""
 
-_CURE = "If the model needs that, give the axis a fixed size in `inputs`."
+_ADVICE = "If the model needs that, give the axis a fixed size in `inputs`."
 _MOST_FACTORS = 3
 _LONGEST_LIST = 64
 
 
 def merged(drafts: Sequence[Draft], reserved: Sequence[str]) -> Draft:
+    """One draft with free axes in place of the sizes that differ among `drafts`. `reserved` names the inputs."""
     names = {name for node in drafts[0].nodes for name in (*node.inputs, *node.outputs)}
-    merging = _Merging(drafts, Draft([*names, *reserved]))
+    merger = _Merger(drafts, Draft([*names, *reserved]))
     for name in reserved:
-        merging.note_axes(name)
+        merger.note_axes(name)
     for nodes in itertools.zip_longest(*[draft.nodes for draft in drafts]):
-        merging.add(nodes)
-    return merging.result
+        merger.add(nodes)
+    return merger.result
 
 
-class _Merging:
+class _Merger:
     def __init__(self, drafts: Sequence[Draft], result: Draft) -> None:
         self._drafts, self.result = drafts, result
         self._axes: dict[Size, tuple[str, int]] = {}
         """For each size that varies, the first value and axis that have it."""
         self._sizes: dict[Size, str] = {}
+        """For each size that has been computed in the result, the name of its value."""
         self._constants: dict[str, str] = {}
+        """For each of the drafts' constants, the name of the value that stands for it in the result."""
 
     def note_axes(self, name: str) -> None:
+        """Remember the axes of that value whose sizes vary, so that later sizes can be computed from them."""
         if all(name in draft.shapes for draft in self._drafts):
             for axis, size in enumerate(zip(*[draft.shapes[name] for draft in self._drafts], strict=False)):
                 if len(set(size)) > 1:
                     self._axes.setdefault(size, (name, axis))
 
-    def add(self, nodes: Sequence[Node]) -> None:
-        """Add a node, given as it is in each draft."""
+    def add(self, nodes: Sequence[DraftNode]) -> None:
+        """Add one node to the result. `nodes` has its version in each draft."""
         node = next(filter(None, nodes))
         self.result.scope = node.scope
         if any(other != node for other in nodes):
-            raise self.result.refusal(f"its operations differ with the size of a free axis. {_CURE}")
+            raise self.result.refusal(f"its operations differ with the size of a free axis. {_ADVICE}")
         inputs = [self._input(name, node.operator == "Reshape" and at == 1) for at, name in enumerate(node.inputs)]
         self.result.nodes.append(node._replace(inputs=inputs))
         for name in node.outputs:
@@ -69,7 +74,7 @@ class _Merging:
     # Sizes
 
     def _new_shape(self, arrays: Sequence[NDArray[Any]]) -> str:
-        """Reshape works one size out by itself."""
+        """The target shape of a Reshape. One varying size becomes -1, by preference one that has no formula."""
         sizes: list[Size] = list(zip(*[array.tolist() for array in arrays], strict=True))
         varying = [at for at, size in enumerate(sizes) if len(set(size)) > 1]
         sizes[next((at for at in varying if not self._formula(sizes[at])), varying[-1])] = (-1,)
@@ -80,8 +85,8 @@ class _Merging:
             return self.result.name_of([size[0] for size in sizes])
         return self.result.op("Concat", *map(self._size, sizes), axis=0)
 
-    def _size(self, size: Size) -> Operand:
-        """A vector of that one integer."""
+    def _size(self, size: Size) -> NodeInput:
+        """A vector with that size as its one element."""
         if len(set(size)) == 1:
             return size[:1]
         if size not in self._sizes:
@@ -104,7 +109,7 @@ class _Merging:
         return self.result.name_of(y)
 
     def _formula(self, size: Size) -> tuple[Sequence[Size], Fraction, Fraction] | None:
-        """Axes, a slope and an offset such that `size` is the offset plus the slope times the product of those axes."""
+        """Find ``(axes, slope, offset)`` such that ``size = slope · product(axes) + offset`` in every draft."""
         for count in range(1, _MOST_FACTORS + 1):
             for factors in itertools.combinations_with_replacement(self._axes, count):
                 points = sorted(set(zip(np.prod(factors, 0).tolist(), size, strict=True)))
@@ -117,6 +122,7 @@ class _Merging:
     # Arrays
 
     def _computed(self, arrays: Sequence[NDArray[Any]]) -> str:
+        """Nodes that compute a constant which differs among the drafts. `arrays` has its value in each."""
         first = arrays[0]
         if any(array.shape != first.shape for array in arrays) or first.size > _LONGEST_LIST:
             return self._pattern(arrays)
@@ -127,7 +133,7 @@ class _Merging:
         return y if first.dtype == INT64 else self.result.op("Cast", y, to=first.dtype)
 
     def _pattern(self, arrays: Sequence[NDArray[Any]]) -> str:
-        """An array of one number, a ramp such as ``arange`` gives, or a triangle of one number on another."""
+        """Nodes for an array of one number, for a ramp such as ``arange`` gives, or for a triangular mask."""
         if any(array.ndim != arrays[0].ndim or not array.size for array in arrays):
             raise self._unexplained("an array")
         op, shape = self.result.op, list(zip(*[array.shape for array in arrays], strict=True))
@@ -136,7 +142,7 @@ class _Merging:
             steps = op("Range", 0, op("Squeeze", self._size(shape[axis])), 1)
             return op("Reshape", steps, [-1, *[1] * (len(shape) - axis - 1)])
 
-        def number(values: Sequence[Any]) -> Operand:
+        def number(values: Sequence[Any]) -> NodeInput:
             scalars = [np.asarray(value, arrays[0].dtype) for value in values]
             return scalars[0] if all(_is_same(each, scalars[0]) for each in scalars) else self._computed(scalars)
 
@@ -157,17 +163,17 @@ class _Merging:
     def _unexplained(self, what: str) -> Exception:
         return self.result.refusal(
             f"it uses {what} that Python or NumPy works out from the size of a free axis. Compute it with singa.ops, "
-            f"from the size itself or from ops.arange. {_CURE}"
+            f"from the size itself or from ops.arange. {_ADVICE}"
         )
 
 
 def _is_same(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    """A weight is the same memory in each draft, and is not read."""
+    """Whether the arrays are equal. A weight is the same memory in each draft, so its values need not be compared."""
     return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b, equal_nan=True)
 
 
 def _ramp(array: NDArray[Any]) -> tuple[Any, ...]:
-    """The first element and the step along each axis, if those make the whole array. Otherwise ()."""
+    """``(first element, *step along each axis)`` if the array is linear in its indices, and otherwise ()."""
     start = array.flat[0]
     if (array == start).all():
         return start, *[0] * array.ndim
@@ -179,7 +185,7 @@ def _ramp(array: NDArray[Any]) -> tuple[Any, ...]:
 
 
 def _triangle(array: NDArray[Any]) -> tuple[Any, ...]:
-    """The last diagonal of the lower part, and the numbers of both parts, if those make each matrix. Otherwise ()."""
+    """``(diagonal, below, above)`` if each matrix is one number up to a diagonal and another above it, else ()."""
     if array.ndim < 2:
         return ()
     rows, columns = array.shape[-2:]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from singa.engine import specs
-from singa.onnx._writing.draft import FLOAT, Draft, Operand, Term
+from singa.onnx._writing.draft import FLOAT, Draft, NodeInput, Term
 
 
 def conv_transpose(draft: Draft, spec: specs.ConvTranspose, x: Term, weight: Term, bias: Term | None) -> Term:
@@ -15,7 +15,7 @@ def conv_transpose(draft: Draft, spec: specs.ConvTranspose, x: Term, weight: Ter
 
 
 def group_norm(draft: Draft, spec: specs.GroupNorm, x: Term, gamma: Term, beta: Term) -> Term:
-    """Opset 17 has no operator for it. Runtimes recognise this spelling."""
+    """Opset 17 has no GroupNormalization. Runtimes recognise this form of it."""
     x = draft.reshape(x, spec.shape)
     rows, ones = draft.op("Reshape", x, [0, spec.groups, -1]), np.ones(spec.groups)
     normal = draft.op("InstanceNormalization", rows, ones, 0 * ones, epsilon=float(spec.epsilon))
@@ -32,10 +32,10 @@ def resize(draft: Draft, spec: specs.Resize, x: Term) -> Term:
     elif spec.mode == "nearest" and not spec.is_multiple:  # Resize would round the ratio, and take some wrong cells
         y = draft.name_of(x)
         for axis, m in enumerate(spec.size, 2):
-            y = draft.op("Gather", y, draft.op("Div", draft.op("Mul", draft.steps(m), spec.shape[axis]), m), axis=axis)
+            y = draft.op("Gather", y, draft.op("Div", draft.op("Mul", draft.arange(m), spec.shape[axis]), m), axis=axis)
     else:
         scales = np.divide(spec.output_shape, spec.shape)
-        target: list[Operand] = [scales] if spec.is_multiple else [None, spec.output_shape]
+        target: list[NodeInput] = [scales] if spec.is_multiple else [None, spec.output_shape]
         y = draft.op("Resize", x, None, *target, **_resize_attributes(spec))
     return Term(y, spec.output_shape, FLOAT)
 
@@ -49,7 +49,7 @@ def _resize_attributes(spec: specs.Resize) -> dict[str, str]:
 def _means(draft: Draft, n: int, m: int) -> str:
     """The matrix ``(m, n)`` of the windows' means. It is made in the graph, since either size may be free."""
     # On a line of n·m points, window i begins at i·n and cell j at j·m. A window has the cells that it overlaps.
-    windows = draft.op("Unsqueeze", draft.op("Mul", draft.steps(m), n), [1])
-    lead = draft.op("Sub", draft.op("Mul", draft.steps(n), m), windows)
-    inside = draft.number(draft.op("And", draft.op("Less", lead, n), draft.op("Greater", lead, -m)))
+    windows = draft.op("Unsqueeze", draft.op("Mul", draft.arange(m), n), [1])
+    lead = draft.op("Sub", draft.op("Mul", draft.arange(n), m), windows)
+    inside = draft.to_float(draft.op("And", draft.op("Less", lead, n), draft.op("Greater", lead, -m)))
     return draft.op("Div", inside, draft.op("ReduceSum", inside, [1]))

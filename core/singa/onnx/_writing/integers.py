@@ -1,6 +1,6 @@
-"""The functions that the trace runs on the host: arithmetic on integers, positions, and the lengths of sequences.
+"""Writing the functions that a trace runs on the host: integer arithmetic, indices, and the lengths of sequences.
 
-Their options arrive as keywords.
+A writer takes the draft, the operation, its inputs, and the host function's options as keywords.
 """
 
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 from singa.engine.specs import Shape
 from singa.graph import Op
 from singa.onnx._writing import elementwise
-from singa.onnx._writing.draft import INT64, Draft, Operand, Term
+from singa.onnx._writing.draft import INT64, Draft, NodeInput, Term
 
 _OPERATORS = elementwise.OPERATORS | {"add": "Add", "remainder": "Mod", "matmul": "MatMul"}
 _OPERATORS |= dict.fromkeys(("positive", "floor", "ceil", "round", "trunc"), "Identity")
@@ -20,10 +20,10 @@ _OPERATORS |= dict.fromkeys(("positive", "floor", "ceil", "round", "trunc"), "Id
 
 def real_steps(draft: Draft, lengths: Term, steps: int) -> str:
     """Booleans ``(N, T)`` that are false on the padding."""
-    return draft.op("Less", draft.steps(steps), draft.op("Unsqueeze", draft.cast(lengths, INT64), [-1]))
+    return draft.op("Less", draft.arange(steps), draft.op("Unsqueeze", draft.cast(lengths, INT64), [-1]))
 
 
-def _checked_ids(draft: Draft, op: Op, ids: Term, lengths: Term | None, **_: Any) -> Operand:
+def _checked_ids(draft: Draft, op: Op, ids: Term, lengths: Term | None, **_: Any) -> NodeInput:
     y = draft.cast(ids, INT64)
     if lengths is not None:
         y = draft.op("Where", real_steps(draft, lengths, ids.shape[1]), y, 0)
@@ -31,7 +31,7 @@ def _checked_ids(draft: Draft, op: Op, ids: Term, lengths: Term | None, **_: Any
 
 
 def _step_mask(draft: Draft, op: Op, lengths: Term, steps: int) -> str:
-    return draft.op("Unsqueeze", draft.number(real_steps(draft, lengths, steps)), [-1])
+    return draft.op("Unsqueeze", draft.to_float(real_steps(draft, lengths, steps)), [-1])
 
 
 def _flat_positions(draft: Draft, op: Op, *indices: Term, sizes: Shape) -> Term:
@@ -51,7 +51,7 @@ def _power_of_two(draft: Draft, exponent: Term) -> Term:
 
 
 def _bitwise(combine: str, draft: Draft, op: Op, a: Term, b: Term) -> str:
-    """Our opset has no operator for these, so they go bit by bit. The highest bit of a signed integer is negative."""
+    """Opset 17 has no bitwise operators, so this works bit by bit. A signed integer's top bit has a negative weight."""
     bits = np.arange(8 * a.dtype.itemsize)
     weights = np.left_shift(1, bits).astype(a.dtype).astype(INT64)
 
@@ -73,7 +73,7 @@ def _sum(draft: Draft, op: Op, x: Term, axis: tuple[int, ...], keepdims: bool) -
 
 
 def _order(draft: Draft, op: Op, x: Term, axis: int, descending: bool) -> str:
-    return draft.multiple(2, "TopK", x, [x.shape[axis]], axis=axis, largest=int(descending))[1]
+    return draft.op_with_outputs(2, "TopK", x, [x.shape[axis]], axis=axis, largest=int(descending))[1]
 
 
 def _searchsorted(draft: Draft, op: Op, ordered: Term, x: Term, side: str) -> str:
@@ -112,8 +112,8 @@ def writer_of(name: str) -> Callable[..., Any] | None:
     name = _NUMPY_NAMES.get(name, name)
     if name in _FUNCTIONS:
         return lambda draft, op, *inputs: _FUNCTIONS[name](draft, op, *inputs, **op.primitive.options)
-    if name in elementwise.TESTS:
-        return lambda draft, op, *inputs: elementwise.TESTS[name](draft, *[draft.cast(x, INT64) for x in inputs])
+    if name in elementwise.COMPARISONS:
+        return lambda draft, op, *inputs: elementwise.COMPARISONS[name](draft, *[draft.cast(x, INT64) for x in inputs])
     if name in _OPERATORS:
         return lambda draft, op, *inputs: draft.op(_OPERATORS[name], *inputs)
     return None

@@ -1,6 +1,6 @@
 """The kinds of kernel that ONNX has operators for. Any other kind is written through its decomposition.
 
-A writer takes the draft, the spec, and the kernel's arguments. Its result may have any shape of the right size.
+A writer takes the draft, the spec, and the kernel's arguments. Its result is reshaped to the trace's shape afterwards.
 """
 
 import functools
@@ -12,8 +12,8 @@ import numpy as np
 
 from singa.engine import specs
 from singa.engine.specs import Shape
-from singa.onnx._writing import images
-from singa.onnx._writing.draft import FLOAT, INT64, Draft, Operand, Term
+from singa.onnx._writing import images, recurrent
+from singa.onnx._writing.draft import FLOAT, INT64, Draft, NodeInput, Term
 from singa.onnx._writing.integers import real_steps
 
 
@@ -74,7 +74,7 @@ def _dropout(draft: Draft, spec: specs.Dropout, x: Term, draw: object) -> Term:
 
 
 def _rows(draft: Draft, x: Term, matrix: Shape) -> Term:
-    """`x` with the rows of `matrix` along its last axis. ONNX takes any number of axes before that."""
+    """`x` with a last axis as long as a row of `matrix`. ONNX's operators take any number of axes before it."""
     return x if x.shape[-1:] == matrix[1:] else draft.reshape(x, matrix)
 
 
@@ -111,11 +111,11 @@ def _embedding(draft: Draft, spec: specs.Embedding, ids: Term, table: Term) -> T
 
 def _scatter(draft: Draft, spec: specs.Scatter, ids: Term, values: Term) -> Term:
     shape, rows = (spec.rows, spec.width), draft.op("Unsqueeze", draft.cast(ids, INT64), [-1])
-    return _floats(draft.op("ScatterND", draft.filled(shape), rows, values, reduction="add"), shape)
+    return _floats(draft.op("ScatterND", draft.full(shape), rows, values, reduction="add"), shape)
 
 
 def _random(draft: Draft, spec: specs.Random, draw: object, a: float, b: float) -> Term:
-    like, a, b = draft.filled((spec.size,)), float(a), float(b)
+    like, a, b = draft.full((spec.size,)), float(a), float(b)
     if spec.distribution == "gaussian":
         return _floats(draft.op("RandomNormalLike", like, mean=a, scale=b), (spec.size,))
     return _floats(draft.op("RandomUniformLike", like, low=a, high=b), (spec.size,))
@@ -124,7 +124,7 @@ def _random(draft: Draft, spec: specs.Random, draw: object, a: float, b: float) 
 def _layer_norm(draft: Draft, spec: specs.LayerNorm, x: Term, scale: Term | None, bias: Term | None) -> Term:
     x, epsilon = _rows(draft, x, spec.shape), float(spec.epsilon)
     if not spec.rms:
-        factors = scale or draft.filled(spec.shape[1:], 1.0)
+        factors = scale or draft.full(spec.shape[1:], 1.0)
         return _floats(draft.op("LayerNormalization", x, factors, bias, epsilon=epsilon), x.shape)
     mean_square = draft.op("ReduceMean", draft.op("Pow", x, 2.0), axes=[-1])
     y = draft.op("Div", x, draft.op("Sqrt", draft.op("Add", mean_square, epsilon)))
@@ -133,7 +133,7 @@ def _layer_norm(draft: Draft, spec: specs.LayerNorm, x: Term, scale: Term | None
 
 
 def _gelu(draft: Draft, spec: specs.GELU, x: Term) -> Term:
-    """Spelled as runtimes recognise it."""
+    """Opset 17 has no Gelu. Runtimes recognise this form of it."""
     if spec.tanh:
         cubic = draft.op("Add", x, draft.op("Mul", draft.op("Pow", x, 3.0), 0.044715))
         centred = draft.op("Tanh", draft.op("Mul", cubic, math.sqrt(2 / math.pi)))
@@ -153,11 +153,11 @@ def _attention(
     key_lengths: Term | None,
     draw: object,
 ) -> Term:
-    def without_padding(x: Operand, lengths: Term | None, steps: int) -> Operand:
+    def without_padding(x: NodeInput, lengths: Term | None, steps: int) -> NodeInput:
         real = lengths and draft.op("Unsqueeze", real_steps(draft, lengths, steps), [1, 3])
         return draft.op("Where", real, x, 0.0) if real else x
 
-    def for_each_head(x: Operand) -> Operand:
+    def for_each_head(x: NodeInput) -> NodeInput:
         shared = np.arange(spec.heads) // (spec.heads // spec.key_heads)
         return x if spec.heads == spec.key_heads else draft.op("Gather", x, shared, axis=1)
 
@@ -178,20 +178,20 @@ def _attention(
 
 
 def _visible_keys(draft: Draft, spec: specs.Attention, query_lengths: Term | None, key_lengths: Term | None) -> Any:
-    """Conditions that broadcast to the scores' shape."""
+    """Yield the boolean masks of the keys that each query may see. They broadcast to the scores' shape."""
 
-    def count(lengths: Term | None, steps: int) -> Operand:
+    def count(lengths: Term | None, steps: int) -> NodeInput:
         return draft.op("Unsqueeze", draft.cast(lengths, INT64), [1, 2, 3]) if lengths else steps
 
     if key_lengths:
-        yield draft.op("Less", draft.steps(spec.keys), count(key_lengths, spec.keys))
+        yield draft.op("Less", draft.arange(spec.keys), count(key_lengths, spec.keys))
     if spec.causal:
         lead = draft.op("Sub", count(key_lengths, spec.keys), count(query_lengths, spec.queries))
-        last_seen = draft.op("Add", draft.op("Unsqueeze", draft.steps(spec.queries), [-1]), lead)
-        yield draft.op("LessOrEqual", draft.steps(spec.keys), last_seen)
+        last_seen = draft.op("Add", draft.op("Unsqueeze", draft.arange(spec.queries), [-1]), lead)
+        yield draft.op("LessOrEqual", draft.arange(spec.keys), last_seen)
 
 
-def with_spec(writer: Callable[..., Any], draft: Draft, op: Any, *inputs: Any) -> Any:
+def _with_spec(writer: Callable[..., Any], draft: Draft, op: Any, *inputs: Any) -> Any:
     return writer(draft, op.primitive.spec, *inputs)
 
 
@@ -215,7 +215,8 @@ _BY_KIND: dict[str, Any] = {
     "random": _random,
     "reduceaxes": _reduce,
     "resize": images.resize,
+    "rnn": recurrent.rnn,
     "scatter": _scatter,
     "softmax": _softmax,
 }
-WRITERS: dict[str, Any] = {kind: functools.partial(with_spec, writer) for kind, writer in _BY_KIND.items()}
+WRITERS: dict[str, Any] = {kind: functools.partial(_with_spec, writer) for kind, writer in _BY_KIND.items()}

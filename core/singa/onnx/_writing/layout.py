@@ -1,11 +1,11 @@
-"""The primitives that move data about. What they do to a weight alone is done here, and not in the graph."""
+"""Writing the primitives that rearrange data. Weights are joined, split and reshaped here, and not in the graph."""
 
 from typing import Any
 
 import numpy as np
 
 from singa.graph import Op
-from singa.onnx._writing.draft import INT64, Draft, Term, stored_dtype
+from singa.onnx._writing.draft import INT64, Draft, Term, file_dtype
 
 
 def _slice(draft: Draft, op: Any, x: Term) -> str:
@@ -22,7 +22,7 @@ def _place(draft: Draft, op: Any, x: Term) -> str | Term:
             positions = draft.op("Range", part.start, part.stop, part.step)
             grid = draft.op("Expand", draft.op("Reshape", positions, [-1, *[1] * (len(shape) - axis - 1)]), shape)
             shape[axis] = size
-            y = draft.op("ScatterElements", draft.filled(tuple(shape)), grid, y, axis=axis)
+            y = draft.op("ScatterElements", draft.full(tuple(shape)), grid, y, axis=axis)
     return y
 
 
@@ -37,7 +37,7 @@ def _split(draft: Draft, op: Any, x: Term) -> list[str] | list[Term]:
     sizes, axis = op.primitive.sizes, op.primitive.axis
     if x.values is not None and x.dtype.kind == "f":
         return list(map(draft.constant, np.split(x.values, np.cumsum(sizes[:-1]), axis)))
-    return draft.multiple(len(sizes), "Split", x, sizes, axis=axis)
+    return draft.op_with_outputs(len(sizes), "Split", x, sizes, axis=axis)
 
 
 def _reshape(draft: Draft, op: Op, x: Term) -> Term:
@@ -47,7 +47,7 @@ def _reshape(draft: Draft, op: Op, x: Term) -> Term:
 WRITERS: dict[str, Any] = {
     "concat": _concat,
     "identity": lambda draft, op, *inputs: list(inputs),
-    "move": lambda draft, op, x: draft.cast(x, stored_dtype(op.outputs[0].dtype)),
+    "move": lambda draft, op, x: draft.cast(x, file_dtype(op.outputs[0].dtype)),
     "permute": lambda draft, op, x: draft.op("Transpose", x, perm=op.primitive.axes),
     "place": _place,
     "reshape": _reshape,

@@ -1,4 +1,4 @@
-"""Tracing a model for inputs of several sizes, so that what depends on a free axis shows."""
+"""Tracing a model for inputs of several sizes, to find out what depends on each free axis."""
 
 import contextlib
 import warnings
@@ -15,24 +15,26 @@ from singa.errors import ArgumentError, UnsupportedError
 from singa.graph import Array
 from singa.layer import internal
 from singa.onnx._input import Input
-from singa.onnx._writing.draft import BOOL, FLOAT, INT64, Draft, Node, Term
-from singa.onnx._writing.subjects import Subject
-from singa.onnx._writing.tracing import ExportTrace, Writing
+from singa.onnx._writing.adapters import Adapter
+from singa.onnx._writing.draft import BOOL, FLOAT, INT64, Draft, DraftNode, Term
+from singa.onnx._writing.tracing import ExportTrace, TraceWriter
 from singa.tensor import Tensor
 from singa.tensor.internal import storage_of
 
-# Small ones for short tables of positions, every remainder of 4, and multiples of 32 for nets that halve images. Few
-# are sizes that a model is likely to have elsewhere.
+# The sizes to try for a free axis. Some are small, for models with a short table of positions; some are multiples of
+# 32, for nets that halve images; and every remainder of 4 occurs. Few are likely to equal a fixed size of the model.
 _SIZES = 3, 5, 7, 11, 14, 26, 47, 101, 160, 288, 352, 416, 480, 523
 _FEWEST_TRIALS = 3
-_CUTTING = "Conv", "MaxPool", "AveragePool", "Slice"
-_PASSING = "identity", "move", "reshape", "slice"
+_SHRINKING_OPERATORS = "Conv", "MaxPool", "AveragePool", "Slice"
+_VALUE_KEEPING_PRIMITIVES = "identity", "move", "reshape", "slice"
 
 
 class Trial(NamedTuple):
+    """The model's graph for one choice of sizes."""
+
     draft: Draft
     sizes: dict[str, int]
-    """Of the free axes."""
+    """The size of each free axis."""
     outputs: dict[str, Term]
 
 
@@ -42,12 +44,12 @@ def lengths_names(inputs: Mapping[str, Input]) -> dict[str, str]:
 
 
 class Trials:
-    def __init__(self, subject: Subject, parameters: Callable[[], Mapping[str, Tensor]], lengths: bool) -> None:
-        self._subject, self._lengths = subject, lengths
+    def __init__(self, adapter: Adapter, parameters: Callable[[], Mapping[str, Tensor]], lengths: bool) -> None:
+        self._adapter, self._lengths = adapter, lengths
         self._parameters, self._values = parameters, dict[Storage, NDArray[Any]]()
 
     def run(self, inputs: Mapping[str, Input]) -> list[Trial]:
-        """A trial at each set of sizes that the model takes. If there are too few, its latest error is raised."""
+        """One trial for each choice of sizes that the model accepts. With too few, its first error is raised."""
         free = list(dict.fromkeys(axis for x in inputs.values() for axis in x.shape if isinstance(axis, str)))
         trials, errors = list[Trial](), []
         for sizes in _sizes_of(free):
@@ -59,11 +61,11 @@ class Trials:
         if errors and len(trials) < _FEWEST_TRIALS:
             errors[0].add_note(f"The export tried several sizes for the free axes: {', '.join(free) or 'none'}.")
             raise errors[0]
-        roomy = _without_shrunk_axes(trials)
-        return roomy if len(roomy) >= _FEWEST_TRIALS else trials
+        unshrunk = _without_shrunk_axes(trials)
+        return unshrunk if len(unshrunk) >= _FEWEST_TRIALS else trials
 
-    def ids_among(self, inputs: Mapping[str, Input]) -> set[str]:
-        """The inputs that reach an Embedding as they are."""
+    def id_inputs(self, inputs: Mapping[str, Input]) -> set[str]:
+        """The names of the inputs that reach an Embedding unchanged, and so are integer ids."""
         for sizes in _sizes_of([axis for x in inputs.values() for axis in x.shape if isinstance(axis, str)]):
             try:
                 with _warnings_once(is_repeat=True):
@@ -72,9 +74,8 @@ class Trials:
                 continue
             ids: set[graph.Value | None] = set()
             for op in reversed(trace.ops):
-                if op.primitive.name in ("checked_ids", "whole_numbers") or (
-                    op.primitive.name in _PASSING and ids & {*op.outputs}
-                ):
+                passes_ids_on = op.primitive.name in _VALUE_KEEPING_PRIMITIVES and not ids.isdisjoint(op.outputs)
+                if passes_ids_on or op.primitive.name in ("checked_ids", "whole_numbers"):
                     ids.add(op.inputs[0])
             return {name for name, x in arrays.items() if graph.value_of(x) in ids}
         return set()
@@ -83,26 +84,26 @@ class Trials:
         self, inputs: Mapping[str, Input], sizes: Mapping[str, int]
     ) -> tuple[ExportTrace, dict[str, Array], dict[str, Array]]:
         """The trace, and its inputs and outputs by name."""
-        arrays = {name: _stand_in(x, sizes) for name, x in inputs.items()}
+        arrays = {name: _placeholder(x, sizes) for name, x in inputs.items()}
         given = dict(arrays)
         for name, counts in lengths_names(inputs).items() if self._lengths else ():
             arrays[counts] = graph.placeholder(arrays[name].shape[:1], np.dtype("int32"), HOST)
             given[name] = graph.with_lengths(arrays[name], arrays[counts])
         try:
             with graph.using(trace := ExportTrace()):
-                return trace, arrays, self._subject.record(list(given.values()))
+                return trace, arrays, self._adapter.record(list(given.values()))
         except graph.NotReplayable as refusal:
             raise self._refusal_of_own_code(str(refusal)) from None
         except graph.ValueRead as error:
             raise UnsupportedError(
-                f"Cannot export {self._subject.name}: it reads an array's values in Python, which a graph cannot hold. "
+                f"Cannot export {self._adapter.name}: it reads an array's values in Python, which a graph cannot hold. "
                 "Use ops.where in place of a branch."
             ) from error
 
     def _trial(self, inputs: Mapping[str, Input], sizes: dict[str, int]) -> Trial:
         trace, arrays, outputs = self._traced(inputs, sizes)
         draft, terms = Draft(list(arrays)), {}
-        draft.scope, names = self._subject.name, [draft.fresh(name) for name in outputs]
+        draft.scope, names = self._adapter.name, [draft.unique_name(name) for name in outputs]
         for name, x in arrays.items():
             terms[graph.value_of(x)] = term = Term(name, x.shape, x.dtype if name in inputs else INT64)
             draft.shapes[name] = x.shape
@@ -118,30 +119,32 @@ class Trials:
                 constants[storage] = draft.constant(self._values[storage], named.get(storage, ""))
             return constants[storage]
 
-        results = Writing(draft, terms, parameter).write(trace, list(map(graph.value_of, outputs.values())))
+        results = TraceWriter(draft, terms, parameter).write(trace, list(map(graph.value_of, outputs.values())))
         described = {}
         for name, y, result in zip(names, outputs.values(), results, strict=True):
-            source = draft.truth(result) if y.dtype == BOOL else draft.name_of(result)
-            draft.nodes.append(Node("Identity", [source], [name], {}, draft.scope))
+            source = draft.to_bool(result) if y.dtype == BOOL else draft.name_of(result)
+            draft.nodes.append(DraftNode("Identity", [source], [name], {}, draft.scope))
             described[name] = Term(name, y.shape, BOOL if y.dtype == BOOL else result.dtype)
         return Trial(draft, sizes, described)
 
     def _refusal_of_own_code(self, reason: str) -> UnsupportedError:
-        within = [inner for layer in self._subject.layers for inner in internal.layers_within(layer)]
+        within = [inner for layer in self._adapter.layers for inner in internal.layers_within(layer)]
         for layer in within:
             if reason.startswith(f"{layer.name} has "):
                 return UnsupportedError(
                     f"Cannot export {layer.name}: {_checks.kind_of(layer)} layer has a `forward` of its own, which has "
                     "no ONNX form. Write it as a layer.Module."
                 )
-        return UnsupportedError(f"Cannot export {self._subject.name}: {reason}.")
+        return UnsupportedError(f"Cannot export {self._adapter.name}: {reason}.")
 
 
 def _without_shrunk_axes(trials: list[Trial]) -> list[Trial]:
-    """Leave out trials in which a window or a slice cut a free axis down to 1. A trace skips work on such an axis."""
-    cuts = [node.outputs[0] for trial in trials for node in trial.draft.nodes if node.operator in _CUTTING]
+    """Leave out trials in which a window or a slice cut a free axis down to 1, since their traces skip operations."""
+    results = [
+        node.outputs[0] for trial in trials for node in trial.draft.nodes if node.operator in _SHRINKING_OPERATORS
+    ]
     shrunk = set()
-    for name in set(cuts).intersection(*[trial.draft.shapes for trial in trials]):
+    for name in set(results).intersection(*[trial.draft.shapes for trial in trials]):
         for sizes in zip(*[trial.draft.shapes[name] for trial in trials], strict=False):
             shrunk |= {at for at, size in enumerate(sizes) if size == 1 < max(sizes)}
     return [trial for at, trial in enumerate(trials) if at not in shrunk]
@@ -152,12 +155,12 @@ def _warnings_once(*, is_repeat: bool) -> contextlib.AbstractContextManager[None
 
 
 def _sizes_of(free: list[str]) -> Iterator[dict[str, int]]:
-    """Each axis takes each size once. The first goes the other way round, so that not all are large together."""
+    """Yield the free axes' sizes for each trial. The first axis goes downwards, so not all are large at once."""
     for trial in range(len(_SIZES) if free else 1):
         yield {axis: _SIZES[(trial + at - 1) % len(_SIZES) if at else ~trial] for at, axis in enumerate(free)}
 
 
-def _stand_in(x: Input, sizes: Mapping[str, int]) -> Array:
+def _placeholder(x: Input, sizes: Mapping[str, int]) -> Array:
     shape = tuple([sizes[axis] if isinstance(axis, str) else axis for axis in x.shape])
     if x.dtype == BOOL:
         return graph.with_dtype(graph.placeholder(shape, FLOAT, HOST), BOOL)

@@ -1,4 +1,8 @@
-"""What is exported, a net or a layer, as a function of named arrays. And what its inputs are, unless the user says."""
+"""Adapters that give a net and a layer one interface for export.
+
+`sample_shapes` gives the default name and sample shape of each input. `record` traces the model on a list of arrays,
+and returns its outputs by name.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +16,7 @@ from singa.net.internal import linking_loss, record_evaluation, wiring_of
 from singa.onnx._reading.model import Model
 
 
-class NetSubject:
+class NetAdapter:
     def __init__(self, net: FeedForwardNet, predict: bool) -> None:
         self._net, self._predict, wiring = net, predict, wiring_of(net)
         last = wiring.output()
@@ -26,8 +30,8 @@ class NetSubject:
                     f"Cannot export {node.layer.name}: feed it from a Dummy layer for each of its inputs."
                 )
 
-    def samples(self) -> dict[str, tuple[int | None, ...]]:
-        """The sample shape of each input. Samples that are single steps for a recurrent layer get their time axis."""
+    def sample_shapes(self) -> dict[str, tuple[int | None, ...]]:
+        """The sample shape of each input. A single step for a recurrent layer gets a free time axis in front."""
         reads_steps: set[int] = set()
         for node in reversed(self._nodes):
             passes_steps = internal.takes_steps(node.layer, ()) and reads_steps.intersection(node.consumers)
@@ -52,13 +56,13 @@ class NetSubject:
         return dict(zip(names, outputs, strict=True))
 
 
-class LayerSubject:
+class LayerAdapter:
     def __init__(self, layer: Layer, predict: bool) -> None:
         if predict:
             raise ArgumentError(f"predict applies the link of a net's loss, and {layer.name} is a layer, with no loss.")
         self._layer, self.name, self.layers = layer, layer.name, [layer]
 
-    def samples(self) -> dict[str, tuple[int | None, ...]]:
+    def sample_shapes(self) -> dict[str, tuple[int | None, ...]]:
         samples = _first_samples(self._layer)
         return dict(zip(_numbered("input", len(samples)), samples, strict=True))
 
@@ -73,10 +77,10 @@ class LayerSubject:
         return dict(zip(map(str, y) if is_named else _numbered("output", len(outputs)), outputs, strict=True))
 
 
-class Surrounded:
-    """A subject between two functions of the user's."""
+class ProcessingAdapter:
+    """Another adapter, between the user's `preprocess` and `postprocess` functions."""
 
-    def __init__(self, inner: "Subject", before: Callable[..., Any] | None, after: Callable[..., Any] | None) -> None:
+    def __init__(self, inner: "Adapter", before: Callable[..., Any] | None, after: Callable[..., Any] | None) -> None:
         for name, function in ("preprocess", before), ("postprocess", after):
             if function is not None and not callable(function):
                 raise ArgumentTypeError(f"{name} must be a function, got {_checks.kind_of(function)}.")
@@ -84,8 +88,8 @@ class Surrounded:
         self.name: str = inner.name
         self.layers: Sequence[Layer] = inner.layers
 
-    def samples(self) -> dict[str, tuple[int | None, ...]]:
-        return self._inner.samples()
+    def sample_shapes(self) -> dict[str, tuple[int | None, ...]]:
+        return self._inner.sample_shapes()
 
     def record(self, inputs: Sequence[Array]) -> dict[str, Array]:
         outputs = self._inner.record(_results("preprocess", self._before, inputs))
@@ -104,13 +108,13 @@ def _results(name: str, function: Callable[..., Any] | None, arrays: Sequence[Ar
     return [graph.as_array(f"{name}: its result", each) for each in (y if isinstance(y, tuple | list) else [y])]
 
 
-Subject = NetSubject | LayerSubject | Surrounded
+Adapter = NetAdapter | LayerAdapter | ProcessingAdapter
 
 
-def subject_of(model: Any, predict: bool) -> Subject:
+def adapter_for(model: Any, predict: bool) -> Adapter:
     if not isinstance(model, FeedForwardNet | Layer):
         raise ArgumentTypeError(f"Only a FeedForwardNet or a layer can be exported, got {_checks.kind_of(model)}.")
-    return NetSubject(model, predict) if isinstance(model, FeedForwardNet) else LayerSubject(model, predict)
+    return NetAdapter(model, predict) if isinstance(model, FeedForwardNet) else LayerAdapter(model, predict)
 
 
 def _numbered(stem: str, count: int) -> Iterator[str]:
