@@ -220,12 +220,18 @@ def test_a_users_layer_is_named(tmp_path):
         def forward(self, flag, x):
             return super().forward(flag, x) * 2
 
+    class OwnGradient(layer.Dense):
+        def backward(self, flag, dy):
+            return super().backward(flag, 2 * dy)
+
     class Head(layer.Dense):
         def __init__(self):
             super().__init__("head", 2)
 
     with pytest.raises(UnsupportedError, match="Cannot export mine: a Twice layer"):
         singa.onnx.export(chain((5,), Twice("mine", 3)), tmp_path / "m.onnx")
+    with pytest.raises(UnsupportedError, match=r"Cannot export mine: .* own `forward` or `backward`"):
+        singa.onnx.export(chain((5,), OwnGradient("mine", 3)), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
     check(chain((5,), Head()), floats(2, 5))
 

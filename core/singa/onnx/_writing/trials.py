@@ -132,8 +132,8 @@ class Trials:
         for layer in within:
             if reason.startswith(f"{layer.name} has "):
                 return UnsupportedError(
-                    f"Cannot export {layer.name}: {_checks.kind_of(layer)} layer has a `forward` of its own, which has "
-                    "no ONNX form. Write it as a layer.Module."
+                    f"Cannot export {layer.name}: {_checks.kind_of(layer)} layer has its own `forward` or `backward`, "
+                    "which has no ONNX form. Write it as a layer.Module."
                 )
         return UnsupportedError(f"Cannot export {self._adapter.name}: {reason}.")
 
