@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +20,7 @@ from singa.engine import specs
 from singa.errors import ShapeError, UnsupportedError
 from singa.graph import Array
 from singa.layer import is_training
-from singa.layer.internal import History
+from singa.layer.internal import History, warn
 from singa.ops import losses, scores
 from singa.ops.losses import Losses
 from singa.ops.scores import Mean, Scores
@@ -243,10 +242,9 @@ class SoftmaxCrossEntropy(_BuiltInLoss):
         if self.per_pixel is None and found.per_pixel:
             self.per_pixel = True
         elif self.per_pixel is None and found.has_pixels and (y is None or not found.has_labels):
-            warnings.warn(
+            warn(
                 f"Scores {found.given_shape} get one softmax over each whole image. For one at each pixel, give "
-                "SoftmaxCrossEntropy per_pixel=True; if this is meant, per_pixel=False.",
-                stacklevel=2,
+                "SoftmaxCrossEntropy per_pixel=True; if this is meant, per_pixel=False."
             )
         return found
 
@@ -291,7 +289,7 @@ def _warn_unless_probabilities(targets: NDArray[Any], keep: NDArray[np.int32] | 
     if counted.size and ((low := counted.min()) < 0 or (high := counted.max()) > 1):
         found = low if low < 0 else high
         message = f"SigmoidCrossEntropy takes targets from 0 to 1, got {found:g}. Such a loss falls without end."
-        warnings.warn(f"{message} Scale the targets.", stacklevel=1)
+        warn(f"{message} Scale the targets.")
 
 
 class SquaredError(_BuiltInLoss):

@@ -59,6 +59,23 @@ def test_another_nets_checkpoint_shows_its_weights_first(tmp_path):
         zoo.mlp().load(path)
 
 
+def test_warnings_point_at_the_users_line():
+    x, cost, model = np.ones((2, 4)), loss.SquaredError(), net.FeedForwardNet()
+    dense = model.add(layer.Dense("fc", 4, input_sample_shape=(4,)))
+    for training in True, False:
+        cost.forward(training, x, x)
+        model.forward(training, x)
+    with pytest.warns(UserWarning) as caught:
+        cost.backward()
+        model.backward(x)
+        dense.backward(True, x)
+        dense.param_values()[0].set_value(1)
+        dense.backward(True, x)
+        layer.Conv1D("conv", 2, W_specs={"lr_mutl": 2}, b_specs={"init": "zero"})
+        loss.SoftmaxCrossEntropy().link(np.ones((1, 2, 3, 3)))
+    assert [warning.filename for warning in caught] == [__file__] * 6
+
+
 def test_repr_gives_a_nets_size():
     model = net.FeedForwardNet()
     model.add(layer.Dense("a", 100, input_sample_shape=(10,))), model.add(layer.Activation("relu"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from singa import _checks, graph, ops
@@ -15,6 +14,7 @@ from singa.graph import Array
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
+from singa.layer._warn import warn
 from singa.proto.model_pb2 import FillerConf
 
 _WITHOUT_KERNEL = "silu", "elu", "relu6", "hard_swish", "softplus"
@@ -62,7 +62,7 @@ class Activation(KernelLayer):
         positional, keywords = self._arguments
         is_mode = name.lower() in MODES and not name.lower().startswith("relu")  # "relu6" may name a net's sixth relu
         if type(self) is Activation and is_mode and len(positional) < 2 and "mode" not in keywords:
-            warnings.warn(f"{name}: this is a relu, since the first argument is a name. Give mode= too.", stacklevel=2)
+            warn(f"{name}: this is a relu, since the first argument is a name. Give mode= too.")
         self._slope = _checks.real(f"{name}: negative_slope", negative_slope, 0)
         if self._kind == "relu":
             self.conf.relu_conf.negative_slope = self._slope

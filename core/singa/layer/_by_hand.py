@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from singa import graph
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
+from singa.layer._warn import warn
 from singa.tensor import Tensor
 from singa.tensor.internal import empty_tensor, storage_of
 
@@ -29,7 +29,7 @@ class ForwardPass:
         parameters, given = [parameter.tensor for parameter in layer._differentiable()], self._as_list(dy)
         if self._versions not in (None, versions := [storage.version for storage in tape.leaves]):
             message = f"{layer.name}: its parameters have changed since the forward pass, and backward sees the change."
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         dys, found = self._gradients(given, parameters)
         if self._versions is None:  # release the weights, so that the optimizer need not copy them to update them
             tape.release_parameters()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 from singa.errors import StateError
+from singa.layer._warn import warn
 
 _MOST_BYTES = 16 << 20
 _AFTER_EVALUATION = "answers for the latest training forward, and not for the evaluation forward since."
@@ -49,5 +49,5 @@ class History(NamedTuple):
             cause = "was too long ago" if self.pending else "is missing"
             raise StateError(f"{prefix}backward needs an earlier forward in training mode, and that {cause}.")
         if self.warning:
-            warnings.warn(f"{prefix}backward {self.warning}", stacklevel=4)
+            warn(f"{prefix}backward {self.warning}")
         return self.passes[-1]

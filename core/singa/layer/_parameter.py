@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -18,6 +17,7 @@ from singa.engine.random import Draw
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.graph import Parameter
+from singa.layer._warn import warn
 from singa.proto.model_pb2 import ConstraintConf, FillerConf, ParamSpec, RegularizerConf
 from singa.tensor.internal import storage_of
 
@@ -56,7 +56,7 @@ def _from_dict(owner: str, given: SpecDict | None) -> dict[str, Any]:
         raise ArgumentTypeError(f"{owner}: its specs must be a dict, got {given!r}.")
     for key in given:
         if key not in _KEYS:
-            warnings.warn(f"{owner}: the spec key {key!r} is ignored.{_checks.suggestion(key, _KEYS)}", stacklevel=5)
+            warn(f"{owner}: the spec key {key!r} is ignored.{_checks.suggestion(key, _KEYS)}")
 
     def number(key: str, low: float = -_LARGEST) -> float:
         if key not in given:
@@ -80,7 +80,7 @@ def _from_dict(owner: str, given: SpecDict | None) -> dict[str, Any]:
             filler.value = number("value") if "value" in given else 0.0
         elif filler.type and filler.type not in _FILLERS:
             hint = _checks.suggestion(filler.type, _FILLERS)
-            warnings.warn(f"{owner}: init {filler.type!r} is unknown, so the default applies.{hint}", stacklevel=5)
+            warn(f"{owner}: init {filler.type!r} is unknown, so the default applies.{hint}")
     return fields
 
 

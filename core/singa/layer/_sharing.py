@@ -1,11 +1,11 @@
 """Layers of one net that use the same parameter name share the parameter."""
 
-import warnings
 from collections.abc import Sequence
 
 from singa.errors import ArgumentError, ShapeError
 from singa.graph import Parameter
 from singa.layer._base import Layer
+from singa.layer._warn import warn
 from singa.tensor.internal import share_storage
 
 _SHARED_FIELDS = "lr_mult", "decay_mult", "regularizer", "constraint", "is_static", "l1_rate", "momentum", "clamp"
@@ -19,10 +19,9 @@ def share(layer: Layer, pairs: Sequence[tuple[Parameter, Parameter]]) -> None:
         layer._own[position] = layer._own[position]._replace(spec=first.spec)
         layer.param_specs[position] = first.spec
     if pairs and any(own.is_state for own in layer._own):
-        warnings.warn(
+        warn(
             f"{layer.name} shares parameters with {pairs[0][1].layer}, but keeps running statistics of its own, so the "
-            "two differ in evaluation. To share those too, call one layer twice in a Module.",
-            stacklevel=4,
+            "two differ in evaluation. To share those too, call one layer twice in a Module."
         )
 
 

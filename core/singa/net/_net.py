@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
@@ -14,7 +13,7 @@ from singa import _checks, graph
 from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, StateError
 from singa.layer import Layer, internal, is_training
-from singa.layer.internal import History, LayerGroup
+from singa.layer.internal import History, LayerGroup, warn
 from singa.loss import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy
 from singa.metric import Metric
 from singa.metric import internal as metrics
@@ -200,7 +199,7 @@ class FeedForwardNet(LayerGroup):
         loss = self._linking_loss()
         if isinstance(loss, SoftmaxCrossEntropy) and scores.size() == scores.shape[0]:
             message = "predict applies a softmax, which is always 1 for a single output."
-            warnings.warn(f"{message} Use forward(False, x), or give the net a loss that fits.", stacklevel=2)
+            warn(f"{message} Use forward(False, x), or give the net a loss that fits.")
         result = loss.link(scores) if loss else scores
         is_single = batch is not x and result.ndim() > 1 and result.shape[0] == 1
         return reshaped(result, result.shape[1:]) if is_single else result
@@ -294,7 +293,7 @@ class FeedForwardNet(LayerGroup):
         if isinstance(self.loss, Loss) and self._linking_loss() is None:
             link = "softmax" if isinstance(self.loss, SoftmaxCrossEntropy) else "sigmoid"
             message = f"The net ends in a {link}, and its loss applies another. For training, leave that layer out."
-            warnings.warn(message, stacklevel=1)
+            warn(message)
         return _passes.train(self, *arguments)
 
     def _evaluate(self, x: Any, y: Any, weights: Any = None, compile: bool = False) -> Any:
