@@ -352,6 +352,7 @@ class Layer(KeepsArguments):
         return ExtraLayerAttribute(**vars(layer_attr))
 
     def _unsupported_attributes(self) -> tuple[str, ...]:
+        """The fields of a `layer_attr` that this layer refuses."""
         return "drop_rate", "error_clipping_threshold"
 
     def _require_constructed(self) -> None:

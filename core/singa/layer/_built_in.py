@@ -25,7 +25,7 @@ _MOST_KERNEL_CALLS = 256
 
 
 class BuiltIn(TracedLayer):
-    """A subclass implements `_formula`, and overrides `_output_shape` and `_create_parameters` if it needs them.
+    """The base of built-in layers. A subclass implements `_formula`, and may override the methods after it.
 
     Its constructor calls this one without a shape, checks its own arguments, and ends with `_set_up_if_given`.
     """
@@ -207,9 +207,8 @@ class BuiltIn(TracedLayer):
         """Make the call of `spec` on this layer's engine, and cache it under `key` until the layer changes."""
         if len(self._kernel_calls) >= _MOST_KERNEL_CALLS:
             self._kernel_calls.clear()
-        call = self._kernel_calls[key] = KernelCall(
-            self._completed_spec(spec), self._engine, self._device, shape, **options
-        )
+        spec = self._completed_spec(spec)
+        call = self._kernel_calls[key] = KernelCall(spec, self._engine, self._device, shape, **options)
         return call
 
     def _completed_spec(self, spec: Spec, *, training: bool = False) -> Spec:
@@ -228,9 +227,8 @@ class BuiltIn(TracedLayer):
         spec = self._typical_spec() if self.has_setup or not self._needs_setup else None
         if spec is None:
             return super()._placement()
-        resolved = dispatch.look_up(
-            precision.permitting(self._completed_spec(spec, training=True)), self._engine, self._device
-        )
+        spec = precision.permitting(self._completed_spec(spec, training=True))
+        resolved = dispatch.look_up(spec, self._engine, self._device)
         return resolved.identifier, resolved.notes
 
     def _invalidate(self) -> None:

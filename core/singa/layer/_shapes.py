@@ -1,6 +1,5 @@
 """Sample shapes: a tensor's shape without its batch axis. A first axis of None stands for any number of steps."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +7,7 @@ from singa import _checks, graph
 from singa.engine.specs import Shape
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
+from singa.layer._warn import warn
 from singa.ops.scores import common_lengths
 
 SampleShape: TypeAlias = tuple[Any, ...]
@@ -92,4 +92,4 @@ def check_padding(owner: str, kind: str, padded: Sequence[Array], takes_steps: b
 
 def _warn_of_padding(lengths: Any, steps: int, message: str) -> None:
     if lengths.min() < steps:
-        warnings.warn(message, stacklevel=1)
+        warn(message)
