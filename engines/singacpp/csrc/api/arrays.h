@@ -2,7 +2,7 @@
 #pragma once
 #include "api/runtime.h"
 
-/* A way through an array: nested loops, of which the first is the innermost. There is at least one. */
+/* A walk visits the elements of an array with at least one nested loop. loops[0] is the innermost. */
 typedef struct {
     int64_t size, stride;
 } loop;
@@ -13,7 +13,7 @@ typedef struct {
 } walk;
 
 typedef enum {
-    /* An instruction or two. */
+    /* Each of these takes one or two instructions. */
     MAP_POSITIVE,
     MAP_NEGATIVE,
     MAP_ABS,
@@ -36,7 +36,7 @@ typedef enum {
     MAP_EQUAL,
     MAP_NOT_EQUAL,
     MAP_WHERE,
-    /* Polynomials. */
+    /* These are vectorised with polynomials. */
     MAP_EXP,
     MAP_EXPM1,
     MAP_LOG,
@@ -47,7 +47,7 @@ typedef enum {
     MAP_COS,
     MAP_TANH,
     MAP_POW,
-    /* The C library's, one element at a time. */
+    /* These call the C library, one element at a time. */
     MAP_TAN,
     MAP_ASIN,
     MAP_ACOS,
@@ -66,15 +66,15 @@ typedef enum {
 
 enum { MAP_GRAIN = 64, MAP_REGISTERS = 12 + 32 + 64 };
 
-/* Registers are numbered as in the spec. */
+/* One step of a map's program. Registers are numbered as in singa.engine.specs.Map. */
 typedef struct {
     map_function function;
-    uint8_t operands[3]; /* those that the function does not take repeat another */
-    uint8_t buffer;      /* holds a block of the result; none of the operands is in it */
+    uint8_t operands[3]; /* registers; unused ones repeat a used one */
+    uint8_t buffer;      /* receives a block of the result, and holds none of the operands */
     int8_t output;       /* which output the result is, or -1 */
 } map_instruction;
 
-/* The outputs are `size` floats in a row, and each input's walk visits its elements in the same order. */
+/* Each output is `size` contiguous floats. Each input's walk visits its elements in the order of the outputs. */
 typedef struct {
     int64_t size;
     int block; /* elements that go through the program together: a multiple of MAP_GRAIN */
@@ -83,12 +83,13 @@ typedef struct {
     walk inputs[];
 } map_plan;
 
-/* `arrays` has the inputs, and then the outputs. Unlike the layers, this keeps denormals. */
+/* Runs a program of element-wise functions. `arrays` has the inputs, and then the outputs. `numbers` has the scalar
+   operands. Unlike the layers, this keeps denormals. */
 status map_arrays(const map_plan *plan, float *const *arrays, const float *numbers);
 
 typedef enum { REDUCTION_SUM, REDUCTION_MAX, REDUCTION_MIN } reduction_op;
 
-/* y[i] combines the elements that `reduced` visits, starting from the i-th that `kept` visits. */
+/* y[i] reduces the elements that the walk `reduced` visits when it starts at the i-th element of the walk `kept`. */
 typedef struct {
     reduction_op op;
     walk kept, reduced;
@@ -96,7 +97,7 @@ typedef struct {
 
 status reduce_axes(const reduction_plan *plan, const float *x, float *y);
 
-/* Each matrix has one stride of 1. */
+/* A batch of matrices. row_stride or col_stride must be 1. */
 typedef struct {
     int64_t row_stride, col_stride;
     walk batch;
@@ -108,5 +109,5 @@ typedef struct {
     precision precision;
 } batched_matmul_plan;
 
-/* c is row-major: [batch][rows][cols]. */
+/* c[i] = a[i] times b[i]. c is row-major: [batch][rows][cols]. */
 status batched_matmul(const batched_matmul_plan *plan, const float *a, const float *b, float *c);

@@ -6,12 +6,12 @@ typedef struct {
     int64_t batch, heads, key_heads, queries, keys, width;
     float scale;
     bool causal;
-    uint32_t threshold; /* of dropout, or 0 for none */
-    float kept_scale;   /* what dropout multiplies the weights that it keeps by */
+    uint32_t threshold;  /* as in dropout_mask; 0 for no dropout */
+    float dropout_scale; /* multiplies the weights that dropout keeps */
     precision precision;
 } attention_plan;
 
-/* An array [batch][heads][steps][columns], whose columns follow each other. */
+/* An array [batch][heads][steps][columns] with a column stride of 1. */
 typedef struct {
     float *data;
     int64_t sample_stride, head_stride, step_stride;
@@ -20,18 +20,18 @@ typedef struct {
 typedef struct {
     head_array q, k, v;
     head_array mask;                            /* its data may be NULL */
-    bool mask_has_columns;                      /* if not, one value serves all keys */
+    bool mask_has_columns;                      /* if false, one mask value applies to all keys */
     const int32_t *query_lengths, *key_lengths; /* each may be NULL */
     random_draw draw;
     head_array y;
-    /* From the forward pass to the backward pass, for each query of each head: */
-    float *statistics; /* two numbers */
-    uint16_t *kept;    /* dropout's choices, an element for each vector of keys; or NULL, to draw them again */
+    /* Written by the forward pass and read by the backward pass, for each query of each head: */
+    float *statistics;   /* the softmax's maximum and sum */
+    uint16_t *keep_bits; /* the dropout mask, one element for each vector of keys; NULL to draw it again */
 } attention_arrays;
 
 status attention_forward(const attention_plan *plan, const attention_arrays *arrays);
 
-/* A gradient that is not wanted has NULL data. dk and dv are wanted together. */
+/* A gradient that is not wanted has NULL data. dk and dv are either both wanted or both NULL. */
 typedef struct {
     head_array dy, dq, dk, dv;
 } attention_gradients;

@@ -26,7 +26,8 @@ typedef enum {
     CONV_WINOGRAD_2x7,
 } conv_algorithm;
 
-/* The forward pass wants the weights in an order of its own. To do that work once for many calls, pack them. */
+/* The forward pass needs the weights in a layout of its own. To convert them once for many calls, conv_pack them into
+   conv_packed_floats() floats. */
 int64_t conv_packed_floats(const conv_shape *shape, conv_algorithm algorithm);
 status conv_pack(const conv_shape *shape, conv_algorithm algorithm, const float *weights, float *packed);
 

@@ -7,8 +7,8 @@
 status matmul(precision p, int64_t rows, int64_t cols, int64_t depth, const float *a, bool transpose_a, const float *b,
               bool transpose_b, const float *bias, bool relu, float *c);
 
-/* The backward pass of y = relu(z + bias), for rows x cols matrices. Without a relu, y and dz are NULL.
-   dbias, unless NULL, gets the column sums of the gradient of z. */
+/* The backward pass of y = relu(z + bias), for rows x cols matrices. Without a relu, y and dz are NULL. dbias, unless
+   NULL, gets the column sums of dz. */
 status bias_relu_backward(int64_t rows, int64_t cols, const float *dy, const float *y, float *dz, float *dbias);
 
 typedef enum { DENSE_PLAIN, DENSE_RELU, DENSE_GELU, DENSE_TANH_GELU } dense_activation;
@@ -21,10 +21,11 @@ typedef struct {
     precision precision;
 } dense_plan;
 
-/* bias may be NULL. `slopes`, unless it is NULL, gets a GELU's derivatives. */
+/* bias may be NULL. With a GELU, `derivatives` gets its derivative at each output, unless it is NULL. */
 status dense_forward(const dense_plan *plan, const float *x, const float *weights, const float *bias, float *y,
-                     float *slopes);
+                     float *derivatives);
 
-/* `kept` is y after a relu, the slopes after a GELU, and otherwise NULL. So is a gradient that is not wanted. */
-status dense_backward(const dense_plan *plan, const float *x, const float *weights, const float *kept, const float *dy,
+/* `saved` is y after a relu, the derivatives after a GELU, and otherwise NULL. A gradient that is not wanted is
+   NULL. */
+status dense_backward(const dense_plan *plan, const float *x, const float *weights, const float *saved, const float *dy,
                       float *dx, float *dweights, float *dbias);

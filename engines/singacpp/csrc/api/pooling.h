@@ -12,13 +12,14 @@ typedef struct {
     bool average, count_include_pad;
 } pooling_plan;
 
-/* The size of max pooling's record of the cell that each output came from. */
+/* The size of `choices`, in which max pooling records the cell that each output came from. */
 int64_t pooling_choices_bytes(const pooling_plan *plan);
 
-/* `choices` may be NULL. `signs` is NULL, or gives each channel 1, -1 or 0: max pooling then takes the x for which
-   sign · x is largest, which is the x that a batch normalisation with scales of those signs would make largest. */
+/* `choices` may be NULL. `signs` is NULL, or gives each channel 1, -1 or 0. Max pooling then picks the x with the
+   largest sign · x, so that it can run before a batch normalisation whose scales have those signs. */
 status pooling_forward(const pooling_plan *plan, const float *x, const float *signs, float *y, void *choices);
 
-/* With a full batch-normalisation table and its x, the gradient goes on through that layer before it is stored. */
+/* `table` and x are NULL, or the complete table and the input of a batch normalisation before the pooling. dx is then
+   the gradient of that layer's input. */
 status pooling_backward(const pooling_plan *plan, const void *choices, const float *dy, const float *table,
                         const float *x, float *dx);

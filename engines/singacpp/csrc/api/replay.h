@@ -1,14 +1,15 @@
-/* Running a list of recorded calls. singacpp/_recorder.py writes such lists. */
+/* Runs a list of recorded calls, whose arguments are stored in one block of bytes, the *image*. singacpp/_recorder.py
+   writes both. */
 #pragma once
 #include "api/runtime.h"
 
 typedef struct {
     uintptr_t function; /* an int (*)(const void *), which takes a struct of arguments and returns a status */
-    int64_t arguments;  /* where that struct lies in the image */
+    int64_t arguments;  /* the offset of that struct in the image */
 } command;
 
-/* A place in the image that differs between runs. It gets the address bases[slot] + offset, or, if `bytes` is not 0,
-   that many bytes from there. Slot 0 is the image itself. */
+/* An argument that differs between runs, at offset `place` of the image. If `bytes` is 0, it is set to the address
+   bases[slot] + offset. Otherwise that many bytes are copied to it from that address. Slot 0 is the image itself. */
 typedef struct {
     int64_t place, slot, offset, bytes;
 } patch;

@@ -5,7 +5,7 @@
 status softmax_forward(int64_t rows, int64_t cols, const float *x, float *y);
 status softmax_backward(int64_t rows, int64_t cols, const float *y, const float *dy, float *dx);
 
-/* gains[row] is 1 / the row's norm. */
+/* y = x · gain. gains[row] = 1 / sqrt(Σ x² + epsilon) is saved for the backward pass. */
 status l2norm_forward(int64_t rows, int64_t cols, double epsilon, const float *x, float *y, double *gains);
 status l2norm_backward(int64_t rows, int64_t cols, const float *y, double *gains, const float *dy, float *dx);
 
@@ -15,28 +15,31 @@ typedef struct {
     bool rms;
 } layernorm_plan;
 
-/* A row is normalised as (x - estimate - correction) · gain. */
+/* A row is normalised as (x - estimate - correction) · gain. The mean is estimate + correction, and the gain is 1 /
+   sqrt(variance + epsilon). */
 typedef struct {
     float estimate, correction, gain;
 } row_statistics;
 
-/* scale and bias may be NULL, and so is a gradient that is not wanted. */
+/* y = the normalised x · scale + bias. scale and bias may be NULL. A gradient that is not wanted is NULL. */
 status layernorm_forward(const layernorm_plan *plan, const float *x, const float *scale, const float *bias, float *y,
                          row_statistics *statistics);
 status layernorm_backward(const layernorm_plan *plan, const float *x, const float *scale, row_statistics *statistics,
                           const float *dy, float *dx, float *dscale, float *dbias);
 
-/* The same in one pass with what comes before it: x = branch · mask + other. */
+/* Layer normalisation fused with the dropout and the residual sum before it. x = branch · mask + other is an output
+   too. */
 status residual_norm_forward(const layernorm_plan *plan, dropout_mask mask, const float *branch, const float *other,
                              float *x, const float *scale, const float *bias, float *y, row_statistics *statistics);
 
-/* `passing`, unless it is NULL, is the gradient that x has from its other readers. dx gets the whole gradient of x,
-   which is that of `other` too. dbranch needs dx. */
+/* `dskip`, unless NULL, is the gradient that reaches x from its other consumers. dx gets the total gradient of x, which
+   is also the gradient of `other`. If dbranch is wanted, dx must not be NULL. */
 status residual_norm_backward(const layernorm_plan *plan, dropout_mask mask, const float *x, const float *scale,
-                              row_statistics *statistics, const float *dy, const float *passing, float *dx,
+                              row_statistics *statistics, const float *dy, const float *dskip, float *dx,
                               float *dbranch, float *dscale, float *dbias);
 
-/* y = x · (k + weight · Σ x²)^-beta, with the sum over the channels within `reach` < channels. A row is a pixel. */
+/* y = x · (k + weight · Σ x²)^-beta, summed over the channels at most `reach` away. reach < channels. A row is a
+   pixel. */
 typedef struct {
     int64_t pixels, channels, reach;
     float weight, beta, k;

@@ -8,14 +8,14 @@
 /* What every kernel returns. */
 typedef enum { STATUS_OK, STATUS_NO_MEMORY } status;
 
-/* The coordinates of an array of random words: singa.engine.Draw. */
+/* Identifies a sequence of random 32-bit words. The fields are those of singa.engine.Draw. */
 typedef struct {
     uint64_t seed;
     uint32_t stream, call;
     uint64_t offset;
 } random_draw;
 
-/* An element's mask is `scale` where its word is at least `threshold`, and 0 elsewhere. */
+/* An element is multiplied by `scale` if its random word is at least `threshold`, and otherwise by 0. */
 typedef struct {
     random_draw draw;
     uint32_t threshold;

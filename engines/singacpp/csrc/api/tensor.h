@@ -26,8 +26,8 @@ typedef enum {
     OP_AXPBY,
 } elementwise_op;
 
-/* y[i][j] = op(a[i][j], b[i * b_row_stride + j * b_col_stride]), where b_col_stride is 0 or 1. If b is NULL, beta
-   stands in its place. y may be a. Unlike the layers, this keeps denormals. */
+/* y[i][j] = op(a[i][j], b[i * b_row_stride + j * b_col_stride]), where b_col_stride is 0 or 1. If b is NULL, the second
+   operand is beta. y may be a. Unlike the layers, this keeps denormals. */
 status elementwise(elementwise_op op, int64_t rows, int64_t cols, const float *a, const float *b, int64_t b_row_stride,
                    int64_t b_col_stride, float alpha, float beta, float *y);
 

@@ -1,4 +1,4 @@
-/* Small products are shared out whole among the threads. Large ones run one after another, each on all of them. */
+/* Each small product runs whole on one thread. Large ones run one after another, each on all the threads. */
 #include "arrays/cursor.h"
 #include "gemm/gemm.h"
 #include "runtime/ranges.h"
@@ -23,8 +23,8 @@ static void multiply_range(const void *context, range batch, void *scratch) {
     const products *all = context;
     const batched_matmul_plan *p = all->plan;
     for (int64_t i = batch.begin; i < batch.end; i++)
-        gemm_alone(p->precision, p->rows, p->cols, p->depth, matrix_at(all->a, &p->a, i), matrix_at(all->b, &p->b, i),
-                   output_at(all, i), scratch);
+        gemm_serial(p->precision, p->rows, p->cols, p->depth, matrix_at(all->a, &p->a, i), matrix_at(all->b, &p->b, i),
+                    output_at(all, i), scratch);
 }
 
 static bool steps_by(const walk *w, int64_t stride) { return w->depth == 1 && w->loops[0].stride == stride; }
@@ -32,7 +32,7 @@ static bool steps_by(const walk *w, int64_t stride) { return w->depth == 1 && w-
 status batched_matmul(const batched_matmul_plan *p, const float *a, const float *b, float *c) {
     products all = {p, a, b, c};
     int64_t count = walk_length(&p->a.batch), rows = p->rows;
-    /* With one b for all, matrices of a that follow each other are one tall matrix. */
+    /* If b is broadcast and the matrices of a are contiguous with each other, the batch is one tall product. */
     if (steps_by(&p->b.batch, 0) && steps_by(&p->a.batch, rows * p->a.row_stride))
         rows *= count, count = 1;
     double cycles = gemm_cycles(rows, p->cols, p->depth);

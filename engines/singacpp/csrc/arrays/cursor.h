@@ -1,11 +1,11 @@
-/* Following a walk. */
+/* A cursor is a position in a walk. */
 #pragma once
 #include "api/arrays.h"
 #include "runtime/common.h"
 
 typedef struct {
     const walk *walk;
-    int64_t offset; /* of the present element */
+    int64_t offset; /* of the current element */
     int64_t index[32];
 } cursor;
 
@@ -16,7 +16,7 @@ INLINE int64_t walk_length(const walk *w) {
     return length;
 }
 
-/* Puts *c at an element of a walk. */
+/* Puts *c at element number `position` of a walk. */
 INLINE void cursor_start(cursor *c, const walk *w, int64_t position) {
     c->walk = w;
     c->offset = 0;
@@ -27,7 +27,7 @@ INLINE void cursor_start(cursor *c, const walk *w, int64_t position) {
     } while (++i < w->depth);
 }
 
-/* How many elements the innermost loop has left, the present one included. */
+/* How many elements the innermost loop has left, the current one included. */
 INLINE int64_t cursor_run(const cursor *c) { return c->walk->loops[0].size - c->index[0]; }
 
 /* Moves on by `steps` of loop number `level`, which must have that many left. */

@@ -1,12 +1,12 @@
-/* The interpreter of maps. The outputs are cut into blocks, and each block goes through the whole program while its
-   intermediate results stay in L1. An input is read in place where the block is one stretch of its memory, and is
-   otherwise laid out in a buffer first. */
+/* The interpreter for programs of element-wise functions. The outputs are cut into blocks, and each block goes through
+   the whole program while its intermediate results stay in L1. An input is read in place if its block is contiguous,
+   and is otherwise gathered into a buffer first. */
 #include "arrays/cursor.h"
 #include "arrays/map_functions.h"
 #include "runtime/float_mode.h"
 #include "runtime/ranges.h"
 
-/* The spare line takes what a gather writes past its end, and keeps the buffers out of each other's cache sets. */
+/* The extra cache line absorbs what a gather writes past its end, and keeps the buffers in different cache sets. */
 INLINE int64_t buffer_floats(const map_plan *p) { return p->block + LINE_FLOATS; }
 
 typedef struct {
@@ -41,7 +41,7 @@ static map_operand repeated(float value, float *buffer) {
     return (map_operand){buffer, 0};
 }
 
-/* The elements of an input from number `first` on. */
+/* Returns `count` elements of an input from number `first` on, either in place or gathered into `buffer`. */
 static map_operand fetch(const float *x, const walk *w, int64_t first, int64_t count, float *buffer) {
     cursor c;
     cursor_start(&c, w, first);
@@ -82,14 +82,14 @@ __attribute__((noinline)) static void run_blocks(const map_call *call, range ele
     for (int i = 0; i < p->number_count; i++)
         registers[p->input_count + i] = repeated(call->numbers[i], numbers + i * MAP_GROUP);
 
-    uint32_t settled = 0; /* a bit for each input that need not be fetched again */
+    uint32_t constant_inputs = 0; /* a bit for each input that need not be fetched again */
     for (int64_t first = elements.begin; first < elements.end; first += p->block) {
         int64_t count = min64(p->block, elements.end - first);
         for (int i = 0; i < p->input_count; i++) {
-            if (!(settled >> i & 1))
+            if (!(constant_inputs >> i & 1))
                 registers[i] = fetch(call->arrays[i], &p->inputs[i], first, count, scratch + i * buffer_floats(p));
             if (first == elements.begin)
-                settled |= (uint32_t)same_in_all_blocks(&p->inputs[i], p->block) << i;
+                constant_inputs |= (uint32_t)same_in_all_blocks(&p->inputs[i], p->block) << i;
         }
         map_operand *result = registers + p->input_count + p->number_count;
         for (const map_instruction *i = p->instructions; i < p->instructions + p->instruction_count; i++) {

@@ -11,7 +11,7 @@ INLINE vec on_vectors(map_function function, vec a, vec b, vec c) {
     case MAP_SIGN:
         return vec_sign(a);
     case MAP_SIGNBIT:
-        return vec_truth((ivec)a < 0);
+        return vec_indicator((ivec)a < 0);
     case MAP_FLOOR:
         return vec_floor(a);
     case MAP_CEIL:
@@ -37,13 +37,13 @@ INLINE vec on_vectors(map_function function, vec a, vec b, vec c) {
     case MAP_COPYSIGN:
         return vec_copysign(a, b);
     case MAP_LESS:
-        return vec_truth(a < b);
+        return vec_indicator(a < b);
     case MAP_LESS_EQUAL:
-        return vec_truth(a <= b);
+        return vec_indicator(a <= b);
     case MAP_EQUAL:
-        return vec_truth(a == b);
+        return vec_indicator(a == b);
     case MAP_NOT_EQUAL:
-        return vec_truth(a != b);
+        return vec_indicator(a != b);
     case MAP_WHERE:
         return vec_select(a != 0, b, c);
     case MAP_EXP:
@@ -120,7 +120,7 @@ static float on_numbers(map_function function, float a, float b) {
     }
 }
 
-/* `function` is a constant. */
+/* `function` must be a constant, so that the switch in on_vectors folds away. */
 INLINE void on_groups(map_function function, int64_t count, map_operand a, map_operand b, map_operand c, float *y) {
     for (float *end = y + count; y < end; y += MAP_GROUP, a.data += a.step, b.data += b.step, c.data += c.step) {
         UNROLL

@@ -16,5 +16,5 @@ typedef struct {
 void map_apply(map_function function, int64_t count, const map_operand *a, const map_operand *b, const map_operand *c,
                float *y);
 
-/* About how many cycles that takes for each element. */
+/* About how many cycles map_apply takes for each element. */
 INLINE double map_cycles(map_function function) { return function < MAP_EXP ? 0.1 : function <= MAP_POW ? 1.5 : 30; }

@@ -1,6 +1,6 @@
-/* Vectors lie along whichever axis is closest together in memory, be it reduced or kept. A few elements are combined in
-   single precision, and those results in double. A long reduction is cut into pieces by its shape alone, so the bits do
-   not depend on the number of threads. */
+/* Vectors lie along the axis with the smallest stride, whether it is reduced or kept. A few elements at a time are
+   combined in single precision, and those results in double. A long reduction is cut into pieces by its shape alone, so
+   the bits do not depend on the number of threads. */
 #include "arrays/cursor.h"
 #include "runtime/double_math.h"
 #include "runtime/ranges.h"
@@ -11,10 +11,10 @@
 enum {
     CHAINS = 4,                  /* independent results, which hide the latency of an addition */
     CHUNK = 16 * CHAINS * LANES, /* elements of a run that are combined in single precision */
-    ROWS = 8,                    /* the same, down a column */
+    ROWS = 8,                    /* rows of a column that are combined in single precision */
     BAND = 1024,                 /* columns whose totals stay in L1 */
     PIECE_FLOATS = 32 * 1024,
-    LEAST_PIECE_ROWS = 128,
+    MIN_PIECE_ROWS = 128,
 };
 
 typedef struct {
@@ -23,11 +23,11 @@ typedef struct {
     float *y;
     bool along;              /* whether vectors lie along a reduced axis */
     int64_t outputs, length; /* how many results there are, and how many elements go into each */
-    int64_t groups, pieces;  /* an item of work is one piece of a group: of one output, or of a band of them */
-    double *slots;           /* [pieces][outputs], if there are several pieces */
+    int64_t groups, pieces;  /* a work item is one piece of one group; a group is an output, or a band of them */
+    double *partials;        /* [pieces][outputs], if there are several pieces */
 } reduction;
 
-/* In this file `op` is a constant wherever a function is inlined. */
+/* In the inlined functions of this file, `op` must be a constant. */
 INLINE float identity(reduction_op op) { return op == REDUCTION_SUM ? 0 : op == REDUCTION_MAX ? -INFINITY : INFINITY; }
 
 INLINE vec combine(reduction_op op, vec a, vec b) {
@@ -46,7 +46,7 @@ INLINE dvec combine_doubles(reduction_op op, dvec a, dvec b) {
 INLINE float combine_lanes(reduction_op op, vec v) {
     UNROLL
     for (int half = LANES / 2; half > 0; half /= 2)
-        v = combine(op, v, vec_partners(v, half));
+        v = combine(op, v, vec_swap_lanes(v, half));
     return v[0];
 }
 
@@ -85,12 +85,13 @@ INLINE float reduce_run(reduction_op op, const float *x, int64_t stride, int64_t
 }
 
 INLINE void store(const reduction *r, int64_t piece, int64_t output, double total) {
-    if (r->slots)
-        r->slots[piece * r->outputs + output] = total;
+    if (r->partials)
+        r->partials[piece * r->outputs + output] = total;
     else
         r->y[output] = (float)total;
 }
 
+/* Reduces one piece of each of some outputs, with vectors along the reduced axis. */
 INLINE void reduce_along(reduction_op op, const reduction *r, int64_t piece, range outputs) {
     const walk *reduced = &r->plan->reduced;
     range elements = split_range(r->length, CHUNK, r->pieces, piece);
@@ -125,6 +126,7 @@ INLINE void add_rows(reduction_op op, const float *const *rows, int64_t count, i
     }
 }
 
+/* Reduces one piece of each of some bands of outputs, with vectors along the kept axis. */
 INLINE void reduce_across(reduction_op op, const reduction *r, int64_t piece, range bands) {
     loop across = r->plan->kept.loops[0];
     range elements = split_range(r->length, ROWS, r->pieces, piece);
@@ -150,8 +152,8 @@ INLINE void reduce_across(reduction_op op, const reduction *r, int64_t piece, ra
             else
                 add_rows(op, rows, min64(left, ROWS), across.stride, cols, totals);
         }
-        if (r->slots)
-            memcpy(r->slots + piece * r->outputs + first, totals, cols * sizeof(double));
+        if (r->partials)
+            memcpy(r->partials + piece * r->outputs + first, totals, cols * sizeof(double));
         else
             for (int64_t j = 0; j < cols; j += LANES)
                 vec_store_first(r->y + first + j, narrow(totals[j / LANES].low, totals[j / LANES].high), cols - j);
@@ -176,26 +178,27 @@ static void join_pieces(const void *context, range outputs, UNUSED void *scratch
     const reduction r = *(const reduction *)context;
     for (int64_t piece = 1; piece < r.pieces; piece++)
         for (int64_t i = outputs.begin; i < outputs.end; i++)
-            r.slots[i] = combine_numbers(r.plan->op, r.slots[i], r.slots[piece * r.outputs + i]);
+            r.partials[i] = combine_numbers(r.plan->op, r.partials[i], r.partials[piece * r.outputs + i]);
     for (int64_t i = outputs.begin; i < outputs.end; i++)
-        r.y[i] = (float)r.slots[i];
+        r.y[i] = (float)r.partials[i];
 }
 
-/* How poorly vectors would lie along a loop. Few elements leave lanes idle, and any stride but 1 needs a gather. */
-static int64_t awkwardness(loop l) { return l.size == 1 ? INT64_MAX : l.stride == 1 ? 0 : 1 + llabs(l.stride); }
+/* How badly a loop suits vectors, for comparison only. One element leaves lanes idle, and any stride but 1 needs a
+   gather. */
+static int64_t vectorising_cost(loop l) { return l.size == 1 ? INT64_MAX : l.stride == 1 ? 0 : 1 + llabs(l.stride); }
 
 status reduce_axes(const reduction_plan *p, const float *x, float *y) {
     loop across = p->kept.loops[0];
     reduction r = {p, x, y, .outputs = walk_length(&p->kept), .length = walk_length(&p->reduced)};
-    r.along = awkwardness(p->reduced.loops[0]) < awkwardness(across);
+    r.along = vectorising_cost(p->reduced.loops[0]) < vectorising_cost(across);
     r.groups = r.along ? r.outputs : r.outputs / across.size * ceil_div(across.size, BAND);
-    r.pieces = ceil_div(r.length, max64(LEAST_PIECE_ROWS, PIECE_FLOATS / (r.along ? 1 : across.size)));
-    if (r.pieces > 1 && !(r.slots = workspace_acquire(sizeof(double) * r.pieces * r.outputs)))
+    r.pieces = ceil_div(r.length, max64(MIN_PIECE_ROWS, PIECE_FLOATS / (r.along ? 1 : across.size)));
+    if (r.pieces > 1 && !(r.partials = workspace_acquire(sizeof(double) * r.pieces * r.outputs)))
         return STATUS_NO_MEMORY;
     int64_t items = r.groups * r.pieces;
     status result = parallel_ranges(items, 1, 20 + 0.3 * r.outputs * r.length / items, reduce_items, &r, 0);
-    if (result == STATUS_OK && r.slots)
+    if (result == STATUS_OK && r.partials)
         result = parallel_ranges(r.outputs, LINE_FLOATS, (double)r.pieces, join_pieces, &r, 0);
-    workspace_release(r.slots);
+    workspace_release(r.partials);
     return result;
 }

@@ -1,5 +1,5 @@
-/* A running softmax (Milakov and Gimelshein, 2018): each block of keys may raise a query's maximum, and then what has
-   been summed so far is scaled down to match. y is divided by the sum at the end. */
+/* An online softmax (Milakov and Gimelshein, 2018): when a block of keys raises a query's maximum, the sums so far are
+   scaled down to match. y is divided by the sum of the weights at the end. */
 #include "attention/scores.h"
 
 #include <float.h>
@@ -15,7 +15,7 @@ INLINE void scale_row(float *row, int64_t width, float factor) {
         vec_store_first(row + j, vec_load_first(row + j, width - j) * factor, width - j);
 }
 
-/* Turns ROWS rows of products into scores, and raises their maxima. NaN is passed over, and comes back in the sum. */
+/* Turns ROWS rows of q·kᵀ into scores, and updates their maxima. The maxima ignore NaN, which still reaches the sum. */
 INLINE void make_scores(const tile *t, int64_t top, float *rows, float maxima[ROWS]) {
     const scoring s = scoring_of(t, top);
     vec best[ROWS], scores[ROWS];
@@ -27,15 +27,15 @@ INLINE void make_scores(const tile *t, int64_t top, float *rows, float maxima[RO
         UNROLL
         for (int i = 0; i < ROWS; i++) {
             vec_store(rows + i * t->stride + j, scores[i]);
-            best[i] = vec_higher(scores[i], best[i]);
+            best[i] = vec_running_max(scores[i], best[i]);
         }
     }
     UNROLL
     for (int i = 0; i < ROWS; i++)
-        maxima[i] = vec_highest(best[i]);
+        maxima[i] = vec_max_lane(best[i]);
 }
 
-/* Turns their scores into weights that are yet to be divided, and gives the sums before dropout. */
+/* Turns ROWS rows of scores into unnormalised weights, and sets `sums` to their sums before dropout. */
 INLINE void make_weights(const tile *t, float *rows, const float maxima[ROWS], const uint16_t *bits[ROWS],
                          float sums[ROWS]) {
     vec totals[ROWS] = {0};
@@ -55,8 +55,8 @@ INLINE void make_weights(const tile *t, float *rows, const float maxima[ROWS], c
         sums[i] = vec_sum(totals[i]);
 }
 
-/* Each step goes over all the rows before the next starts, so that no row waits for its own results. */
-static void advance_softmax(const tile *t, float *products, kept_weights kept) {
+/* Each stage covers all the rows before the next starts, which hides the latency of each row's results. */
+static void advance_softmax(const tile *t, float *products, dropout_bits keep) {
     const attention_arrays *a = t->group->arrays;
     softmax_state *states = (softmax_state *)a->statistics + row_number(t, 0);
     float maxima[TILE_QUERIES] = {0}, decays[TILE_QUERIES] = {0}, sums[TILE_QUERIES];
@@ -66,7 +66,7 @@ static void advance_softmax(const tile *t, float *products, kept_weights kept) {
         make_scores(t, top, products + top * t->stride, maxima + top);
     for (int64_t top = 0; top < t->rows; top += ROWS) {
         const uint16_t *bits[ROWS];
-        rows_of_bits(t, kept, top, bits);
+        rows_of_bits(t, keep, top, bits);
         make_weights(t, products + top * t->stride, maxima + top, bits, sums + top);
         prefetch_next_head(t, top, a->q, a->k);
         prefetch_next_head(t, top, a->y, a->v);
@@ -88,17 +88,17 @@ static void advance_softmax(const tile *t, float *products, kept_weights kept) {
 static void attend(const head_group *g, range queries, range keys, float *scratch) {
     const attention_arrays *a = g->arrays;
     int64_t width = g->plan->width, count = keys.end - keys.begin;
-    int64_t room = operand_floats(BLOCK_KEYS, width);
-    float *products = scratch, *buffers = products + TILE_FLOATS, *words = buffers + 2 * room;
-    multiplier how = multiplier_for(g, words + dropout_floats());
-    operand k = operand_of(how, transposed(keys_of(g, a->k, keys)), width, count, buffers);
-    operand v = operand_of(how, keys_of(g, a->v, keys), count, width, buffers + room);
+    int64_t operand_size = operand_floats(BLOCK_KEYS, width);
+    float *products = scratch, *buffers = products + TILE_FLOATS, *words = buffers + 2 * operand_size;
+    product_settings settings = product_settings_for(g, words + dropout_floats());
+    operand k = operand_of(settings, transposed(keys_of(g, a->k, keys)), width, count, buffers);
+    operand v = operand_of(settings, keys_of(g, a->v, keys), count, width, buffers + operand_size);
     for (int64_t head = g->heads.begin; head < g->heads.end; head++)
         for (int64_t query = queries.begin; query < queries.end; query += TILE_QUERIES) {
             tile t = tile_at(g, head, (range){query, queries.end}, keys);
             if (t.cols > 0) {
                 score_products(&t, a->q, &k, products);
-                advance_softmax(&t, products, kept_in(&t, false, words));
+                advance_softmax(&t, products, dropout_bits_of(&t, false, words));
                 add_to_queries(&t, products, &v, a->y);
             } else if (keys.begin == 0) {
                 clear_steps(a->y, g->sample, head, (range){query, query + t.rows}, width);
@@ -112,21 +112,21 @@ static void run_task(const void *context, int64_t task, void *scratch) {
     const attention_arrays *a = f->arrays;
     range all = split_range(p->queries, TILE_QUERIES, f->parts, next_digit(&task, f->parts));
     head_group g = head_group_at(p, a, task);
-    range real = {all.begin, min64(all.end, g.queries)};
-    int64_t seen = keys_seen(&g, real);
+    range unpadded = {all.begin, min64(all.end, g.queries)};
+    int64_t seen = keys_seen(&g, unpadded);
     softmax_state *states = (softmax_state *)a->statistics + g.sample * p->heads * p->queries;
     for (int64_t head = g.heads.begin; head < g.heads.end; head++) {
-        clear_steps(a->y, g.sample, head, seen > 0 ? (range){real.end, all.end} : all, p->width);
-        /* The maximum starts finite, so that a hidden key's -inf less it is not NaN. */
-        for (int64_t i = real.begin; i < real.end; i++)
+        clear_steps(a->y, g.sample, head, seen > 0 ? (range){unpadded.end, all.end} : all, p->width);
+        /* The maximum starts finite, so that score - max is -inf for a hidden key, and not NaN. */
+        for (int64_t i = unpadded.begin; i < unpadded.end; i++)
             states[head * p->queries + i] = (softmax_state){-FLT_MAX, 0};
     }
     for (int64_t key = 0; key < seen; key += BLOCK_KEYS)
-        attend(&g, real, (range){key, min64(key + BLOCK_KEYS, seen)}, scratch);
+        attend(&g, unpadded, (range){key, min64(key + BLOCK_KEYS, seen)}, scratch);
     for (int64_t head = g.heads.begin; head < g.heads.end; head++)
-        for (int64_t i = real.begin; i < real.end; i++) {
+        for (int64_t i = unpadded.begin; i < unpadded.end; i++) {
             float sum = states[head * p->queries + i].sum;
-            scale_row(step_of(a->y, g.sample, head, i), p->width, sum == 0 ? 0 : p->kept_scale / sum);
+            scale_row(step_of(a->y, g.sample, head, i), p->width, sum == 0 ? 0 : p->dropout_scale / sum);
         }
 }
 

@@ -2,11 +2,11 @@
 
 #include "runtime/transpose.h"
 
-operand operand_of(multiplier how, matrix source, int64_t depth, int64_t cols, float *buffer) {
-    if (how.uses <= FEW_USES && (source.col_stride != 1 || cols % LANES == 0))
-        return (operand){how, source, depth, cols, NULL};
-    gemm_pack(how.precision, depth, cols, source, buffer);
-    return (operand){how, source, depth, cols, buffer};
+operand operand_of(product_settings settings, matrix source, int64_t depth, int64_t cols, float *buffer) {
+    if (settings.uses <= FEW_USES && (source.col_stride != 1 || cols % LANES == 0))
+        return (operand){settings, source, depth, cols, NULL};
+    gemm_pack(settings.precision, depth, cols, source, buffer);
+    return (operand){settings, source, depth, cols, buffer};
 }
 
 /* The dot products of x with `count` >= 1 rows, one in each lane. */
@@ -37,7 +37,7 @@ static void multiply_by_dots(int64_t rows, int64_t cols, int64_t depth, matrix a
 }
 
 void multiply(int64_t rows, int64_t cols, range depth, matrix a, const operand *b, gemm_output c) {
-    precision p = b->packed ? b->how.precision : PRECISION_FLOAT32;
+    precision p = b->packed ? b->settings.precision : PRECISION_FLOAT32;
     int64_t count = depth.end - depth.begin, words = gemm_words(p, count);
     matrix source = submatrix(b->source, depth.begin, 0);
     if (!b->packed && source.col_stride != 1) {
@@ -45,7 +45,7 @@ void multiply(int64_t rows, int64_t cols, range depth, matrix a, const operand *
         return;
     }
     if (p == PRECISION_BFLOAT16)
-        a = gemm_pairs(rows, count, a, b->how.pairs, unaliased_stride(a.col_stride == 1 ? words : rows));
+        a = gemm_pairs(rows, count, a, b->settings.pairs, unaliased_stride(a.col_stride == 1 ? words : rows));
     for (int64_t j = 0; j < cols; j += PANEL_COLS) {
         matrix panel = submatrix(source, 0, j);
         if (b->packed) {

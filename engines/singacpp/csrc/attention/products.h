@@ -1,32 +1,31 @@
-/* The products of attention: a few rows times an operand that is packed once, and used many times, whole or in part. */
+/* The matrix products of attention: a few rows times an operand that is packed once and used many times. */
 #pragma once
 #include "gemm/gemm.h"
 
-enum { FEW_USES = 4 }; /* rows that cannot pay for packing what they are multiplied by */
+enum { FEW_USES = 4 }; /* packing an operand does not pay for this many rows or fewer */
 
 /* What a task's products have in common. */
 typedef struct {
     precision precision;
     int64_t uses; /* how many rows each operand is multiplied by */
-    float *pairs; /* in bfloat16, room for the left side of any product: see pair_floats */
-} multiplier;
+    float *pairs; /* in bfloat16, a buffer of pair_floats() for the left side of any product */
+} product_settings;
 
-/* Enough for a left side of up to this size, or for its transpose. */
+/* The floats that a left side of up to this size, or its transpose, needs as bfloat16 pairs. */
 INLINE int64_t pair_floats(int64_t rows, int64_t depth) { return unaliased_stride(rows) * unaliased_stride(depth); }
 
 /* The right side of a product. */
 typedef struct {
-    multiplier how;
+    product_settings settings;
     matrix source;
     int64_t depth, cols;
-    const float *packed; /* NULL if the source is read where it lies, in float32 */
+    const float *packed; /* NULL if the source is read in place, in float32 */
 } operand;
 
-/* `buffer` needs depth · round_up(cols, LANES) floats. */
-operand operand_of(multiplier how, matrix source, int64_t depth, int64_t cols, float *buffer);
+/* Packs `source` into `buffer` if that pays. `buffer` needs depth · round_up(cols, LANES) floats. */
+operand operand_of(product_settings settings, matrix source, int64_t depth, int64_t cols, float *buffer);
 
-/* c = a times the first `cols` columns of the rows `depth` of b. Column 0 of a goes with the first of those rows, which
-   is even.
+/* c = a times b[depth.begin : depth.end][0 : cols]. Column 0 of a meets row depth.begin of b, which must be even.
 
-   If b is a transposed matrix, c must have no addend, and its rows may be set up to a whole vector. */
+   If b is a transposed matrix, c must have no addend, and each row of c may be written up to a whole vector. */
 void multiply(int64_t rows, int64_t cols, range depth, matrix a, const operand *b, gemm_output c);

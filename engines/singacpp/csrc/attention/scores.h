@@ -3,7 +3,7 @@
 #include "attention/tiles.h"
 #include "tensor/philox.h"
 
-/* How the products of ROWS rows become their scores. Rows past the end of the tile are scored like its last. */
+/* What turns ROWS rows of q·kᵀ into scores. Rows past the end of the tile are treated like its last row. */
 typedef struct {
     int64_t seen[ROWS];
     const float *masks[ROWS];
@@ -21,7 +21,7 @@ INLINE scoring scoring_of(const tile *t, int64_t top) {
     return s;
 }
 
-/* A vector of each row's scores, from column j on. Those that a row does not see are -inf. */
+/* Loads one vector of scores for each row, from column j on. A key that the row does not see scores -inf. */
 INLINE void load_scores(const scoring *s, const float *products, int64_t stride, int64_t j, vec scores[ROWS]) {
     UNROLL
     for (int i = 0; i < ROWS; i++)
@@ -39,23 +39,23 @@ INLINE void load_scores(const scoring *s, const float *products, int64_t stride,
     }
 }
 
-/* The weights of a tile that dropout keeps: a bit for each, and an element for each vector. Without dropout, `bits` is
-   NULL. */
+/* A tile's dropout mask: a set bit for each weight that is kept, with one element for each vector of weights. Without
+   dropout, `bits` is NULL. */
 typedef struct {
     uint16_t *bits;
     int64_t stride;
-} kept_weights;
+} dropout_bits;
 
 INLINE int64_t dropout_floats(void) {
     return round_up(philox_buffer_floats(BLOCK_KEYS) + TILE_QUERIES * BLOCK_KEYS / LANES / 2, LINE_FLOATS);
 }
 
-/* Draws them, unless the forward pass has left them. `buffer` has dropout_floats(). */
-kept_weights kept_in(const tile *t, bool backward, float *buffer);
+/* Draws a tile's dropout mask, or finds the one that the forward pass saved. `buffer` needs dropout_floats() floats. */
+dropout_bits dropout_bits_of(const tile *t, bool backward, float *buffer);
 
-/* The bits of ROWS rows. Rows past the end of the tile get those of its last. */
-INLINE void rows_of_bits(const tile *t, kept_weights kept, int64_t top, const uint16_t *rows[ROWS]) {
+/* Points `rows` at the masks of ROWS rows. Rows past the end of the tile get that of its last row. */
+INLINE void rows_of_bits(const tile *t, dropout_bits keep, int64_t top, const uint16_t *rows[ROWS]) {
     UNROLL
     for (int i = 0; i < ROWS; i++)
-        rows[i] = kept.bits ? kept.bits + min64(top + i, t->rows - 1) * kept.stride : NULL;
+        rows[i] = keep.bits ? keep.bits + min64(top + i, t->rows - 1) * keep.stride : NULL;
 }

@@ -16,7 +16,7 @@ void clear_steps(head_array array, int64_t sample, int64_t head, range steps, in
             vec_store_first(step_of(array, sample, head, i) + j, vec_zero(), width - j);
 }
 
-/* How many columns are left without those at the end that the mask hides from all rows. */
+/* The tile's column count, without the trailing columns that the mask hides from all its rows. */
 static int64_t unmasked_columns(const tile *t) {
     const attention_arrays *a = t->group->arrays;
     int64_t cols = 0;

@@ -5,7 +5,7 @@
 #include "runtime/transpose.h"
 #include "runtime/workspace.h"
 
-enum { PIXELS_AT_ONCE = 8, MAX_SHARE_ROWS = 512 };
+enum { PIXELS_AT_ONCE = 8, MAX_PARTIAL_ROWS = 512 };
 
 static int64_t packed_floats(const conv_shape *s, UNUSED conv_algorithm algorithm) {
     return kernel_taps(s) * round_up(s->channels, LANES);
@@ -55,7 +55,7 @@ typedef struct {
     int64_t parts;
     int64_t source_rows, source_cols, rows, cols; /* of one image */
     int64_t period, advance; /* results `period` columns apart use the same taps, on sources `advance` columns apart */
-    int64_t pace;            /* floats to prefetch for each one computed */
+    int64_t prefetch_ratio;  /* floats to prefetch for each one computed */
 } stencil;
 
 /* Computes one vector of channels for a constant number of results, `period` columns apart. */
@@ -87,7 +87,7 @@ INLINE void sum_channels(int pixels, const stencil *job, const float *image, ter
                          const float **ahead) {
     int64_t channel = 0, channels = job->shape->channels;
     for (; channel + LANES <= channels; channel += LANES) {
-        const float *end = *ahead + pixels * LANES * job->pace;
+        const float *end = *ahead + pixels * LANES * job->prefetch_ratio;
         for (const float *line = *ahead; line < end; line += LINE_FLOATS)
             __builtin_prefetch(line, 0, 2);
         *ahead = end;
@@ -102,27 +102,27 @@ static void stencil_rows(const void *context, int64_t part, void *scratch) {
     const conv_shape *s = job.shape;
     terms (*terms_of)(const conv_axis *, int64_t) = job.backward ? backward_terms : forward_terms;
     terms *across = scratch;
-    int64_t *alike =
-        (int64_t *)(across + job.cols); /* how many results from here on, `period` apart, share their taps */
+    /* For each column, how many results from there on, `period` apart, use the same taps. */
+    int64_t *same_taps = (int64_t *)(across + job.cols);
     for (int64_t col = job.cols - 1; col >= 0; col--) {
         across[col] = terms_of(&s->cols, col);
         int64_t next = col + job.period;
         bool same = next < job.cols && across[next].count == across[col].count && across[next].tap == across[col].tap;
-        alike[col] = same ? alike[next] + 1 : 1;
+        same_taps[col] = same ? same_taps[next] + 1 : 1;
     }
     range rows = split_range(s->batch * job.rows, 1, job.parts, part);
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *image = job.source + row / job.rows * job.source_rows * job.source_cols * s->channels;
         terms down = terms_of(&s->rows, row % job.rows);
-        /* The hardware cannot follow this order, so the next row of the larger image is prefetched. */
+        /* The hardware prefetcher cannot follow this order, so prefetch the next row of the larger image. */
         const float *ahead =
             job.backward ? job.result.data + (row + 1) * job.cols * s->channels
                          : image + (down.source + down.count * down.source_step) * job.source_cols * s->channels;
         for (int64_t phase = 0; phase < min64(job.period, job.cols); phase++)
             for (int64_t col = phase, done; col < job.cols; col += done * job.period) {
-                if (alike[col] >= PIXELS_AT_ONCE)
+                if (same_taps[col] >= PIXELS_AT_ONCE)
                     sum_channels(done = PIXELS_AT_ONCE, &job, image, down, across[col], row * job.cols + col, &ahead);
-                else if (alike[col] >= 4)
+                else if (same_taps[col] >= 4)
                     sum_channels(done = 4, &job, image, down, across[col], row * job.cols + col, &ahead);
                 else
                     sum_channels(done = 1, &job, image, down, across[col], row * job.cols + col, &ahead);
@@ -142,7 +142,7 @@ static status forward(const conv_shape *s, conv_algorithm algorithm, const float
         return pack_and_forward(s, algorithm, x, weights, y);
     return run_stencil((stencil){s, false, x, weights, y, .source_rows = s->rows.input, .source_cols = s->cols.input,
                                  .rows = s->rows.output, .cols = s->cols.output, .period = 1, .advance = s->cols.stride,
-                                 .pace = min64(s->rows.stride, 2) * min64(s->cols.stride, 2)});
+                                 .prefetch_ratio = min64(s->rows.stride, 2) * min64(s->cols.stride, 2)});
 }
 
 static status input_gradient(const conv_shape *s, conv_algorithm algorithm, const float *dy, const float *weights,
@@ -161,7 +161,7 @@ static status input_gradient(const conv_shape *s, conv_algorithm algorithm, cons
                                        .cols = s->cols.input,
                                        .period = s->cols.stride,
                                        .advance = 1,
-                                       .pace = 1});
+                                       .prefetch_ratio = 1});
     workspace_release(packed);
     return result;
 }
@@ -169,8 +169,8 @@ static status input_gradient(const conv_shape *s, conv_algorithm algorithm, cons
 typedef struct {
     const conv_shape *shape;
     const float *x, *dy;
-    float *shares;
-    int64_t share_count;
+    float *partials;
+    int64_t partial_count;
 } gradient;
 
 /* The sum of x[i * x_step] * dy[i * dy_step] over i < length, for `count` channels. */
@@ -186,13 +186,13 @@ INLINE vec dot(const float *x, int64_t x_step, const float *dy, int64_t dy_step,
     return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
-static void sum_share(const void *context, int64_t share, UNUSED void *scratch) {
+static void sum_partial(const void *context, int64_t partial, UNUSED void *scratch) {
     const gradient *job = context;
     const conv_shape s = *job->shape;
     int64_t channels = s.channels, width = round_up(channels, LANES), x_step = s.cols.stride * channels;
-    float *sums = job->shares + share * kernel_taps(&s) * width;
+    float *sums = job->partials + partial * kernel_taps(&s) * width;
     memset(sums, 0, sizeof(float) * kernel_taps(&s) * width);
-    range rows = split_range(s.batch * s.rows.output, 1, job->share_count, share);
+    range rows = split_range(s.batch * s.rows.output, 1, job->partial_count, partial);
     for (int64_t row = rows.begin; row < rows.end; row++) {
         terms down = forward_terms(&s.rows, row % s.rows.output);
         for (int64_t j = 0; j < s.cols.kernel; j++) {
@@ -216,15 +216,15 @@ static void sum_share(const void *context, int64_t share, UNUSED void *scratch) 
 static status weight_gradient(const conv_shape *s, conv_algorithm algorithm, const float *x, const float *dy,
                               float *dweights) {
     int threads = threads_for_pass(s);
-    int64_t count = balanced_parts(threads, s->batch * s->rows.output, 1, MAX_SHARE_ROWS);
+    int64_t count = balanced_parts(threads, s->batch * s->rows.output, 1, MAX_PARTIAL_ROWS);
     gradient job = {s, x, dy, workspace_acquire(sizeof(float) * count * packed_floats(s, algorithm)), count};
-    status result = job.shares ? parallel_for(threads, count, sum_share, &job, 0) : STATUS_NO_MEMORY;
-    /* The shares are laid out like those of ordinary filters over a single channel. */
+    status result = job.partials ? parallel_for(threads, count, sum_partial, &job, 0) : STATUS_NO_MEMORY;
+    /* The partial gradients have the layout of an ordinary convolution with a single input channel. */
     conv_shape single = *s;
     single.channels = single.groups = 1;
     if (result == STATUS_OK)
-        result = sum_gradient_shares(&single, job.shares, count, dweights);
-    workspace_release(job.shares);
+        result = sum_partial_gradients(&single, job.partials, count, dweights);
+    workspace_release(job.partials);
     return result;
 }
 

@@ -45,7 +45,8 @@ typedef struct {
     int64_t pixel_parts, filter_parts, block_pixels;
 } convolution;
 
-/* The larger of a block's input and output, unless the weights are large enough to need the prefetching themselves. */
+/* What to prefetch for a block of pixels: the larger of its input and its output. With large weights it is nothing, so
+   that the product prefetches the weights instead. */
 static lookahead next_block(const convolution *job, range pixels) {
     const conv_shape *s = job->shape;
     if (patch_floats(s) * s->filters > SMALL_WEIGHTS)
@@ -84,7 +85,8 @@ static status forward(const conv_shape *s, conv_algorithm algorithm, const float
         return pack_and_forward(s, algorithm, x, weights, y);
     int64_t pixels = output_pixels(s), stride = unaliased_stride(patch_floats(s) + LANES - 1);
     int threads = threads_for((double)pixels * packed_floats(s, algorithm) / LANES);
-    /* Small patches stay in L1. Large ones come with large weights, which more pixels must share. */
+    /* A block of small patches fits in L1. Large patches come with large weights, whose loads more pixels must
+       amortise. */
     int64_t block = max64(PATCH_BLOCK_FLOATS / stride / PIXEL_GRAIN * PIXEL_GRAIN, patch_floats(s) > 512 ? 96 : 48);
     task_grid parts = balanced_grid(threads, pixels, block, 16 * block, ceil_div(group_filters(s), PANEL_COLS));
     convolution job = {s, x, weights, y, parts.rows, parts.cols, block};

@@ -8,19 +8,21 @@ INLINE bool is_pointwise(const conv_shape *s) {
     return kernel_taps(s) == 1 && s->rows.stride == 1 && s->cols.stride == 1 && s->rows.pad == 0 && s->cols.pad == 0;
 }
 
-/* Copies the patches of some output pixels, counted through the batch, for the `channels` channels that x points to.
-   Up to a vector past the end of each patch is overwritten. */
+/* Copies the patches of a range of output pixels, numbered across the whole batch, for `channels` channels from the one
+   that x points to. It may write up to a vector past the end of each patch. */
 void gather_patches(const conv_shape *s, const float *x, int64_t channels, range pixels, float *patches,
                     int64_t stride);
 
-/* Roughly, the part of x that some output pixels are the first to read. */
+/* For prefetching: roughly the part of x that these output pixels read and earlier ones do not. */
 lookahead patches_ahead(const conv_shape *s, const float *x, range pixels);
 
-/* The reverse: adds patches into dx, but only into some of its rows, counted through the batch. */
+/* The transpose of gather_patches: adds patches into dx. It writes only `input_rows`, numbered across the whole
+   batch. */
 void scatter_patches(const conv_shape *s, const float *patches, int64_t stride, int64_t channels, range pixels,
                      range input_rows, float *dx);
 
-/* Writes some channels of `count` filters as rows in the order of a patch. weights points to the first of each. */
+/* Copies `channels` channels of each of `count` filters into a row that is ordered like a patch. `weights` points to
+   the first of those channels in the first filter. */
 void order_as_patches(const conv_shape *s, const float *weights, int64_t count, int64_t channels, float *rows);
 
 status direct_input_gradient(const conv_shape *, conv_algorithm, const float *dy, const float *weights, float *dx);

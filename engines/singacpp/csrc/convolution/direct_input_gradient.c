@@ -39,7 +39,7 @@ static void pack_chunk(const void *context, int64_t task, void *scratch) {
     gemm_pack(s->precision, filters, taps * c.channels, row_major(scratch, taps * c.channels), c.packed);
 }
 
-/* The output rows whose windows reach some input rows, both counted through the batch. */
+/* The output rows whose windows reach some input rows, both numbered across the whole batch. */
 static range rows_reaching(const conv_axis *a, range inputs) {
     int64_t first = inputs.begin, last = inputs.end - 1, reach = (a->kernel - 1) * a->dilation;
     return (range){first / a->input * a->output +
@@ -82,7 +82,7 @@ static void chunk_gradient(const gradient *job, chunk c, range rows, float *patc
 static void gradient_part(const void *context, int64_t task, void *scratch) {
     const gradient *job = context;
     const conv_shape *s = job->shape;
-    /* Whole images share no patch with their neighbours. */
+    /* Cut between images if possible, since no patch then belongs to two tasks. */
     int64_t grain = job->parts.rows <= s->batch ? s->rows.input : 1;
     range rows = split_range(s->batch * s->rows.input, grain, job->parts.rows, task / job->parts.cols);
     range chunks = split_range(s->groups * job->group_chunks, 1, job->parts.cols, task % job->parts.cols);
@@ -96,7 +96,7 @@ status direct_input_gradient(const conv_shape *s, UNUSED conv_algorithm algorith
     int64_t group_chunks = ceil_div(group_channels(s), channels), chunks = s->groups * group_chunks;
     int64_t packed_floats = chunks * packed_chunk_floats(s, channels), cols = kernel_taps(s) * channels;
     int threads = threads_for((double)output_pixels(s) * packed_floats / LANES);
-    /* A band of rows is tall enough that few patches are computed twice, and has a few blocks of them. */
+    /* A band of rows is tall enough that few patches are computed twice, and that it has a few blocks of patches. */
     int64_t band = max64(min64(s->rows.input, 8 * (s->rows.kernel - 1) * s->rows.dilation),
                          ceil_div(2 * BLOCK_PIXELS, s->cols.output) * s->rows.stride);
     gradient job = {s,

@@ -1,5 +1,5 @@
-/* The weight gradient is the transposed patches times dy. A task sums a share of the pixels for one piece of the
-   weights, small enough to stay in the cache: some filters, and some kernel rows and channels. */
+/* The weight gradient is the transposed patches times dy. A task sums over a range of the pixels, for one piece of the
+   weights that is small enough to stay in the cache: some filters, some kernel rows and some channels. */
 #include "convolution/direct.h"
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
@@ -8,14 +8,14 @@ enum {
     BLOCK_PIXELS = 96,
     PIECE_FILTERS = 256,
     PIECE_PATCH_FLOATS = 320,
-    MAX_SHARE_PIXELS = 512 * BLOCK_PIXELS, /* bounds the rounding error of a running sum */
+    MAX_PARTIAL_PIXELS = 512 * BLOCK_PIXELS, /* bounds the rounding error of a running sum */
 };
 
 typedef struct {
     const conv_shape *shape;
     const float *x, *dy;
-    float *shares;
-    int64_t share_count;
+    float *partials;
+    int64_t partial_count;
     int64_t tap_parts; /* 1 for whole patches, the kernel's height for its rows, or its area for single taps */
     int64_t channel_parts, filter_parts;
 } gradient;
@@ -38,8 +38,8 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
     range filters = split_range(group_filters(&s), PANEL_COLS, job->filter_parts, next_digit(&task, job->filter_parts));
     range channels = split_range(group_channels(&s), LANES, job->channel_parts, next_digit(&task, job->channel_parts));
     int64_t taps = kernel_taps(&s), first_tap = next_digit(&task, job->tap_parts) * (taps / job->tap_parts);
-    int64_t group = next_digit(&task, s.groups), share = task, width = round_up(group_filters(&s), LANES);
-    float *sums = job->shares + share * gradient_share_floats(&s) +
+    int64_t group = next_digit(&task, s.groups), partial = task, width = round_up(group_filters(&s), LANES);
+    float *sums = job->partials + partial * partial_gradient_floats(&s) +
                   ((group * taps + first_tap) * group_channels(&s) + channels.begin) * width + filters.begin;
     if (job->tap_parts > 1)
         keep_tap(&s.rows, first_tap / s.cols.kernel);
@@ -50,7 +50,7 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
     matrix dy = row_major(job->dy + group * group_filters(&s) + filters.begin, s.filters);
     int64_t stride = patch_stride(job), cols = filters.end - filters.begin, count = channels.end - channels.begin;
     float *patches = scratch, *packed_dy = patches + BLOCK_PIXELS * stride;
-    range pixels = split_range(output_pixels(&s), 1, job->share_count, share);
+    range pixels = split_range(output_pixels(&s), 1, job->partial_count, partial);
     for (int64_t i = 0, blocks = ceil_div(pixels.end - pixels.begin, BLOCK_PIXELS); i < blocks; i++) {
         range block = subrange(pixels, 1, blocks, i);
         gather_patches(&s, x, count, block, patches, stride);
@@ -78,7 +78,7 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
 status direct_weight_gradient(const conv_shape *s, UNUSED conv_algorithm algorithm, const float *x, const float *dy,
                               float *dweights) {
     int64_t channels = group_channels(s), filters = group_filters(s), pixels = output_pixels(s);
-    int threads = threads_for((double)pixels * gradient_share_floats(s) / LANES);
+    int threads = threads_for((double)pixels * partial_gradient_floats(s) / LANES);
     gradient job = {.shape = s, .x = x, .dy = dy};
     job.tap_parts = kernel_taps(s) * channels <= PIECE_PATCH_FLOATS   ? 1
                     : s->cols.kernel * channels <= PIECE_PATCH_FLOATS ? s->rows.kernel
@@ -86,13 +86,13 @@ status direct_weight_gradient(const conv_shape *s, UNUSED conv_algorithm algorit
     job.channel_parts = ceil_div(channels, PIECE_PATCH_FLOATS);
     job.filter_parts = ceil_div(filters, PIECE_FILTERS);
     int64_t pieces = s->groups * job.tap_parts * job.channel_parts * job.filter_parts;
-    job.share_count = gradient_share_count(threads, pieces, pixels, 2 * BLOCK_PIXELS, MAX_SHARE_PIXELS);
-    job.shares = workspace_acquire(sizeof(float) * job.share_count * gradient_share_floats(s));
+    job.partial_count = partial_gradient_count(threads, pieces, pixels, 2 * BLOCK_PIXELS, MAX_PARTIAL_PIXELS);
+    job.partials = workspace_acquire(sizeof(float) * job.partial_count * partial_gradient_floats(s));
     size_t scratch = sizeof(float) * BLOCK_PIXELS * (patch_stride(&job) + PIECE_FILTERS);
     status result =
-        job.shares ? parallel_for(threads, job.share_count * pieces, sum_piece, &job, scratch) : STATUS_NO_MEMORY;
+        job.partials ? parallel_for(threads, job.partial_count * pieces, sum_piece, &job, scratch) : STATUS_NO_MEMORY;
     if (result == STATUS_OK)
-        result = sum_gradient_shares(s, job.shares, job.share_count, dweights);
-    workspace_release(job.shares);
+        result = sum_partial_gradients(s, job.partials, job.partial_count, dweights);
+    workspace_release(job.partials);
     return result;
 }

@@ -2,7 +2,7 @@
 #include "convolution/direct.h"
 #include "runtime/transpose.h"
 
-/* Both write whole vectors, so the runs of a patch must be written in ascending order. */
+/* copy_run and zero_run write whole vectors, so the runs of a patch must be written in ascending order. */
 INLINE void copy_run(float *to, const float *from, int64_t count) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
@@ -21,8 +21,11 @@ INLINE void add_run(float *to, const float *from, int64_t count) {
         vec_store_first(to + i, vec_load_first(to + i, count - i) + vec_load_first(from + i, count - i), count - i);
 }
 
-/* Whether the taps of a kernel row are one run in memory. That is what makes layers with few channels fast. */
-INLINE bool taps_adjoin(const conv_shape *s, int64_t channels) { return s->cols.dilation * s->channels == channels; }
+/* Whether the taps of a kernel row are contiguous in memory. Copying them as one run makes layers with few channels
+   fast. */
+INLINE bool taps_are_contiguous(const conv_shape *s, int64_t channels) {
+    return s->cols.dilation * s->channels == channels;
+}
 
 /* Copies the taps of one kernel row into the patches of some output columns, clipping each to the input row. */
 INLINE void gather_clipped(const conv_shape *s, const float *row, int64_t channels, range cols, float *patch,
@@ -30,7 +33,7 @@ INLINE void gather_clipped(const conv_shape *s, const float *row, int64_t channe
     const conv_axis a = s->cols;
     for (int64_t col = cols.begin; col < cols.end; col++, patch += stride) {
         range inside = taps_inside(&a, col);
-        int64_t together = taps_adjoin(s, channels) ? inside.end - inside.begin : 1;
+        int64_t together = taps_are_contiguous(s, channels) ? inside.end - inside.begin : 1;
         zero_run(patch, inside.begin * channels);
         for (int64_t j = inside.begin; j < inside.end; j += together)
             copy_run(patch + j * channels, row + (window_start(&a, col) + j * a.dilation) * s->channels,
@@ -39,7 +42,8 @@ INLINE void gather_clipped(const conv_shape *s, const float *row, int64_t channe
     }
 }
 
-/* Copies `count` runs of `length` floats, a vector of each at a time so that the inner loop has no decisions. */
+/* Copies `count` runs of `length` floats. Short runs are copied a vector of each at a time, so the inner loop has no
+   branch. */
 static void copy_runs(int64_t count, int64_t length, const float *from, int64_t from_step, float *to, int64_t to_step) {
     if (length > 4 * LANES) {
         for (int64_t n = 0; n < count; n++)
@@ -51,12 +55,14 @@ static void copy_runs(int64_t count, int64_t length, const float *from, int64_t 
             vec_store(to + n * to_step + i, vec_load_first(from + n * from_step + i, length - i));
 }
 
-/* Gathers the patches of some columns of one output row. Those in `plain` are single runs that miss the padding. */
-static void gather_row(const conv_shape *s, const float *image, int64_t channels, int64_t row, range cols, range plain,
-                       float *patches, int64_t stride) {
+/* Gathers the patches of some columns of one output row. For the columns in `interior`, each kernel row is one
+   contiguous run with no padding. */
+static void gather_row(const conv_shape *s, const float *image, int64_t channels, int64_t row, range cols,
+                       range interior, float *patches, int64_t stride) {
     int64_t run = s->cols.kernel * channels;
     range inside = taps_inside(&s->rows, row);
-    plain.begin = clamp64(plain.begin, cols.begin, cols.end), plain.end = clamp64(plain.end, plain.begin, cols.end);
+    interior.begin = clamp64(interior.begin, cols.begin, cols.end),
+    interior.end = clamp64(interior.end, interior.begin, cols.end);
     for (int64_t i = 0; i < s->rows.kernel; i++, patches += run) {
         if (i < inside.begin || i >= inside.end) {
             for (int64_t n = 0; n < cols.end - cols.begin; n++)
@@ -65,15 +71,15 @@ static void gather_row(const conv_shape *s, const float *image, int64_t channels
         }
         const float *source =
             image + (window_start(&s->rows, row) + i * s->rows.dilation) * s->cols.input * s->channels;
-        gather_clipped(s, source, channels, (range){cols.begin, plain.begin}, patches, stride);
-        copy_runs(plain.end - plain.begin, run, source + window_start(&s->cols, plain.begin) * s->channels,
-                  s->cols.stride * s->channels, patches + (plain.begin - cols.begin) * stride, stride);
-        gather_clipped(s, source, channels, (range){plain.end, cols.end}, patches + (plain.end - cols.begin) * stride,
-                       stride);
+        gather_clipped(s, source, channels, (range){cols.begin, interior.begin}, patches, stride);
+        copy_runs(interior.end - interior.begin, run, source + window_start(&s->cols, interior.begin) * s->channels,
+                  s->cols.stride * s->channels, patches + (interior.begin - cols.begin) * stride, stride);
+        gather_clipped(s, source, channels, (range){interior.end, cols.end},
+                       patches + (interior.end - cols.begin) * stride, stride);
     }
 }
 
-/* The columns that `pixels` has in an output row, counted through the batch. */
+/* The columns of an output row that lie in `pixels`. Rows and pixels are numbered across the whole batch. */
 INLINE range columns_in_row(const conv_shape *s, range pixels, int64_t row) {
     int64_t first = row * s->cols.output;
     return (range){max64(0, pixels.begin - first), min64(s->cols.output, pixels.end - first)};
@@ -82,18 +88,18 @@ INLINE range columns_in_row(const conv_shape *s, range pixels, int64_t row) {
 void gather_patches(const conv_shape *s, const float *x, int64_t channels, range pixels, float *patches,
                     int64_t stride) {
     const conv_axis *a = &s->cols;
-    range plain = {0, 0};
-    if (a->kernel == 1 || taps_adjoin(s, channels))
-        plain = steps_inside(-a->pad, a->stride, a->output, a->input - a->kernel + 1);
+    range interior = {0, 0};
+    if (a->kernel == 1 || taps_are_contiguous(s, channels))
+        interior = steps_inside(-a->pad, a->stride, a->output, a->input - a->kernel + 1);
     for (int64_t row = pixels.begin / s->cols.output; row * s->cols.output < pixels.end; row++) {
         range cols = columns_in_row(s, pixels, row);
         const float *image = x + row / s->rows.output * s->rows.input * s->cols.input * s->channels;
-        gather_row(s, image, channels, row % s->rows.output, cols, plain, patches, stride);
+        gather_row(s, image, channels, row % s->rows.output, cols, interior, patches, stride);
         patches += (cols.end - cols.begin) * stride;
     }
 }
 
-/* The input pixel just past those that the output rows before a pixel read. */
+/* The end of the input pixels that are read by the output rows that start before `pixel`. */
 static int64_t input_frontier(const conv_shape *s, int64_t pixel) {
     const conv_axis *a = &s->rows;
     int64_t row = ceil_div(pixel, s->cols.output), image = row / a->output, within = row % a->output;
@@ -112,7 +118,7 @@ static void scatter_row(const conv_shape *shape, const float *patch, int64_t str
     const conv_shape s = *shape;
     for (int64_t col = cols.begin; col < cols.end; col++, patch += stride) {
         range inside = taps_inside(&s.cols, col);
-        int64_t together = taps_adjoin(&s, channels) ? inside.end - inside.begin : 1;
+        int64_t together = taps_are_contiguous(&s, channels) ? inside.end - inside.begin : 1;
         for (int64_t j = inside.begin; j < inside.end; j += together)
             add_run(row + (window_start(&s.cols, col) + j * s.cols.dilation) * s.channels, patch + j * channels,
                     together * channels);

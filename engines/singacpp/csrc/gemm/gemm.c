@@ -9,13 +9,13 @@
 #include "runtime/workspace.h"
 
 enum {
-    SLICE_WORDS = 256,                /* the depth of a packed slice of b, which is as wide as fills half of L2 */
-    SHALLOW_SLICE_FLOATS = 64 * 1024, /* in a slice that leaves room for the next to be prefetched */
+    SLICE_WORDS = 256,                /* the depth of a packed slice of b; its width is chosen to fill half of L2 */
+    SHALLOW_SLICE_FLOATS = 64 * 1024, /* a slice of this size leaves room to prefetch the next */
     MAX_SLICE_COLS = 1024,
     LONG_TASK_CYCLES = 1000000,
-    FEW_ROWS = 128,                  /* with no more than these, packing b is a good part of the work */
+    FEW_ROWS = 128,                  /* up to this many, packing b is a large part of the work */
     STREAMS = 16,                    /* rows of b that are read side by side when it is not packed */
-    SLAB_DEPTH = 80,                 /* rows of a streamed b: enough to pay for a visit to c */
+    SLAB_DEPTH = 80,                 /* rows of b that are streamed at once: enough to amortise updating c */
     MAX_STREAMED_OUTPUT = 48 * 1024, /* floats of c that stay in L2 beside two slabs */
 };
 
@@ -30,7 +30,7 @@ typedef struct {
 
 static int64_t slice_floats(void) { return l2_cache_bytes() / 2 / (int64_t)sizeof(float); }
 
-/* The part of b that is packed after the one with the rows k and the columns j. */
+/* The slice of b that is packed next after the one with rows k and columns j. */
 static lookahead slice_after(int64_t depth, int64_t cols, matrix b, range k, range j) {
     int64_t height = k.end - k.begin, width = j.end - j.begin;
     return k.end < depth ? matrix_ahead(min64(height, depth - k.end), width, submatrix(b, k.end, j.begin))
@@ -39,7 +39,7 @@ static lookahead slice_after(int64_t depth, int64_t cols, matrix b, range k, ran
 
 static void multiply_packing(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
                              float *scratch) {
-    /* With few rows, c is cheap to revisit, and what counts is to read b early and in long runs. */
+    /* With few rows, c is cheap to revisit, so it matters most to prefetch b and to read it in long runs. */
     bool few = rows <= FEW_ROWS;
     int64_t words = gemm_words(p, depth), deepest = SLICE_WORDS;
     if (few && b.col_stride == 1)
@@ -60,8 +60,8 @@ static void multiply_packing(precision p, int64_t rows, int64_t cols, int64_t de
     }
 }
 
-/* When c is small and the rows of b lie end to end, b streams through the cache in slabs. Each is prefetched during the
-   one before, and packed by the tiles that use it first. */
+/* If c is small and b is contiguous, b streams through the cache in slabs of rows. Each slab is prefetched while the
+   previous one is multiplied, and is packed by the first tiles that read it. */
 static void multiply_streaming(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
                                float *scratch) {
     for (int64_t i = 0, slabs = ceil_div(depth, SLAB_DEPTH); i < slabs; i++) {
@@ -101,9 +101,9 @@ static void multiply_in_place(int64_t rows, int64_t cols, int64_t depth, matrix 
 
 size_t gemm_scratch_bytes(void) { return sizeof(float) * max64(SPARSE_SCRATCH_FLOATS, slice_floats()); }
 
-void gemm_alone(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
-                void *scratch) {
-    if (rows <= TILE_ROWS) /* the time goes into reading b, which rounding would only add to */
+void gemm_serial(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+                 void *scratch) {
+    if (rows <= TILE_ROWS) /* reading b takes all the time, and rounding it would only add more */
         p = PRECISION_FLOAT32;
     sparse_operand sparse = find_sparse_operand(p, rows, cols, depth, a, b);
     if (sparse) {
@@ -128,21 +128,21 @@ static void multiply_part(const void *context, int64_t task, void *scratch) {
         p->depth_parts == 1 ? p->c : (gemm_output){.data = p->partials + task * p->rows * p->cols, .stride = p->cols};
     gemm_output c = suboutput(whole, rows.begin, cols.begin);
     matrix a = submatrix(p->a, rows.begin, k.begin), b = submatrix(p->b, k.begin, cols.begin);
-    gemm_alone(p->precision, rows.end - rows.begin, cols.end - cols.begin, k.end - k.begin, a, b, c, scratch);
+    gemm_serial(p->precision, rows.end - rows.begin, cols.end - cols.begin, k.end - k.begin, a, b, c, scratch);
 }
 
 static void sum_depth_parts(const void *context, int64_t row, UNUSED void *scratch) {
     const product *p = context;
-    gemm_finish(1, p->cols, row_major(p->partials + row * p->cols, p->cols), p->depth_parts, p->rows * p->cols,
-                suboutput(p->c, row, 0));
+    gemm_store_sum(1, p->cols, row_major(p->partials + row * p->cols, p->cols), p->depth_parts, p->rows * p->cols,
+                   suboutput(p->c, row, 0));
 }
 
-/* The number of parts of the axis that is cheapest to cut `factor` times finer, or NULL if none is long enough. Each
-   part packs its own b and reads its own a; when the depth is cut, it also writes a c of its own. */
+/* Points to the part count of the axis that is cheapest to cut `factor` times finer, or is NULL if no axis is long
+   enough. Each task packs its own b and reads its own a. If the depth is cut, each also writes its own c. */
 static int64_t *axis_to_cut(product *p, int factor) {
     int64_t rows = p->rows / p->row_parts / factor, cols = p->cols / p->col_parts / factor;
     int64_t depth = p->depth / p->depth_parts / factor;
-    /* Few rows make a small c, and this leaves each task whole rows of b, which are one stretch of memory. */
+    /* With few rows the extra copies of c are small, and cutting the depth gives each task contiguous rows of b. */
     if (p->rows <= FEW_ROWS && p->b.col_stride == 1 && depth >= 128)
         return &p->depth_parts;
     int64_t by_rows = rows >= 2 * TILE_ROWS ? rows : 0;
@@ -153,7 +153,7 @@ static int64_t *axis_to_cut(product *p, int factor) {
     return by_cols >= by_depth ? &p->col_parts : &p->depth_parts;
 }
 
-static void cut(product *p, int factor) {
+static void cut_axis(product *p, int factor) {
     int64_t *parts = axis_to_cut(p, factor);
     if (parts)
         *parts *= factor;
@@ -162,13 +162,13 @@ static void cut(product *p, int factor) {
 static status multiply(product p, int threads, double cycles) {
     for (int factor = 2, left = threads; left > 1; factor++)
         for (; left % factor == 0; left /= factor)
-            cut(&p, factor);
-    /* Long work gets spare tasks, so that a thread that is held up can be helped. */
+            cut_axis(&p, factor);
+    /* A long product gets extra tasks, so that those of a delayed thread can be stolen. */
     for (int spare = 2; threads > 1 && spare <= 4 && cycles / threads / spare >= LONG_TASK_CYCLES; spare *= 2)
-        cut(&p, 2);
+        cut_axis(&p, 2);
     /* A large prime number of threads may fit no axis. */
     while (p.row_parts * p.col_parts * p.depth_parts < threads && axis_to_cut(&p, 2))
-        cut(&p, 2);
+        cut_axis(&p, 2);
     if (p.depth_parts > 1 && !(p.partials = workspace_acquire(sizeof(float) * p.depth_parts * p.rows * p.cols)))
         return STATUS_NO_MEMORY;
     status result =

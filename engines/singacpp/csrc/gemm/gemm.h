@@ -1,7 +1,7 @@
 /* Matrix products: c (rows x cols) = a (rows x depth) times b (depth x cols).
 
-   The innermost loops see the depth in *words*. In float32 a word is an element. In bfloat16 it is a pair of
-   neighbours along the depth, rounded, and the last of an odd depth is paired with 0. */
+   The innermost loops count the depth in *words*. In float32, a word is one element. In bfloat16, it is two neighbours
+   along the depth, rounded and paired. If the depth is odd, the last element is paired with 0. */
 #pragma once
 #include "runtime/simd.h"
 
@@ -23,8 +23,8 @@ INLINE matrix submatrix(matrix m, int64_t row, int64_t col) {
     return (matrix){m.data + row * m.row_stride + col * m.col_stride, m.row_stride, m.col_stride};
 }
 
-/* Where a product goes, and what is done to it on the way: data = relu(product + addend + bias).
-   data is never read, so it may start unset. To accumulate, make it the addend too. */
+/* The destination of a product, and its *epilogue*: data = relu(product + addend + bias).
+   `data` is never read, so it may start uninitialised. To accumulate, pass it as the addend too. */
 typedef struct {
     float *data;
     int64_t stride;
@@ -39,7 +39,8 @@ INLINE gemm_output suboutput(gemm_output c, int64_t row, int64_t col) {
                          c.relu};
 }
 
-/* The output for one slice of the depth: the first brings in the addend and the bias, and the last applies relu. */
+/* The output for one slice of the depth. The first slice adds the addend and the bias, later ones accumulate, and the
+   last applies the relu. */
 INLINE gemm_output gemm_slice_output(gemm_output c, bool first, bool last) {
     return (gemm_output){c.data, c.stride, first ? c.addend : c.data, first ? c.bias : NULL, last && c.relu};
 }
@@ -51,7 +52,7 @@ INLINE void store_output(const gemm_output *out, int64_t offset, vec value, int6
     vec_store_first(out->data + offset, out->relu ? vec_relu(value) : value, count);
 }
 
-/* Memory that the caller will want next. A product prefetches it bit by bit, while the multipliers are busy. */
+/* Memory that the caller will need next. A product prefetches it a little at a time, while the multipliers are busy. */
 typedef struct {
     const char *start;
     int64_t bytes;        /* of a run */
@@ -71,7 +72,7 @@ INLINE lookahead matrix_ahead(int64_t rows, int64_t cols, matrix m) {
     return (lookahead){(const char *)m.data, length * sizeof(float), runs, stride * sizeof(float)};
 }
 
-/* Takes the first of `parts` equal parts off *ahead. */
+/* Removes the first of `parts` equal parts from *ahead, and returns it. */
 INLINE lookahead take_ahead(lookahead *ahead, int64_t parts) {
     lookahead part = *ahead;
     if (part.runs) {
@@ -86,58 +87,61 @@ INLINE lookahead take_ahead(lookahead *ahead, int64_t parts) {
     return part;
 }
 
-/* The whole product, on as many threads as it is worth. Any size may be 0. Each operand has one stride of 1. */
+/* The whole product, on as many threads as pay off. Any size may be 0. Each operand must have a stride of 1 on one
+   axis. */
 status gemm(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c);
 
-/* About how long that would take one thread. */
+/* About how many cycles gemm takes on one thread. */
 INLINE double gemm_cycles(int64_t rows, int64_t cols, int64_t depth) {
     return (double)(rows + 4) * round_up(cols, LANES) * depth / 16;
 }
 
-/* The rest runs on the calling thread and allocates nothing: it is for use inside tasks. */
+/* The functions below run on the calling thread and allocate nothing, so tasks can use them. */
 
-/* The whole product, with scratch of gemm_scratch_bytes(). */
-void gemm_alone(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
-                void *scratch);
+/* The whole product. `scratch` needs gemm_scratch_bytes() bytes. */
+void gemm_serial(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,
+                 void *scratch);
 size_t gemm_scratch_bytes(void);
 
 INLINE int64_t gemm_per_word(precision p) { return p == PRECISION_BFLOAT16 ? 2 : 1; }
 INLINE int64_t gemm_words(precision p, int64_t depth) { return p == PRECISION_BFLOAT16 ? (depth + 1) / 2 : depth; }
 
-/* A packed b is a run of panels of words, each PANEL_COLS wide and row-major; the last is as wide as the columns left,
-   padded with zeros to whole vectors. So what follows any whole number of panels is itself a packed matrix, and threads
-   can share out both the packing and the product. */
+/* A packed b is a sequence of row-major panels of words, each PANEL_COLS wide. The last has the remaining columns,
+   padded with zeros to whole vectors. So the panels from any one on are themselves a packed matrix, and threads can
+   split both the packing and the product by columns. */
 INLINE int64_t gemm_packed_floats(precision p, int64_t depth, int64_t cols) {
     return gemm_words(p, depth) * round_up(cols, LANES);
 }
 
 void gemm_pack(precision p, int64_t depth, int64_t cols, matrix b, float *packed);
 
+/* The product with a b that gemm_pack has packed. */
 void gemm_packed(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed, gemm_output c);
 
-/* The same, prefetching `ahead`. Without that, it prefetches its own operands. */
+/* gemm_packed that prefetches `ahead`. If `ahead` is empty, it prefetches its own operands. */
 void gemm_packed_ahead(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, const float *packed,
                        gemm_output c, lookahead ahead);
 
-/* The product with one panel: 1 <= cols <= PANEL_COLS, and each row of b can be read up to a whole vector. */
+/* The product with one panel. 1 <= cols <= PANEL_COLS, and each row of b must be readable up to a whole vector. */
 void gemm_panel(int64_t rows, int64_t cols, int64_t depth, const matrix *a, const float *b, int64_t b_stride,
                 const gemm_output *c, const lookahead *ahead);
 
-/* The same for an a and a b of pairs, whose depth is in words. */
+/* gemm_panel for an a and a b of bfloat16 pairs. */
 void gemm_bfloat16_panel(int64_t rows, int64_t cols, int64_t words, const matrix *a, const float *b, int64_t b_stride,
                          const gemm_output *c, const lookahead *ahead);
 
-/* Whichever of the two takes words of that precision. */
+/* The panel function for a precision. */
 #define GEMM_PANEL(p) ((p) == PRECISION_BFLOAT16 ? gemm_bfloat16_panel : gemm_panel)
 
-/* The pairs of a (rows x depth), written to `pairs`. They are laid out as a is, by rows or by columns, with these
-   `stride` apart and padded with zeros to whole vectors. For those of a b, pass its transpose. */
+/* Rounds a (rows x depth) into bfloat16 pairs, and returns them as a matrix in `pairs`. That is row-major if a is, and
+   otherwise column-major. Its rows or columns are `stride` apart, and padded with zeros to whole vectors. To convert a
+   b, pass its transpose. */
 matrix gemm_pairs(int64_t rows, int64_t depth, matrix a, float *pairs, int64_t stride);
 
-/* gemm_panel for a whole panel of a b that is not packed, and rows >= TILE_ROWS. The first tile copies b to `packed` as
-   it reads it, which costs next to nothing, and the others read the copy. */
+/* gemm_panel for a full-width panel of an unpacked b, with rows >= TILE_ROWS. The first tile copies b to `packed` as it
+   reads it, which is almost free, and the other tiles read the copy. */
 void gemm_panel_packing(int64_t rows, int64_t depth, const matrix *a, const float *b, int64_t b_stride, float *packed,
                         const gemm_output *c, const lookahead *ahead);
 
 /* Stores the sum of `count` row-major blocks, which lie `step` apart, through the epilogue. */
-void gemm_finish(int64_t rows, int64_t cols, matrix block, int64_t count, int64_t step, gemm_output c);
+void gemm_store_sum(int64_t rows, int64_t cols, matrix block, int64_t count, int64_t step, gemm_output c);

@@ -4,14 +4,14 @@
 #include "runtime/transpose.h"
 
 enum {
-    BLOCK_ROWS = 48, /* of a, which stay in the cache while the panels pass */
+    BLOCK_ROWS = 48, /* rows of a that stay in the cache while all the panels of b pass */
     BLOCK_WORDS = 512,
     COPIED_WORDS = 256, /* the depth of a block that has to be copied */
     COPY_STRIDE = COPIED_WORDS + CACHE_LINE / sizeof(float),
-    PANELS_TO_TRANSPOSE = 8, /* a block that meets fewer does not repay being transposed */
+    PANELS_TO_TRANSPOSE = 8, /* with fewer panels, transposing a block of a does not pay */
 };
 
-/* The piece of a packed matrix that is used after the words k of the panel at column j. */
+/* The part of a packed b that is used next after the words k of the panel at column j. */
 static lookahead panel_after(int64_t cols, int64_t words, const float *packed, int64_t j, range k) {
     if ((j += PANEL_COLS) >= cols)
         j = 0, k = (range){k.end, min64(words, 2 * k.end - k.begin)};
@@ -19,15 +19,15 @@ static lookahead panel_after(int64_t cols, int64_t words, const float *packed, i
     return floats_ahead(packed + j * words + k.begin * width, (k.end - k.begin) * width);
 }
 
-/* Going down a column of a would touch a new page, and the same cache sets, for each element. */
+/* Reading a column-major a in place would touch a new page, and the same cache sets, at each step of the depth. */
 static bool needs_copy(precision p, matrix a) { return p == PRECISION_BFLOAT16 || a.col_stride != 1; }
 
 static matrix copy_block(precision p, int64_t rows, int64_t depth, int64_t panels, matrix a, float *copy) {
     int64_t stride = a.col_stride == 1 ? unaliased_stride(gemm_words(p, depth)) : round_up(rows, LANES);
     if (p == PRECISION_BFLOAT16)
         return gemm_pairs(rows, depth, a, copy, stride);
-    /* A tile whose rows lie along the depth reads a third of the cache lines, and so leaves the panel of b in L1.
-       With AVX-512 that panel is too wide to stay there anyway. */
+    /* With a row-major block, a tile reads a third as many cache lines, so the panel of b stays in L1. With AVX-512 the
+       panel is too wide for L1 anyway. */
     if (panels >= PANELS_TO_TRANSPOSE && LANES <= 8) {
         transpose_block(depth, rows, a.data, a.col_stride, copy, COPY_STRIDE);
         return row_major(copy, COPY_STRIDE);
@@ -38,7 +38,7 @@ static matrix copy_block(precision p, int64_t rows, int64_t depth, int64_t panel
     return transposed(row_major(copy, stride));
 }
 
-/* The part of a that is used after the slice k of the block of rows from i on. */
+/* The part of a that is used next after the slice k of the block that starts at row i. */
 static lookahead block_after(int64_t rows, int64_t depth, matrix a, int64_t i, range k) {
     if (k.end < depth)
         return matrix_ahead(min64(BLOCK_ROWS, rows - i), min64(k.end - k.begin, depth - k.end), submatrix(a, i, k.end));
@@ -78,7 +78,7 @@ void gemm_packed_ahead(precision p, int64_t rows, int64_t cols, int64_t depth, m
         }
 }
 
-void gemm_finish(int64_t rows, int64_t cols, matrix block, int64_t count, int64_t step, gemm_output c) {
+void gemm_store_sum(int64_t rows, int64_t cols, matrix block, int64_t count, int64_t step, gemm_output c) {
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < cols; j += LANES) {
             vec sum = c.bias ? vec_load_first(c.bias + j, cols - j) : vec_zero();

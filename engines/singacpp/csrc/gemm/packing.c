@@ -1,14 +1,16 @@
-/* Turning operands into words, in the order in which the tiles read them. Here `p` is a constant once inlined. */
+/* Packing: converting operands to words, in the order in which the tiles read them. In the inlined functions, `p` must
+   be a constant. */
 #include "gemm/gemm.h"
 #include "runtime/bfloat16.h"
 #include "runtime/transpose.h"
 
-/* A vector of words from a run along the depth, which has `count` floats left. */
+/* Loads a vector of words from memory that runs along the depth, and has `count` floats left. */
 INLINE vec words_along(precision p, const float *run, int64_t count) {
     return p == PRECISION_BFLOAT16 ? vec_load_pairs(run, count) : vec_load_first(run, count);
 }
 
-/* A vector of words from a run across the depth, and for pairs from the one after it, unless that is NULL. */
+/* Loads a vector of words from memory that runs across the depth. bfloat16 pairs `run` with `next`, or with zeros if
+   `next` is NULL. */
 INLINE vec words_across(precision p, const float *run, const float *next, int64_t at, int64_t count) {
     vec first = vec_load_first(run + at, count);
     return p == PRECISION_BFLOAT16 ? vec_pair(first, next ? vec_load_first(next + at, count) : vec_zero()) : first;
@@ -18,7 +20,7 @@ INLINE const float *run_after(const float *run, int64_t stride, int64_t k, int64
     return k + 1 < depth ? run + stride : NULL;
 }
 
-/* Goes along the rows of b, across all the panels, since memory is fastest in long runs. */
+/* Reads b a whole row at a time, across all the panels, since memory is fastest in long runs. */
 INLINE void pack_rows(precision p, int64_t depth, int64_t cols, matrix b, float *packed) {
     int64_t whole = cols / PANEL_COLS * PANEL_COLS, rest = round_up(cols - whole, LANES), words = gemm_words(p, depth);
     for (int64_t w = 0; w < words; w++) {
@@ -34,7 +36,7 @@ INLINE void pack_rows(precision p, int64_t depth, int64_t cols, matrix b, float 
     }
 }
 
-/* Transposes the words of up to LANES columns of b, as deep as one vector of them goes. */
+/* Transposes up to LANES columns of b, one vector of words from each. */
 INLINE void pack_square(precision p, int64_t depth, int64_t cols, const float *column, int64_t col_stride, float *to,
                         int64_t width) {
     vec v[LANES];

@@ -1,5 +1,6 @@
-/* The innermost loops of a product that skips the zeros of a. One row of a strip of c stays in registers, and each
-   nonzero element of a adds a row of b to it. Every multiply-add so needs a load, and b must be in L1. */
+/* The innermost loops of a product that skips the zeros of a. A *strip* is up to STRIP_COLS columns of b and c, and a
+   *slab* is up to STRIP_DEPTH steps of the depth. One row of a strip of c stays in registers, and each nonzero element
+   of a adds a multiple of a row of b to it. So every multiply-add needs a load, and b must be in L1. */
 #pragma once
 #include "gemm/gemm.h"
 
@@ -12,7 +13,7 @@ enum {
 /* Bit k is set if element k of a row of a slab of a is not zero. */
 typedef uint64_t row_mask;
 
-/* Stretches of memory to prefetch. */
+/* `count` runs of `length` floats, `stride` apart. */
 typedef struct {
     const float *start;
     int64_t count, length, stride;

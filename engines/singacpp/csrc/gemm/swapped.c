@@ -4,7 +4,7 @@
 #include "runtime/transpose.h"
 #include "runtime/workspace.h"
 
-enum { TASK_COLS = 48, MOST_IDLE_LANES = 6 };
+enum { TASK_COLS = 48, MAX_IDLE_LANES = 6 };
 
 typedef struct {
     precision precision;
@@ -16,7 +16,7 @@ typedef struct {
 
 bool swapping_pays(int64_t rows, int64_t cols, int64_t depth, matrix b, int threads) {
     bool moves_less = b.col_stride != 1 && min64(cols, depth) >= 2 * rows;
-    return moves_less && round_up(rows, LANES) - rows <= MOST_IDLE_LANES && cols >= 2 * threads * TASK_COLS;
+    return moves_less && round_up(rows, LANES) - rows <= MAX_IDLE_LANES && cols >= 2 * threads * TASK_COLS;
 }
 
 static void pack_panel(const void *context, int64_t task, UNUSED void *scratch) {
@@ -35,7 +35,7 @@ static void multiply_columns(const void *context, int64_t task, void *scratch) {
                       (gemm_output){.data = swapped, .stride = stride},
                       floats_ahead(submatrix(p->b, 0, first + count).data, next * p->b.col_stride));
     transpose_block(count, p->rows, swapped, stride, block, TASK_COLS);
-    gemm_finish(p->rows, count, row_major(block, TASK_COLS), 1, 0, suboutput(p->c, 0, first));
+    gemm_store_sum(p->rows, count, row_major(block, TASK_COLS), 1, 0, suboutput(p->c, 0, first));
 }
 
 status gemm_swapped(precision rounding, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c,

@@ -1,13 +1,12 @@
-/* The innermost loops of every product in the engine. A tile of c stays in registers while the rows of b stream past as
-   vectors and the elements of a are broadcast from wherever they lie. panel.c and bfloat16_panel.c each compile this
-   for one precision. */
+/* The innermost loops of every dense product. A tile of c stays in registers, while the rows of b are loaded as vectors
+   and the elements of a are broadcast in place. panel.c and bfloat16_panel.c each compile this for one precision. */
 #pragma once
 #include "gemm/gemm.h"
 #include "runtime/bfloat16.h"
 
 enum {
     MAX_TILE_ROWS = 12,
-    PREFETCHING_DEPTH = 32, /* a shallower tile is done before its part of c could arrive */
+    PREFETCHING_DEPTH = 32, /* a shallower tile would finish before its prefetch of c arrives */
 };
 
 /* A narrower tile is taller, to keep enough independent sums in flight. */
@@ -16,8 +15,8 @@ INLINE int tile_height(int vectors) {
     return height < MAX_TILE_ROWS ? height : MAX_TILE_ROWS;
 }
 
-/* The rows of c lie too far apart for the hardware to foresee. If they straddle cache lines, the panel before this one
-   has brought in the first, so it is the last element of each line's worth that is asked for. */
+/* Prefetches a tile of c, whose rows lie too far apart for the hardware prefetcher. If a row straddles cache lines, the
+   previous panel has already loaded the first line. So this asks for the last element of each 64 bytes. */
 INLINE void prefetch_tile(int rows, int vectors, const float *row, int64_t stride) {
     UNROLL
     for (int i = 0; i < rows; i++, row = opaque(row + stride)) {
@@ -57,7 +56,7 @@ INLINE void store_tile(int rows, int vectors, int64_t tail, vec sum[MAX_TILE_ROW
     }
 }
 
-/* Goes through a lookahead, `pace` bytes for each step of the depth. */
+/* Prefetches a lookahead gradually: `pace` bytes for each step of the depth. */
 typedef struct {
     uintptr_t next, run_end;
     int64_t pace, run_bytes, stride;
@@ -85,7 +84,8 @@ INLINE void prefetch_step(prefetcher *f) {
     }
 }
 
-/* Computes `rows` rows of c from first_row on, and may copy b to `packed`. p, rows, vectors and packs are constants. */
+/* Computes `rows` rows of c from first_row on. If `packs` is set, it also copies b to `packed`. p, rows, vectors and
+   packs must be constants. */
 INLINE void tile_packing(precision p, int rows, int vectors, int64_t first_row, int64_t cols, int64_t depth,
                          const matrix *a, const float *b, int64_t b_stride, const gemm_output *c, prefetcher *f,
                          bool packs, float *packed) {
@@ -99,10 +99,10 @@ INLINE void tile_packing(precision p, int rows, int vectors, int64_t first_row, 
             sum[i][v] = bias;
     }
     /* One pointer serves three rows: the addressing modes reach the other two. */
-    const float *triple[MAX_TILE_ROWS / 3];
+    const float *row_triples[MAX_TILE_ROWS / 3];
     UNROLL
     for (int i = 0; i < rows; i += 3)
-        triple[i / 3] = a->data + (first_row + i) * row_stride;
+        row_triples[i / 3] = a->data + (first_row + i) * row_stride;
 
     if (depth >= PREFETCHING_DEPTH)
         prefetch_tile(rows, vectors, c->data + first_row * c->stride, c->stride);
@@ -117,7 +117,7 @@ INLINE void tile_packing(precision p, int rows, int vectors, int64_t first_row, 
             vec_store(packed, b_row[v]);
         UNROLL
         for (int i = 0; i < rows; i++) {
-            const float *word = &triple[i / 3][i % 3 * row_stride];
+            const float *word = &row_triples[i / 3][i % 3 * row_stride];
             vec element = p == PRECISION_BFLOAT16 ? vec_splat_pair(word) : vec_splat(*word);
             UNROLL
             for (int v = 0; v < vectors; v++)
@@ -126,7 +126,7 @@ INLINE void tile_packing(precision p, int rows, int vectors, int64_t first_row, 
         }
         UNROLL
         for (int i = 0; i < rows; i += 3)
-            triple[i / 3] = opaque(triple[i / 3] + col_stride);
+            row_triples[i / 3] = opaque(row_triples[i / 3] + col_stride);
     }
 
     if (tail == LANES)
@@ -140,13 +140,13 @@ INLINE void tile(precision p, int rows, int vectors, int64_t first_row, int64_t 
     tile_packing(p, rows, vectors, first_row, cols, depth, a, b, b_stride, c, f, false, NULL);
 }
 
-/* Covers the rows with full tiles, and with a few lower ones for what those would leave over. */
+/* Covers the rows with tiles of full height, and the remainder with a few shorter ones. */
 INLINE void panel(precision p, int vectors, int64_t rows, int64_t cols, int64_t depth, const matrix *a, const float *b,
                   int64_t b_stride, const gemm_output *c, const lookahead *ahead) {
     const int height = tile_height(vectors);
     prefetcher f = prefetcher_for(ahead, ceil_div(rows, height) * depth, b);
     int64_t row = 0;
-    /* A tile of few rows waits on its own sums, so 16 rows go as 6 + 5 + 5, and 8 as 4 + 4. */
+    /* A tile of few rows is bound by latency, so 16 rows go as 6 + 5 + 5, and 8 as 4 + 4. */
     int64_t fives = round_up(rows, 6) - rows;
     for (; height == 6 && fives > 0 && 5 * fives <= rows - row; fives--, row += 5)
         tile(p, 5, vectors, row, cols, depth, a, b, b_stride, c, &f);

@@ -5,7 +5,7 @@
 typedef struct {
     activation_mode mode;
     float slope;
-    const float *input, *dy; /* the input is x going forward, and y going backward */
+    const float *input, *dy; /* `input` is x in the forward pass, and y in the backward pass */
     float *output;
 } activation;
 

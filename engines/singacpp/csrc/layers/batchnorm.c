@@ -1,4 +1,4 @@
-/* The passes of batch normalisation that use its table. */
+/* The passes of batch normalisation that follow batchnorm_prepare. */
 #include "api/batchnorm.h"
 #include "layers/channels.h"
 #include "runtime/prefetch.h"
@@ -12,7 +12,7 @@ typedef struct {
     float *output;
     bool rectified, leaky, batch_statistics, grouped;
     float negative_slope;
-    double *slots;
+    double *partials;
 } pass;
 
 static pass new_pass(const batchnorm_plan *plan, int64_t size, const float *table, const float *x, float *output) {
@@ -32,7 +32,7 @@ static status run_pass(const pass *p, task_function *function) {
     return parallel_for(p->grid.threads, p->grid.parts, function, p, sizeof(float) * BN_ROWS * p->grid.stride);
 }
 
-/* A task's own copy of the pass, with the table up to `last_row` spread over a row of the grid. */
+/* Returns a task's copy of the pass, with the table's rows up to `last_row` repeated to the width of the grid. */
 INLINE pass with_table(const pass *shared, int last_row, float *table) {
     pass p = *shared;
     grid_spread(&shared->grid, last_row + 1, p.table, table);
@@ -48,12 +48,12 @@ INLINE vec centred(const pass *p, int64_t at, int64_t column, int64_t count) {
     return stream_load(p->x + at, count) - look_up(p, BN_CENTRE, column);
 }
 
-/* Both directions use this, so they agree to the bit on which way the relu goes. */
+/* The forward and the backward pass both use this, so they agree exactly on the relu's mask. */
 INLINE vec normalised(const pass *p, vec centred_x, int64_t column) {
     return vec_fma(centred_x, look_up(p, BN_SCALE, column), look_up(p, BN_SHIFT, column));
 }
 
-/* The compiler lifts the test out of the loops, so a plain relu costs two instructions. */
+/* The compiler hoists the test out of the loops, so a plain relu costs two instructions. */
 INLINE vec rectify(const pass *p, vec side, vec v) {
     return p->leaky ? vec_rectify(side, v, p->negative_slope) : vec_where(~(side <= 0), v);
 }
@@ -92,7 +92,7 @@ INLINE terms gradient_terms(const void *context, int64_t at, int64_t column, int
 
 static void sum_part(const void *context, int64_t part, void *scratch) {
     pass p = with_table(context, BN_SHIFT, scratch);
-    grid_sum(&p.grid, part, gradient_terms, &p, p.slots);
+    grid_sum(&p.grid, part, gradient_terms, &p, p.partials);
 }
 
 typedef struct {
@@ -100,8 +100,9 @@ typedef struct {
     float *table, *dgamma, *dbeta;
 } gradients;
 
-/* Makes each channel's slope and offset those of its whole group, with the scales multiplied in. */
-static void pool_gradients(const batchnorm_plan *plan, float *table) {
+/* Replaces each channel's slope and offset by their means over its group, each term multiplied by its channel's
+   scale. */
+static void combine_group_gradients(const batchnorm_plan *plan, float *table) {
     const float *scales = table + BN_SCALE * plan->channels;
     for (int row = BN_SLOPE; row <= BN_OFFSET; row++) {
         float *values = table + row * plan->channels;
@@ -119,31 +120,33 @@ static void store_gradients(const void *context, UNUSED int64_t task, UNUSED voi
     const gradients *out = context;
     const pass *p = out->sums;
     int64_t channels = p->grid.channels;
-    grid_total(&p->grid, p->slots);
+    grid_total(&p->grid, p->partials);
     for (int64_t c = 0; c < channels; c++) {
         float *column = out->table + c;
-        double excess = column[BN_EXCESS * channels], inverse_deviation = column[BN_INVERSE_DEVIATION * channels];
-        double dbeta = p->slots[c];
-        double dgamma = (p->slots[p->grid.stride + c] - (excess ? excess * dbeta : 0)) * inverse_deviation;
-        double share = -1 / (double)p->plan->pixels;
-        double slope = share * dgamma * inverse_deviation;
+        double mean_remainder = column[BN_REMAINDER * channels],
+               inverse_deviation = column[BN_INVERSE_DEVIATION * channels];
+        double dbeta = p->partials[c];
+        double dgamma =
+            (p->partials[p->grid.stride + c] - (mean_remainder ? mean_remainder * dbeta : 0)) * inverse_deviation;
+        double factor = -1 / (double)p->plan->pixels;
+        double slope = factor * dgamma * inverse_deviation;
         column[BN_SLOPE * channels] = (float)slope;
-        column[BN_OFFSET * channels] = (float)(share * dbeta - slope * excess);
+        column[BN_OFFSET * channels] = (float)(factor * dbeta - slope * mean_remainder);
         out->dgamma[c] = (float)dgamma;
         out->dbeta[c] = (float)dbeta;
     }
     if (p->grouped)
-        pool_gradients(p->plan, out->table);
+        combine_group_gradients(p->plan, out->table);
 }
 
 status batchnorm_sum_gradients(const batchnorm_plan *plan, int64_t size, float *table, const float *x, const float *y,
                                const float *dy, float *g, float *dgamma, float *dbeta) {
     pass p = new_pass(plan, size, table, x, g);
     p.y = y, p.dy = dy;
-    p.slots = workspace_acquire(grid_sums_bytes(&p.grid));
+    p.partials = workspace_acquire(grid_sums_bytes(&p.grid));
     bool failed =
-        !p.slots || run_pass(&p, sum_part) || run_serially(store_gradients, &(gradients){&p, table, dgamma, dbeta});
-    workspace_release(p.slots);
+        !p.partials || run_pass(&p, sum_part) || run_serially(store_gradients, &(gradients){&p, table, dgamma, dbeta});
+    workspace_release(p.partials);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 
@@ -154,9 +157,9 @@ INLINE void input_gradient_vector(const void *context, int64_t at, int64_t colum
         g = rectify(p, normalised(p, x, column), g);
     vec scale = look_up(p, BN_SCALE, column);
     if (p->batch_statistics) {
-        vec line = vec_fma(x, look_up(p, BN_SLOPE, column), look_up(p, BN_OFFSET, column));
+        vec correction = vec_fma(x, look_up(p, BN_SLOPE, column), look_up(p, BN_OFFSET, column));
         /* Not an fma: the offset is a rounded product too, and in a group of one value the two must cancel exactly. */
-        stream_store(p->output + at, p->grouped ? g * scale + line : (g + line) * scale, count);
+        stream_store(p->output + at, p->grouped ? g * scale + correction : (g + correction) * scale, count);
     } else {
         stream_store(p->output + at, g * scale, count);
     }

@@ -1,7 +1,7 @@
-/* Passes over a channels-last array with numbers, or sums, for each channel.
+/* Passes over a channels-last array that read per-channel coefficients, or take per-channel sums.
 
-   The array is read front to back as a grid whose rows each hold several pixels, so that a row is a whole number of
-   vectors whatever the channel count. Per-channel numbers are repeated to the width of a row. */
+   The array is read front to back as a grid whose rows each hold several pixels, so that a row fills whole vectors
+   whatever the channel count. The coefficients are repeated to the width of a row. */
 #pragma once
 #include "runtime/double_math.h"
 #include "runtime/ranges.h"
@@ -9,7 +9,7 @@
 typedef struct {
     int64_t size, channels;
     int64_t width;  /* of a row, a multiple of the channels; the last row may be shorter */
-    int64_t stride; /* the width in whole vectors */
+    int64_t stride; /* the width, rounded up to whole vectors */
     int64_t parts;  /* tasks, each a range of rows */
     int threads;
 } grid;
@@ -23,7 +23,8 @@ void grid_spread(const grid *g, int rows, const float *values, float *table);
 /* The elements of one part. */
 INLINE range grid_part(const grid *g, int64_t part) { return split_range(g->size, g->width, g->parts, part); }
 
-/* Handles the vector that starts at element `at`, in column `column` of its row, of which `count` lanes exist. */
+/* Processes the vector that starts at element `at`, which is in column `column` of its row. It has `count` valid
+   lanes. */
 typedef void grid_visitor(const void *context, int64_t at, int64_t column, int64_t count);
 
 INLINE void grid_visit(const grid *g, int64_t part, grid_visitor *visit, const void *context) {
@@ -42,20 +43,21 @@ typedef struct {
     vec first, second;
 } terms;
 
-/* As a visitor, and returns what to add up. Lanes that do not exist may hold anything. */
+/* Like a grid_visitor, but returns the terms to add up. Invalid lanes may hold anything. */
 typedef terms grid_term(const void *context, int64_t at, int64_t column, int64_t count);
 
-/* Each part has a slot of this many doubles: a row for each of the two sums, and room for their latest terms. */
-INLINE int64_t grid_slot_doubles(const grid *g) { return 3 * g->stride; }
+/* The doubles that each part needs: a row for each of its two sums, and a row for their latest terms, in float. */
+INLINE int64_t grid_partial_doubles(const grid *g) { return 3 * g->stride; }
 
-INLINE size_t grid_sums_bytes(const grid *g) { return sizeof(double) * g->parts * grid_slot_doubles(g); }
+INLINE size_t grid_sums_bytes(const grid *g) { return sizeof(double) * g->parts * grid_partial_doubles(g); }
 
-/* Adds up the terms of one part in its slot. A few rows at a time are summed in float, and those sums in double. Going
-   down the columns would keep the sums in registers, but loses more than that gains by confusing the prefetcher. */
-INLINE void grid_sum(const grid *g, int64_t part, grid_term *term, const void *context, double *slots) {
+/* Adds up the terms of one part into its partial sums. A few rows at a time are summed in float, and those sums in
+   double. Going down the columns would keep the sums in registers, but is slower, because it defeats the hardware
+   prefetcher. */
+INLINE void grid_sum(const grid *g, int64_t part, grid_term *term, const void *context, double *partials) {
     enum { ROWS_IN_FLOAT = 16 };
     int64_t width = g->width, vectors = g->stride / LANES;
-    wide_vec *sums = memset(slots + part * grid_slot_doubles(g), 0, sizeof(double) * grid_slot_doubles(g));
+    wide_vec *sums = memset(partials + part * grid_partial_doubles(g), 0, sizeof(double) * grid_partial_doubles(g));
     terms *latest = (terms *)(sums + 2 * vectors);
     range r = grid_part(g, part);
     for (int64_t at = r.begin; at < r.end;) {
@@ -80,5 +82,5 @@ INLINE void grid_sum(const grid *g, int64_t part, grid_term *term, const void *c
     }
 }
 
-/* Once every part is summed, leaves each channel's totals at slots[channel] and slots[stride + channel]. */
-void grid_total(const grid *g, double *slots);
+/* Adds up the parts, and leaves each channel's two totals at partials[channel] and partials[stride + channel]. */
+void grid_total(const grid *g, double *partials);

@@ -14,7 +14,7 @@ typedef struct {
     float *y;
 } masking;
 
-/* With no words, every element is kept. */
+/* If `words` is NULL, every element is kept. */
 INLINE void mask_run(const masking *m, const float *words, int64_t at, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         vec mask = vec_splat(m->mask.scale);
@@ -42,7 +42,7 @@ static void mask_range(const void *context, range r, void *scratch) {
     dropout_elements(&m->mask, r, m->x, m->addend, m->y, scratch);
 }
 
-/* Makes the words of a tile, whose first is word `first`, as tile[pixel][channel]. */
+/* Generates a tile's random words, starting at word `first`, and transposes them into tile[pixel][channel]. */
 static void make_tile(const masking *m, int64_t first, int64_t pixels, int64_t channels, float *buffer, float *tile) {
     if (pixels == m->pixels) { /* whole planes follow one another */
         const float *words = philox_words(m->mask.draw, first, channels * pixels, buffer);

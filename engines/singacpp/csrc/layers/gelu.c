@@ -2,12 +2,12 @@
 #include "runtime/ranges.h"
 #include "runtime/special_functions.h"
 
-enum { CHAINS = 2 }; /* vectors that are worked on side by side, since each is one long chain of steps */
+enum { CHAINS = 2 }; /* vectors that are interleaved, to hide the latency of each */
 
 typedef struct {
     bool by_tanh;
     const float *x, *dy;
-    float *y, *slopes;
+    float *y, *derivatives; /* in the backward pass, `derivatives` is dx */
 } gelu;
 
 /* Returns Φ(x), and sets *density to its derivative. Both come from one exponential, and keep their relative precision
@@ -26,7 +26,7 @@ INLINE vec distribution(bool by_tanh, vec x, vec *density) {
     return vec_select(x < 0, lower, 1 - lower);
 }
 
-/* Up to CHAINS vectors from element i on. */
+/* Processes `chains` <= CHAINS vectors of `count` lanes, from element i on. */
 INLINE void apply(bool by_tanh, bool backward, const gelu *g, int64_t i, int chains, int64_t count) {
     vec x[CHAINS], cdf[CHAINS], density[CHAINS];
     UNROLL
@@ -36,14 +36,14 @@ INLINE void apply(bool by_tanh, bool backward, const gelu *g, int64_t i, int cha
     }
     UNROLL
     for (int k = 0; k < chains; k++, i += LANES) {
-        vec slope = vec_fma(x[k], density[k], cdf[k]);
+        vec derivative = vec_fma(x[k], density[k], cdf[k]);
         if (backward) {
-            vec_store_first(g->slopes + i, slope * vec_load_first(g->dy + i, count), count);
+            vec_store_first(g->derivatives + i, derivative * vec_load_first(g->dy + i, count), count);
             continue;
         }
         vec_store_first(g->y + i, x[k] * cdf[k], count);
-        if (g->slopes)
-            vec_store_first(g->slopes + i, slope, count);
+        if (g->derivatives)
+            vec_store_first(g->derivatives + i, derivative, count);
     }
 }
 
@@ -65,8 +65,8 @@ static void backward_range(const void *context, range r, UNUSED void *scratch) {
     g->by_tanh ? apply_range(true, true, *g, r) : apply_range(false, true, *g, r);
 }
 
-status gelu_forward(bool by_tanh, int64_t size, const float *x, float *y, float *slopes) {
-    return parallel_ranges(size, LINE_FLOATS, 2, forward_range, &(gelu){by_tanh, x, NULL, y, slopes}, 0);
+status gelu_forward(bool by_tanh, int64_t size, const float *x, float *y, float *derivatives) {
+    return parallel_ranges(size, LINE_FLOATS, 2, forward_range, &(gelu){by_tanh, x, NULL, y, derivatives}, 0);
 }
 
 status gelu_backward(bool by_tanh, int64_t size, const float *x, const float *dy, float *dx) {

@@ -6,7 +6,7 @@
 typedef struct {
     int64_t cols;
     double epsilon, *gains;
-    const float *input, *dy; /* the input is x going forward, and y going backward */
+    const float *input, *dy; /* `input` is x in the forward pass, and y in the backward pass */
     float *output;
 } l2norm;
 
@@ -26,10 +26,11 @@ static void backward_rows(const void *context, range rows, UNUSED void *scratch)
     const l2norm n = *(const l2norm *)context;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *y = n.input + row * n.cols, *dy = n.dy + row * n.cols;
-        vec along = vec_splat((float)row_dot(y, dy, n.cols));
+        vec projection = vec_splat((float)row_dot(y, dy, n.cols));
         double gain = n.gains[row];
         for (int64_t j = 0; j < n.cols; j += LANES) {
-            wide_vec v = widen(vec_fma(vec_load_first(y + j, n.cols - j), -along, vec_load_first(dy + j, n.cols - j)));
+            wide_vec v =
+                widen(vec_fma(vec_load_first(y + j, n.cols - j), -projection, vec_load_first(dy + j, n.cols - j)));
             vec_store_first(n.output + row * n.cols + j, narrow(v.low * gain, v.high * gain), n.cols - j);
         }
     }

@@ -1,5 +1,5 @@
-/* A row is centred twice: on a first estimate of its mean, and then on the mean of what that leaves. So a large mean
-   costs no precision. Each step goes over a few rows before the next starts, so that short rows do not wait for their
+/* A row is centred twice, so that a large mean costs no precision: first on an estimate of its mean, and then on the
+   mean of what remains. Each stage covers a few rows before the next starts, which hides the latency of short rows'
    sums. */
 #include "api/rows.h"
 #include "api/tensor.h"
@@ -12,7 +12,7 @@
 enum {
     ROWS = 4,
     CHUNK = 128 * LANES, /* elements that are summed in single precision */
-    PART_ROWS = 32,      /* the same for the rows in a parameter's gradient */
+    PART_ROWS = 32,      /* rows of a parameter's gradient that are summed in single precision */
 };
 
 typedef struct {
@@ -20,9 +20,9 @@ typedef struct {
     const float *x, *scale, *bias, *dy;
     row_statistics *statistics;
     float *output;
-    float *sums; /* for each part of the rows, its share of dscale and then of dbias */
-    /* The residual sum, if there is one. Going forward it is made in `residual`, which is x. Going backward `other` is
-       added to the output, and `residual` gets that under the mask. */
+    float *partials; /* for each part of the rows, its partial dscale and then its partial dbias */
+    /* The fused residual sum, if any. The forward pass writes branch · mask + other to `residual`, which is x. The
+       backward pass adds `other` to the output, and writes output · mask to `residual`. */
     dropout_mask mask;
     const float *branch, *other;
     float *residual;
@@ -61,16 +61,16 @@ INLINE two_sums moments(const float *x, int64_t cols, float centre) {
 static void forward_rows(const void *context, range rows, void *scratch) {
     const layernorm n = *(const layernorm *)context;
     const layernorm_plan p = *n.plan;
-    double share = 1.0 / (double)p.cols;
+    double inverse_cols = 1.0 / (double)p.cols;
     for (int64_t top = rows.begin; top < rows.end; top += ROWS) {
         int64_t bottom = min64(top + ROWS, rows.end);
         if (n.residual)
             dropout_elements(&n.mask, (range){top * p.cols, bottom * p.cols}, n.branch, n.other, n.residual, scratch);
         for (int64_t i = top; i < bottom; i++)
-            n.statistics[i].estimate = p.rms ? 0 : (float)(moments(n.x + i * p.cols, p.cols, 0).first * share);
+            n.statistics[i].estimate = p.rms ? 0 : (float)(moments(n.x + i * p.cols, p.cols, 0).first * inverse_cols);
         for (int64_t i = top; i < bottom; i++) {
             two_sums sums = moments(n.x + i * p.cols, p.cols, n.statistics[i].estimate);
-            double mean = p.rms ? 0 : sums.first * share, variance = sums.second * share - mean * mean;
+            double mean = p.rms ? 0 : sums.first * inverse_cols, variance = sums.second * inverse_cols - mean * mean;
             n.statistics[i].correction = (float)mean;
             n.statistics[i].gain = (float)(1 / sqrt((variance < 0 ? 0 : variance) + p.epsilon));
         }
@@ -109,16 +109,16 @@ INLINE two_sums add_row(const layernorm *n, int64_t row, int64_t cols, float *ds
     row_statistics s = n->statistics[row];
     two_sums total = {0};
     for (int64_t start = 0; start < cols; start += CHUNK) {
-        vec sum = vec_zero(), along = vec_zero();
+        vec sum = vec_zero(), projection = vec_zero();
         for (int64_t j = start, end = min64(cols, start + CHUNK); j < end; j += LANES) {
             vec dy = stream_load(n->dy + row * cols + j, end - j);
             prefetch_stream(n->x + row * cols + j);
             vec product = dy * normalised(n->x + row * cols + j, end - j, s);
             vec_store(dscale + j, vec_load(dscale + j) + product);
             vec_store(dbias + j, vec_load(dbias + j) + dy);
-            sum += scaled(n, dy, j, end - j), along += scaled(n, product, j, end - j);
+            sum += scaled(n, dy, j, end - j), projection += scaled(n, product, j, end - j);
         }
-        total.first += vec_sum(sum), total.second += vec_sum(along);
+        total.first += vec_sum(sum), total.second += vec_sum(projection);
     }
     return total;
 }
@@ -127,9 +127,9 @@ static void backward_parts(const void *context, range parts, void *scratch) {
     const layernorm n = *(const layernorm *)context;
     const layernorm_plan p = *n.plan;
     int64_t stride = round_up(p.cols, LINE_FLOATS), end = min64(p.rows, parts.end * PART_ROWS);
-    double share = 1.0 / (double)p.cols;
+    double inverse_cols = 1.0 / (double)p.cols;
     for (int64_t top = parts.begin * PART_ROWS; top < end; top += ROWS) {
-        float *dscale = n.sums + top / PART_ROWS * 2 * stride;
+        float *dscale = n.partials + top / PART_ROWS * 2 * stride;
         if (top % PART_ROWS == 0)
             memset(dscale, 0, 2 * stride * sizeof(float));
         int64_t bottom = min64(top + ROWS, end);
@@ -138,11 +138,11 @@ static void backward_parts(const void *context, range parts, void *scratch) {
             sums[i - top] = add_row(&n, i, p.cols, dscale, dscale + stride);
         for (int64_t i = top; n.output && i < bottom; i++) {
             row_statistics s = n.statistics[i];
-            float mean = p.rms ? 0 : (float)(sums[i - top].first * share);
-            vec along = vec_splat((float)(sums[i - top].second * share));
+            float mean = p.rms ? 0 : (float)(sums[i - top].first * inverse_cols);
+            vec projection = vec_splat((float)(sums[i - top].second * inverse_cols));
             for (int64_t j = 0, at = i * p.cols; j < p.cols; j += LANES, at += LANES) {
                 vec g = scaled(&n, vec_load_first(n.dy + at, p.cols - j), j, p.cols - j);
-                vec dx = vec_fma(normalised(n.x + at, p.cols - j, s), -along, g - mean) * s.gain;
+                vec dx = vec_fma(normalised(n.x + at, p.cols - j, s), -projection, g - mean) * s.gain;
                 if (n.other)
                     dx += stream_load(n.other + at, p.cols - j);
                 stream_store(n.output + at, dx, p.cols - j);
@@ -154,17 +154,17 @@ static void backward_parts(const void *context, range parts, void *scratch) {
 }
 
 status residual_norm_backward(const layernorm_plan *p, dropout_mask mask, const float *x, const float *scale,
-                              row_statistics *statistics, const float *dy, const float *passing, float *dx,
+                              row_statistics *statistics, const float *dy, const float *dskip, float *dx,
                               float *dbranch, float *dscale, float *dbias) {
     int64_t parts = ceil_div(p->rows, PART_ROWS), stride = round_up(p->cols, LINE_FLOATS);
-    float *sums = workspace_acquire(sizeof(float) * parts * 2 * stride);
-    layernorm n = {p, x, scale, NULL, dy, statistics, dx, sums, mask, NULL, passing, dbranch};
+    float *partials = workspace_acquire(sizeof(float) * parts * 2 * stride);
+    layernorm n = {p, x, scale, NULL, dy, statistics, dx, partials, mask, NULL, dskip, dbranch};
     bool failed =
-        !n.sums ||
+        !n.partials ||
         parallel_ranges(parts, 1, PART_ROWS * row_cycles(p->cols, 1), backward_parts, &n, dropout_scratch_bytes()) ||
-        (dscale && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums, 2 * stride, dscale)) ||
-        (dbias && reduce_columns(REDUCE_SUM, parts, p->cols, n.sums + stride, 2 * stride, dbias));
-    workspace_release(n.sums);
+        (dscale && reduce_columns(REDUCE_SUM, parts, p->cols, n.partials, 2 * stride, dscale)) ||
+        (dbias && reduce_columns(REDUCE_SUM, parts, p->cols, n.partials + stride, 2 * stride, dbias));
+    workspace_release(n.partials);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 

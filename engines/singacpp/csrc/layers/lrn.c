@@ -1,7 +1,7 @@
-/* Local response normalisation. Nothing is saved: the backward pass works out the sums again.
+/* Local response normalisation. Nothing is saved: the backward pass recomputes the sums.
 
-   What is to be summed over neighbouring channels goes into a strip, where `reach` zeros lie on both sides of each
-   pixel. A window's sum is then a few shifted loads, with no test for the edges. */
+   The values to sum over neighbouring channels are copied into a strip, with `reach` zeros on both sides of each pixel.
+   A window's sum is then a few shifted loads, with no test for the edges. */
 #include "api/rows.h"
 #include "runtime/double_math.h"
 #include "runtime/ranges.h"
@@ -27,16 +27,16 @@ INLINE vec window_sum(const lrn *n, const float *middle) {
 }
 
 /* base^-beta. */
-INLINE vec damping(const lrn *n, vec base) {
-    if (n->plan.beta == 0.75f) { /* nearly every net's */
+INLINE vec inverse_power(const lrn *n, vec base) {
+    if (n->plan.beta == 0.75f) { /* the value that nearly every net uses */
         vec root = vec_sqrt(base);
         return 1 / (root * vec_sqrt(root));
     }
-    return n->plan.beta == 0 ? vec_splat(1) : precise_power(base, vec_splat(-n->plan.beta));
+    return n->plan.beta == 0 ? vec_splat(1) : power_in_double(base, vec_splat(-n->plan.beta));
 }
 
 /* Handles one strip of pixels, which starts at element `start`. */
-static void run_strip(const lrn *n, int64_t start, int64_t pixels, float *squares, float *pulls) {
+static void run_strip(const lrn *n, int64_t start, int64_t pixels, float *squares, float *cross_terms) {
     int64_t channels = n->plan.channels;
     for (int64_t i = 0; i < pixels; i++)
         for (int64_t c = 0; c < channels; c += LANES) {
@@ -47,17 +47,19 @@ static void run_strip(const lrn *n, int64_t start, int64_t pixels, float *square
         for (int64_t c = 0; c < channels; c += LANES) {
             int64_t at = start + i * channels + c, count = channels - c;
             vec base = n->plan.k + n->plan.weight * window_sum(n, in_strip(n, squares, i, c));
-            vec direct = vec_load_first((n->dy ? n->dy : n->x) + at, count) * damping(n, base);
+            vec direct = vec_load_first((n->dy ? n->dy : n->x) + at, count) * inverse_power(n, base);
             vec_store_first(n->output + at, direct, count);
             if (n->dy)
-                vec_store_first(in_strip(n, pulls, i, c), direct * (vec_load_first(n->x + at, count) / base), count);
+                vec_store_first(in_strip(n, cross_terms, i, c), direct * (vec_load_first(n->x + at, count) / base),
+                                count);
         }
-    float strength = 2 * n->plan.weight * n->plan.beta;
+    float factor = 2 * n->plan.weight * n->plan.beta;
     for (int64_t i = 0; n->dy && i < pixels; i++)
         for (int64_t c = 0; c < channels; c += LANES) {
             int64_t at = start + i * channels + c, count = channels - c;
-            vec pull = strength * vec_load_first(n->x + at, count) * window_sum(n, in_strip(n, pulls, i, c));
-            vec_store_first(n->output + at, vec_load_first(n->output + at, count) - pull, count);
+            vec cross_gradient =
+                factor * vec_load_first(n->x + at, count) * window_sum(n, in_strip(n, cross_terms, i, c));
+            vec_store_first(n->output + at, vec_load_first(n->output + at, count) - cross_gradient, count);
         }
 }
 
@@ -68,7 +70,7 @@ static void run_pixels(const void *context, range pixels, void *scratch) {
         run_strip(&n, i * n.plan.channels, min64(n.strip_pixels, pixels.end - i), strips, strips + n.strip_floats);
 }
 
-/* The forward pass if dy is NULL. */
+/* Runs the forward pass if dy is NULL, and otherwise the backward pass. */
 static status run(const lrn_plan *plan, const float *x, const float *dy, float *output) {
     int64_t pitch = round_up(plan->channels, LANES) + plan->reach, strip_pixels = ceil_div(STRIP_FLOATS, pitch);
     lrn n = {*plan, pitch, strip_pixels, plan->reach + strip_pixels * pitch, x, dy, output};

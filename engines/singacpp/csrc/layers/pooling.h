@@ -1,23 +1,24 @@
-/* What the two directions of pooling share. */
+/* What the forward and the backward pass of pooling share. */
 #pragma once
 #include "api/pooling.h"
 #include "runtime/ranges.h"
 #include "runtime/vector_math.h"
 
-/* The real cells of a window, along one axis. */
+/* The cells of a window that are not padding, along one axis. */
 INLINE range window_cells(const pooling_axis *axis, int64_t window) {
     int64_t start = window * axis->stride - axis->pad;
     return (range){max64(start, 0), min64(start + axis->kernel, axis->input)};
 }
 
-/* The share of an average that each cell has, along one axis. */
-INLINE float window_share(const pooling_plan *plan, const pooling_axis *axis, int64_t window) {
+/* The weight of each cell in a window's average, along one axis. */
+INLINE float average_weight(const pooling_plan *plan, const pooling_axis *axis, int64_t window) {
     range real = window_cells(axis, window);
     int64_t padded = min64(axis->kernel, axis->input + 2 * axis->pad - window * axis->stride);
     return 1 / (float)(plan->count_include_pad ? padded : real.end - real.begin);
 }
 
-/* A choice is a number among a window's real cells, in row-major order. Each output pixel has whole vectors of them. */
+/* A *choice* is the row-major index of the maximum among a window's unpadded cells. Each output pixel's choices are
+   padded to whole vectors. */
 
 INLINE int64_t choice_bytes(const pooling_plan *plan) {
     return min64(plan->rows.kernel, plan->rows.input) * min64(plan->cols.kernel, plan->cols.input) <= 256 ? 1 : 4;

@@ -1,4 +1,4 @@
-/* dx is made a row at a time, so that it goes to memory once and no two tasks write to the same place. */
+/* dx is computed a row at a time, so that it is written to memory once and no two tasks write to the same place. */
 #include "api/batchnorm.h"
 #include "layers/pooling.h"
 
@@ -26,22 +26,23 @@ INLINE vec through_batchnorm(const unpooling *u, vec g, int64_t at, int64_t chan
     int64_t channels = u->plan.channels, count = channels - channel;
     const float *column = u->table + channel;
     vec centred = vec_load_first(u->x + at, count) - vec_load_first(column + BN_CENTRE * channels, count);
-    vec line = vec_fma(centred, vec_load_first(column + BN_SLOPE * channels, count),
-                       vec_load_first(column + BN_OFFSET * channels, count));
-    return (g + line) * vec_load_first(column + BN_SCALE * channels, count);
+    vec correction = vec_fma(centred, vec_load_first(column + BN_SLOPE * channels, count),
+                             vec_load_first(column + BN_OFFSET * channels, count));
+    return (g + correction) * vec_load_first(column + BN_SCALE * channels, count);
 }
 
-/* Hands the gradients of one row of windows to one row of their cells, the `depth`-th, which starts at dx[start].
-   If `tile_width` is not 0, the windows are tiles that wide and the cells are set; otherwise they are added to. */
+/* Spreads the gradients of one row of windows over row `depth` of their cells, which starts at dx[start].
+   If `tile_width` is not 0, the windows are that wide and do not overlap, and dx is overwritten. Otherwise it is added
+   to. */
 INLINE void spread_row(const unpooling *u, int64_t line, int64_t depth, int64_t start, int64_t tile_width,
                        bool average) {
     const pooling_plan *plan = &u->plan;
     int64_t channels = plan->channels, bytes = choice_bytes(plan);
-    float row_share = average ? window_share(plan, &plan->rows, line % plan->rows.output) : 0;
+    float row_weight = average ? average_weight(plan, &plan->rows, line % plan->rows.output) : 0;
     for (int64_t col = 0; col < plan->cols.output; col++) {
         range cols = tile_width ? (range){col * tile_width, (col + 1) * tile_width} : window_cells(&plan->cols, col);
         int64_t width = tile_width ? tile_width : cols.end - cols.begin, pixel = line * plan->cols.output + col;
-        float share = average ? row_share * window_share(plan, &plan->cols, col) : 0;
+        float weight = average ? row_weight * average_weight(plan, &plan->cols, col) : 0;
         for (int64_t c = 0; c < channels; c += LANES) {
             vec dy = vec_load_first(u->dy + pixel * channels + c, channels - c);
             uvec choice = {0};
@@ -49,7 +50,7 @@ INLINE void spread_row(const unpooling *u, int64_t line, int64_t depth, int64_t 
                 choice = load_choices(u->choices + (pixel * round_up(channels, LANES) + c) * bytes, bytes);
             for (int64_t i = 0; i < width; i++) {
                 int64_t at = start + (cols.begin + i) * channels + c;
-                vec g = average ? dy * share : vec_where(choice == (uint32_t)(depth * width + i), dy);
+                vec g = average ? dy * weight : vec_where(choice == (uint32_t)(depth * width + i), dy);
                 if (!tile_width)
                     g += vec_load_first(u->dx + at, channels - c);
                 else if (u->table)

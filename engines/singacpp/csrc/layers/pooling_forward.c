@@ -7,7 +7,7 @@ typedef struct {
     uint8_t *choices;
 } pooling;
 
-/* The real cells of one window. Its height and width are constants for the common sizes. */
+/* The unpadded cells of one window. Its height and width are constants for the common sizes. */
 typedef struct {
     const float *corner;
     int64_t height, width, row_stride, channels;
@@ -17,7 +17,7 @@ INLINE vec load_cell(window w, int64_t row, int64_t col, int64_t channel) {
     return vec_load_first(w.corner + row * w.row_stride + col * w.channels + channel, w.channels - channel);
 }
 
-INLINE void average_window(window w, float share, float *y) {
+INLINE void average_window(window w, float weight, float *y) {
     for (int64_t c = 0; c < w.channels; c += LANES) {
         vec total = vec_zero();
         for (int64_t row = 0; row < w.height; row++) {
@@ -26,7 +26,7 @@ INLINE void average_window(window w, float share, float *y) {
                 sum += load_cell(w, row, col, c);
             total += sum;
         }
-        vec_store_first(y + c, total * share, w.channels - c);
+        vec_store_first(y + c, total * weight, w.channels - c);
     }
 }
 
@@ -60,7 +60,7 @@ INLINE void max_any_window(window w, const float *signs, float *y, uint8_t *choi
         max_window(w, signs, y, choices, bytes);
 }
 
-/* Makes some rows of the output, counted through the whole batch. */
+/* Computes some rows of the output, numbered across the whole batch. */
 static void pool_rows(const void *context, range lines, UNUSED void *scratch) {
     const pooling p = *(const pooling *)context;
     const pooling_plan *plan = &p.plan;
@@ -77,7 +77,7 @@ static void pool_rows(const void *context, range lines, UNUSED void *scratch) {
             float *y = p.y + pixel * channels;
             uint8_t *choices = p.choices ? p.choices + pixel * round_up(channels, LANES) * bytes : NULL;
             if (plan->average)
-                average_window(w, window_share(plan, &plan->rows, row) * window_share(plan, &plan->cols, col), y);
+                average_window(w, average_weight(plan, &plan->rows, row) * average_weight(plan, &plan->cols, col), y);
             else if (p.signs)
                 max_any_window(w, p.signs, y, choices, bytes);
             else

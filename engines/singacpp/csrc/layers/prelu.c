@@ -6,7 +6,7 @@ typedef struct {
     grid grid;
     const float *x, *slopes, *dy;
     float *output, *dslopes;
-    double *slots;
+    double *partials;
 } prelu;
 
 /* A copy of the pass whose slopes are spread over a row of the grid. */
@@ -37,14 +37,14 @@ INLINE terms backward_vector(const void *context, int64_t at, int64_t column, in
 
 static void backward_part(const void *context, int64_t part, void *scratch) {
     prelu p = with_table(context, scratch);
-    grid_sum(&p.grid, part, backward_vector, &p, p.slots);
+    grid_sum(&p.grid, part, backward_vector, &p, p.partials);
 }
 
 static void store_dslopes(const void *context, UNUSED int64_t task, UNUSED void *scratch) {
     const prelu *p = context;
-    grid_total(&p->grid, p->slots);
+    grid_total(&p->grid, p->partials);
     for (int64_t channel = 0; channel < p->grid.channels; channel++)
-        p->dslopes[channel] = (float)p->slots[channel];
+        p->dslopes[channel] = (float)p->partials[channel];
 }
 
 status prelu_forward(int64_t size, int64_t channels, const float *x, const float *slopes, float *y) {
@@ -57,8 +57,8 @@ status prelu_backward(int64_t size, int64_t channels, const float *x, const floa
                       float *dslopes) {
     grid g = grid_for(size, channels, 0.6);
     prelu p = {g, x, slopes, dy, dx, dslopes, workspace_acquire(grid_sums_bytes(&g))};
-    bool failed = !p.slots || parallel_for(g.threads, g.parts, backward_part, &p, sizeof(float) * g.stride) ||
+    bool failed = !p.partials || parallel_for(g.threads, g.parts, backward_part, &p, sizeof(float) * g.stride) ||
                   run_serially(store_dslopes, &p);
-    workspace_release(p.slots);
+    workspace_release(p.partials);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }

@@ -1,5 +1,5 @@
-/* For each row of the output, the input's rows are blended into one, and then that row's pixels. */
-#include "api/images.h"
+/* Each output row is made in two steps: input rows are blended into one row, and then that row's pixels are blended. */
+#include "api/resize.h"
 #include "runtime/ranges.h"
 #include "runtime/simd.h"
 

@@ -2,12 +2,12 @@
 #pragma once
 #include "runtime/double_math.h"
 
-/* The largest value. NaN is passed over: it comes back in whatever is then computed from the row. */
+/* The largest value. NaN is ignored here, but still reaches whatever is then computed from the row. */
 INLINE float row_max(const float *x, int64_t cols) {
     vec best = vec_splat(-INFINITY);
     for (int64_t j = 0; j < cols; j += LANES)
-        best = vec_higher(vec_load_padded(x + j, cols - j, -INFINITY), best);
-    return vec_highest(best);
+        best = vec_running_max(vec_load_padded(x + j, cols - j, -INFINITY), best);
+    return vec_max_lane(best);
 }
 
 /* Σ exp(x - max). The terms are stored too, unless `exps` is NULL. */

@@ -4,7 +4,7 @@
 
 typedef struct {
     int64_t cols;
-    const float *input, *dy; /* the input is x going forward, and y going backward */
+    const float *input, *dy; /* `input` is x in the forward pass, and y in the backward pass */
     float *output;
 } softmax;
 
@@ -13,9 +13,9 @@ static void forward_rows(const void *context, range rows, UNUSED void *scratch) 
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *x = s.input + row * s.cols;
         float *y = s.output + row * s.cols;
-        float share = (float)(1 / row_exp_sum(x, s.cols, row_max(x, s.cols), y));
+        float inverse_sum = (float)(1 / row_exp_sum(x, s.cols, row_max(x, s.cols), y));
         for (int64_t j = 0; j < s.cols; j += LANES)
-            vec_store_first(y + j, vec_load_first(y + j, s.cols - j) * share, s.cols - j);
+            vec_store_first(y + j, vec_load_first(y + j, s.cols - j) * inverse_sum, s.cols - j);
     }
 }
 

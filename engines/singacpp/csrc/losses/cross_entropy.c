@@ -1,4 +1,5 @@
-/* Softmax cross-entropy. The probabilities are not saved: making them again is as quick as reading them back. */
+/* Softmax cross-entropy, with class weights w and smoothed targets t. The probabilities are not saved, since
+   recomputing them is as quick as reading them back. */
 #include "api/losses.h"
 #include "layers/row_math.h"
 #include "runtime/ranges.h"
@@ -9,7 +10,7 @@ typedef struct {
     float *output;
 } pass;
 
-/* Whether w·t is 0 but at the label. */
+/* Whether w·t is 0 everywhere except at the label. */
 INLINE bool is_one_hot(const cross_entropy *p) { return p->labels && p->smoothing == 0; }
 
 /* w·t from column j on, and 0 beyond the row. */
@@ -33,7 +34,7 @@ static float row_loss(const cross_entropy *p, int64_t row) {
         for (int64_t j = 0; j < p->cols; j += LANES) {
             vec t = weighted_targets(p, row, j);
             wide_add(&masses, t);
-            /* Halved, because the gap between two floats can be too large for one. */
+            /* Halved, because the difference of two floats can overflow. */
             wide_add_product(&shortfalls, t, vec_where(t != 0, max / 2 - vec_load_first(x + j, p->cols - j) / 2));
         }
         mass = wide_total(masses), shortfall = 2 * wide_total(shortfalls);
@@ -59,9 +60,9 @@ static void backward_rows(const void *context, range rows, UNUSED void *scratch)
             continue;
         }
         softmax_summary s = p->summaries[row];
-        float share = s.mass / s.exp_sum;
+        float factor = s.mass / s.exp_sum;
         for (int64_t j = 0; j < p->cols; j += LANES) {
-            vec gradient = vec_exp_negative(vec_load_padded(x + j, p->cols - j, s.max) - s.max) * share;
+            vec gradient = vec_exp_negative(vec_load_padded(x + j, p->cols - j, s.max) - s.max) * factor;
             if (!is_one_hot(p) || (j <= p->labels[row] && p->labels[row] < j + LANES))
                 gradient -= weighted_targets(p, row, j);
             vec_store_first(dx + j, gradient * b.scale, p->cols - j);
@@ -80,7 +81,7 @@ status cross_entropy_backward(const cross_entropy *problem, float scale, float *
 }
 
 /* Each row's gradient is made while the row is still in the cache. */
-static void both_ways(const void *context, range rows, void *scratch) {
+static void forward_and_backward_rows(const void *context, range rows, void *scratch) {
     const pass *passes = context;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         forward_rows(&passes[0], (range){row, row + 1}, scratch);
@@ -90,5 +91,5 @@ static void both_ways(const void *context, range rows, void *scratch) {
 
 status cross_entropy_with_gradient(const cross_entropy *problem, float *losses, float *dx) {
     pass passes[2] = {{*problem, 0, losses}, {*problem, 1, dx}};
-    return parallel_ranges(problem->rows, 1, row_cycles(problem->cols, 2.5), both_ways, passes, 0);
+    return parallel_ranges(problem->rows, 1, row_cycles(problem->cols, 2.5), forward_and_backward_rows, passes, 0);
 }

@@ -32,8 +32,8 @@ status accuracy(int64_t rows, int64_t cols, const float *x, const int32_t *label
 
 INLINE bool is_worse(const float *x, int64_t a, int64_t b) { return x[a] < x[b] || (x[a] == x[b] && a < b); }
 
-/* Puts a column at or below `place` in a heap of k columns that has the worst at its root. */
-static void sink(const float *x, int64_t *heap, int64_t k, int64_t place, int64_t column) {
+/* Inserts a column at or below `place` in a heap of k columns that has the lowest score at its root. */
+static void sift_down(const float *x, int64_t *heap, int64_t k, int64_t place, int64_t column) {
     for (int64_t child; (child = 2 * place + 1) < k; place = child) {
         child += child + 1 < k && is_worse(x, heap[child + 1], heap[child]);
         if (!is_worse(x, heap[child], column))
@@ -47,7 +47,7 @@ static int64_t count_hits(const float *x, const float *target, int64_t cols, int
     for (int64_t j = k - 1; j >= 0; j--) {
         if (isnan(x[j]))
             return 0;
-        sink(x, heap, k, j, j);
+        sift_down(x, heap, k, j, j);
     }
     for (int64_t first = k; first < cols; first += LANES) {
         if (!vec_bits(~(vec_load_first(x + first, cols - first) < x[heap[0]])))
@@ -56,7 +56,7 @@ static int64_t count_hits(const float *x, const float *target, int64_t cols, int
             if (isnan(x[j]))
                 return 0;
             if (x[j] >= x[heap[0]])
-                sink(x, heap, k, 0, j);
+                sift_down(x, heap, k, 0, j);
         }
     }
     int64_t hits = 0;

@@ -1,4 +1,5 @@
-/* The loop over time finds only the gradients of the gates. Those of x and the weights are then large products. */
+/* The loop over time computes only the gradients of the gates. Those of x and of the weights are then large
+   products. */
 #include "api/tensor.h"
 #include "recurrent/cells.h"
 #include "recurrent/time_loop.h"
@@ -11,10 +12,10 @@ typedef struct {
     int64_t direction; /* for the passes that take one at a time */
 } pass;
 
-/* One direction's part of the spare memory. */
+/* One direction's part of the temporary buffer. */
 typedef struct {
     float *packed;  /* R */
-    float *da, *db; /* the gradients of W·x + bW and of R·h + bR, for each packed row; the same but in 'gru' */
+    float *da, *db; /* the gradients of W·x + bW and of R·h + bR, for each packed row; one array except in 'gru' */
     float *dx;      /* for each packed row */
     int64_t stride, dx_stride;
 } gradients;
@@ -56,8 +57,9 @@ static void pack_panel(const void *context, int64_t task, UNUSED void *scratch) 
               gradients_of(p, direction).packed + gemm_packed_floats(p->plan.precision, depth, unit));
 }
 
-/* Takes a block back through its cells, and leaves in dh what reaches the old h directly. `mode` is a constant. */
-INLINE void reverse_cells(cell_mode mode, const pass *p, block b, record r, gradients g) {
+/* Runs a block's cells backward, and leaves in dh the gradient that reaches the previous h without passing through R.
+   `mode` must be a constant. */
+INLINE void reverse_cells(cell_mode mode, const pass *p, block b, direction_tape t, gradients g) {
     const rnn_schedule *schedule = &p->schedule;
     int64_t hidden = p->plan.hidden, rows = row_count(schedule);
     for (int64_t slot = b.slots.begin; slot < b.slots.end; slot++) {
@@ -65,7 +67,7 @@ INLINE void reverse_cells(cell_mode mode, const pass *p, block b, record r, grad
         int64_t output = (schedule->positions[b.direction * rows + row] * p->plan.directions + b.direction) * hidden;
         for (int64_t j = b.units.begin; j < b.units.end; j += LANES) {
             int64_t count = b.units.end - j;
-            gate_vectors gates = {r.gates + row * r.gate_stride + j, hidden, count};
+            gate_vectors gates = {t.gates + row * t.gate_stride + j, hidden, count};
             gate_vectors da = {g.da + row * g.stride + j, hidden, count};
             vec dh = vec_load_first(p->dh + state + j, count), direct = vec_zero();
             if (p->dy)
@@ -73,7 +75,7 @@ INLINE void reverse_cells(cell_mode mode, const pass *p, block b, record r, grad
             if (mode == CELL_LSTM)
                 lstm_backward(gates, dh, (gate_vectors){p->dc + state + j, 0, count}, da);
             else if (mode == CELL_GRU)
-                direct = gru_backward(gates, vec_load_first(r.states + row * r.state_stride + j, count), dh, da,
+                direct = gru_backward(gates, vec_load_first(t.states + row * t.state_stride + j, count), dh, da,
                                       (gate_vectors){g.db + row * g.stride + j, hidden, count});
             else
                 plain_backward(mode, gates, dh, da);
@@ -82,15 +84,17 @@ INLINE void reverse_cells(cell_mode mode, const pass *p, block b, record r, grad
     }
 }
 
-/* Adds to dh what comes back through R from the step after, and goes on through the cells. Step -1 has no cells. */
+/* Adds to dh the gradient that comes back through R from the next step, and then runs the cells backward. Step -1
+   stands for the initial state, and has no cells. */
 static void reverse_block(const void *context, block b) {
     const pass p = *(const pass *)context;
     gradients g = gradients_of(&p, b.direction);
-    record r = record_of(&p.plan, row_count(&p.schedule), p.tape, b.direction);
-    int64_t depth = all_gates(&p.plan), went_on = min64(b.slots.end, running(&p.schedule, b.step + 1)) - b.slots.begin;
-    if (went_on > 0) {
+    direction_tape t = tape_of(&p.plan, row_count(&p.schedule), p.tape, b.direction);
+    int64_t depth = all_gates(&p.plan),
+            continuing = min64(b.slots.end, running(&p.schedule, b.step + 1)) - b.slots.begin;
+    if (continuing > 0) {
         float *dh = p.dh + (b.direction * running(&p.schedule, 0) + b.slots.begin) * p.plan.hidden + b.units.begin;
-        gemm_packed(p.plan.precision, went_on, b.units.end - b.units.begin, depth,
+        gemm_packed(p.plan.precision, continuing, b.units.end - b.units.begin, depth,
                     row_major(g.db + (p.schedule.starts[b.step + 1] + b.slots.begin) * g.stride, g.stride),
                     g.packed + gemm_packed_floats(p.plan.precision, depth, b.units.begin),
                     (gemm_output){.data = dh, .stride = p.plan.hidden, .addend = dh});
@@ -98,10 +102,11 @@ static void reverse_block(const void *context, block b) {
     UNROLL
     for (int mode = CELL_TANH; mode <= CELL_GRU; mode++)
         if (b.step >= 0 && p.plan.mode == (cell_mode)mode)
-            reverse_cells((cell_mode)mode, &p, b, r, g);
+            reverse_cells((cell_mode)mode, &p, b, t, g);
 }
 
-/* Takes one direction's share of dx from packed rows to their positions. With `skip`, it is the sum over the gates. */
+/* Scatters one direction's part of dx from packed rows to their positions. With `skip`, that part is the sum of the
+   gates' gradients. */
 static void scatter_dx(const void *context, range rows, UNUSED void *scratch) {
     const pass *p = context;
     gradients g = gradients_of(p, p->direction);
@@ -118,7 +123,7 @@ static void scatter_dx(const void *context, range rows, UNUSED void *scratch) {
     }
 }
 
-static bool find_dx(const pass *p) {
+static bool compute_dx(const pass *p) {
     const rnn_plan *plan = &p->plan;
     gradients g = gradients_of(p, p->direction);
     int64_t rows = row_count(&p->schedule);
@@ -128,18 +133,18 @@ static bool find_dx(const pass *p) {
            !parallel_ranges(rows, 1, 20 + 0.4 * (double)plan->inputs, scatter_dx, p, 0);
 }
 
-static bool find_dweights(const pass *p, float *dweights) {
+static bool compute_dweights(const pass *p, float *dweights) {
     const rnn_plan *plan = &p->plan;
     int64_t rows = row_count(&p->schedule), gates = all_gates(plan);
     gradients g = gradients_of(p, p->direction);
-    record r = record_of(plan, rows, p->tape, p->direction);
+    direction_tape t = tape_of(plan, rows, p->tape, p->direction);
     weight_offsets at = weights_of(plan, p->direction);
-    /* With `skip`, a product of no rows gives W its zeros. */
+    /* With `skip`, W is unused, and a product of depth 0 sets its gradient to zeros. */
     if (gemm(plan->precision, gates, plan->inputs, plan->skip ? 0 : rows, transposed(row_major(g.da, g.stride)),
-             row_major(r.inputs, r.input_stride),
+             row_major(t.inputs, t.input_stride),
              (gemm_output){.data = dweights + at.input_matrix, .stride = plan->inputs}) ||
         gemm(plan->precision, gates, plan->hidden, rows, transposed(row_major(g.db, g.stride)),
-             row_major(r.states, r.state_stride),
+             row_major(t.states, t.state_stride),
              (gemm_output){.data = dweights + at.state_matrix, .stride = plan->hidden}))
         return false;
     /* The two biases lie side by side, as da and db do in 'gru'. */
@@ -158,6 +163,6 @@ status rnn_backward(const rnn_plan *plan, const rnn_schedule *schedule, const fl
     bool done = !parallel_for(threads, plan->directions * ceil_div(plan->hidden, PANEL_COLS), pack_panel, &p, 0) &&
                 !run_steps(plan, schedule, schedule->steps - 1, states_wanted ? -1 : 0, reverse_block, &p);
     for (; done && p.direction < plan->directions; p.direction++)
-        done = (!dx || find_dx(&p)) && (!dweights || find_dweights(&p, dweights));
+        done = (!dx || compute_dx(&p)) && (!dweights || compute_dweights(&p, dweights));
     return done ? STATUS_OK : STATUS_NO_MEMORY;
 }

@@ -1,8 +1,8 @@
-/* The input's share of every gate at every step is one large product. Only R·h is left for the loop over time. */
+/* W·x for all the gates and steps is one large product. Only R·h is left for the loop over time. */
 #include "recurrent/cells.h"
 #include "recurrent/time_loop.h"
 
-/* The packed form of R is, for each direction and gate, the transpose of that gate's square. */
+/* The packed R holds, for each direction and gate, the transpose of that gate's hidden x hidden matrix. */
 INLINE int64_t packed_offset(const rnn_plan *plan, int64_t direction, int64_t gate, int64_t unit) {
     int64_t square = gemm_packed_floats(plan->precision, plan->hidden, plan->hidden);
     return (direction * plan->gates + gate) * square + gemm_packed_floats(plan->precision, plan->hidden, unit);
@@ -33,7 +33,7 @@ status rnn_pack(const rnn_plan *plan, const float *weights, float *packed) {
 }
 
 int64_t rnn_tape_floats(const rnn_plan *plan, int64_t rows) {
-    return plan->directions * record_floats(record_strides(plan), rows);
+    return plan->directions * tape_floats(tape_strides(plan), rows);
 }
 
 typedef struct {
@@ -49,36 +49,36 @@ static void gather_inputs(const void *context, range rows, UNUSED void *scratch)
     int64_t total = row_count(&p->schedule), batch = running(&p->schedule, 0);
     int64_t inputs = p->plan.inputs, hidden = p->plan.hidden;
     for (int64_t direction = 0; direction < p->plan.directions; direction++) {
-        record r = record_of(&p->plan, total, p->tape, direction);
+        direction_tape t = tape_of(&p->plan, total, p->tape, direction);
         const float *bias = p->weights + weights_of(&p->plan, direction).input_bias;
         for (int64_t row = rows.begin; row < rows.end; row++) {
             const float *x = p->x + p->schedule.positions[direction * total + row] * inputs;
             if (row < batch)
-                memcpy(r.states + row * r.state_stride, p->h + (direction * batch + row) * hidden, hidden * sizeof *x);
+                memcpy(t.states + row * t.state_stride, p->h + (direction * batch + row) * hidden, hidden * sizeof *x);
             if (!p->plan.skip)
-                memcpy(r.inputs + row * r.input_stride, x, inputs * sizeof *x);
+                memcpy(t.inputs + row * t.input_stride, x, inputs * sizeof *x);
             for (int64_t gate = 0; p->plan.skip && gate < p->plan.gates; gate++)
                 for (int64_t j = 0; j < hidden; j++)
-                    r.gates[row * r.gate_stride + gate * hidden + j] = x[j] + bias[gate * hidden + j];
+                    t.gates[row * t.gate_stride + gate * hidden + j] = x[j] + bias[gate * hidden + j];
         }
     }
 }
 
-/* Takes a block through its cells. `mode` is a constant. */
-INLINE void advance_cells(cell_mode mode, const pass *p, block b, record r) {
+/* Applies the cell to a block whose gates have been summed. `mode` must be a constant. */
+INLINE void advance_cells(cell_mode mode, const pass *p, block b, direction_tape t) {
     const rnn_schedule *schedule = &p->schedule;
-    int64_t hidden = p->plan.hidden, going_on = running(schedule, b.step + 1);
+    int64_t hidden = p->plan.hidden, continuing = running(schedule, b.step + 1);
     for (int64_t slot = b.slots.begin; slot < b.slots.end; slot++) {
         int64_t row = schedule->starts[b.step] + slot, state = (b.direction * running(schedule, 0) + slot) * hidden;
         int64_t position = schedule->positions[b.direction * row_count(schedule) + row];
         float *y = p->y + (position * p->plan.directions + b.direction) * hidden;
         float *next =
-            slot < going_on ? r.states + (schedule->starts[b.step + 1] + slot) * r.state_stride : p->h + state;
+            slot < continuing ? t.states + (schedule->starts[b.step + 1] + slot) * t.state_stride : p->h + state;
         for (int64_t j = b.units.begin; j < b.units.end; j += LANES) {
             int64_t count = b.units.end - j;
-            gate_vectors gates = {r.gates + row * r.gate_stride + j, hidden, count};
+            gate_vectors gates = {t.gates + row * t.gate_stride + j, hidden, count};
             vec h = mode == CELL_LSTM  ? lstm_forward(gates, (gate_vectors){p->c + state + j, 0, count})
-                    : mode == CELL_GRU ? gru_forward(gates, vec_load_first(r.states + row * r.state_stride + j, count))
+                    : mode == CELL_GRU ? gru_forward(gates, vec_load_first(t.states + row * t.state_stride + j, count))
                                        : plain_forward(mode, gates);
             vec_store_first(y + j, h, count);
             vec_store_first(next + j, h, count);
@@ -88,21 +88,21 @@ INLINE void advance_cells(cell_mode mode, const pass *p, block b, record r) {
 
 static void advance_block(const void *context, block b) {
     const pass p = *(const pass *)context;
-    record r = record_of(&p.plan, row_count(&p.schedule), p.tape, b.direction);
+    direction_tape t = tape_of(&p.plan, row_count(&p.schedule), p.tape, b.direction);
     int64_t hidden = p.plan.hidden, row = p.schedule.starts[b.step] + b.slots.begin;
     const float *bias = p.weights + weights_of(&p.plan, b.direction).state_bias + b.units.begin;
     for (int64_t gate = 0; gate < p.plan.gates; gate++) {
-        bool apart = p.plan.mode == CELL_GRU && gate == NEW;
-        float *sums = r.gates + row * r.gate_stride + (apart ? NEW_FROM_STATE : gate) * hidden + b.units.begin;
+        bool separate = p.plan.mode == CELL_GRU && gate == NEW;
+        float *sums = t.gates + row * t.gate_stride + (separate ? NEW_FROM_STATE : gate) * hidden + b.units.begin;
         gemm_packed(p.plan.precision, b.slots.end - b.slots.begin, b.units.end - b.units.begin, hidden,
-                    row_major(r.states + row * r.state_stride, r.state_stride),
+                    row_major(t.states + row * t.state_stride, t.state_stride),
                     p.packed + packed_offset(&p.plan, b.direction, gate, b.units.begin),
-                    (gemm_output){sums, r.gate_stride, apart ? NULL : sums, bias + gate * hidden, false});
+                    (gemm_output){sums, t.gate_stride, separate ? NULL : sums, bias + gate * hidden, false});
     }
     UNROLL
     for (int mode = CELL_TANH; mode <= CELL_GRU; mode++)
         if (p.plan.mode == (cell_mode)mode)
-            advance_cells((cell_mode)mode, &p, b, r);
+            advance_cells((cell_mode)mode, &p, b, t);
 }
 
 status rnn_forward(const rnn_plan *plan, const rnn_schedule *schedule, const float *x, const float *weights,
@@ -112,11 +112,11 @@ status rnn_forward(const rnn_plan *plan, const rnn_schedule *schedule, const flo
     status result =
         parallel_ranges(rows, 1, 20 + 0.4 * (double)(plan->directions * plan->inputs), gather_inputs, &p, 0);
     for (int64_t direction = 0; !result && !plan->skip && direction < plan->directions; direction++) {
-        record r = record_of(plan, rows, tape, direction);
+        direction_tape t = tape_of(plan, rows, tape, direction);
         weight_offsets at = weights_of(plan, direction);
-        result = gemm(plan->precision, rows, all_gates(plan), plan->inputs, row_major(r.inputs, r.input_stride),
+        result = gemm(plan->precision, rows, all_gates(plan), plan->inputs, row_major(t.inputs, t.input_stride),
                       transposed(row_major(weights + at.input_matrix, plan->inputs)),
-                      (gemm_output){.data = r.gates, .stride = r.gate_stride, .bias = weights + at.input_bias});
+                      (gemm_output){.data = t.gates, .stride = t.gate_stride, .bias = weights + at.input_bias});
     }
     return result ? result : run_steps(plan, schedule, 0, schedule->steps - 1, advance_block, &p);
 }

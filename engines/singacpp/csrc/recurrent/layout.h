@@ -21,32 +21,32 @@ INLINE weight_offsets weights_of(const rnn_plan *plan, int64_t direction) {
 typedef struct {
     float *inputs; /* x */
     float *states; /* h before the step */
-    float *gates;  /* W·x + bW, which the step replaces with the gates' values; then, for 'lstm', c before the step, and
-                      for 'gru', the candidate's R·h + bR */
+    float *gates;  /* W·x + bW, which each step overwrites with the gates' values. One more block of columns follows:
+                      c before the step for 'lstm', and the candidate's R·h + bR for 'gru'. */
     int64_t input_stride, state_stride, gate_stride;
-} record;
+} direction_tape;
 
-INLINE record record_strides(const rnn_plan *plan) {
-    return (record){.input_stride = unaliased_stride(plan->inputs),
-                    .state_stride = unaliased_stride(plan->hidden),
-                    .gate_stride = unaliased_stride(all_gates(plan) + (plan->gates > 1 ? plan->hidden : 0))};
+INLINE direction_tape tape_strides(const rnn_plan *plan) {
+    return (direction_tape){.input_stride = unaliased_stride(plan->inputs),
+                            .state_stride = unaliased_stride(plan->hidden),
+                            .gate_stride = unaliased_stride(all_gates(plan) + (plan->gates > 1 ? plan->hidden : 0))};
 }
 
-INLINE int64_t record_floats(record r, int64_t rows) {
-    return rows * (r.input_stride + r.state_stride + r.gate_stride);
+INLINE int64_t tape_floats(direction_tape t, int64_t rows) {
+    return rows * (t.input_stride + t.state_stride + t.gate_stride);
 }
 
-INLINE record record_of(const rnn_plan *plan, int64_t rows, float *tape, int64_t direction) {
-    record r = record_strides(plan);
-    r.inputs = tape + direction * record_floats(r, rows);
-    r.states = r.inputs + rows * r.input_stride;
-    r.gates = r.states + rows * r.state_stride;
-    return r;
+INLINE direction_tape tape_of(const rnn_plan *plan, int64_t rows, float *tape, int64_t direction) {
+    direction_tape t = tape_strides(plan);
+    t.inputs = tape + direction * tape_floats(t, rows);
+    t.states = t.inputs + rows * t.input_stride;
+    t.gates = t.states + rows * t.state_stride;
+    return t;
 }
 
 INLINE int64_t row_count(const rnn_schedule *schedule) { return schedule->starts[schedule->steps]; }
 
-/* How many slots are running at a step: all before the first, and none after the last. */
+/* How many sequences are still running at a step. Before step 0 that is all of them, and after the last step none. */
 INLINE int64_t running(const rnn_schedule *schedule, int64_t step) {
     step = max64(step, 0);
     return step < schedule->steps ? schedule->starts[step + 1] - schedule->starts[step] : 0;

@@ -1,10 +1,11 @@
-/* Threads can share out the sequences, and each run the whole loop without waiting for the others. Or they can share
-   out each step, by hidden units: they then meet after every step, but each reads only its own part of R. */
+/* There are two ways to use threads. They can split the sequences, and each run the whole loop without waiting for the
+   others. Or they can split each step by hidden units: that needs a barrier after every step, but each thread reads
+   only its own part of R. */
 #include "recurrent/time_loop.h"
 
 enum {
-    MEETING_CYCLES = 30000,  /* for the threads to meet, and fetch each other's states */
-    CACHED_WEIGHTS = 4 << 20 /* floats of R that the last cache can be expected to hold */
+    BARRIER_CYCLES = 30000,  /* for the threads to synchronise, and to fetch each other's states */
+    CACHED_WEIGHTS = 4 << 20 /* floats of R that the last-level cache can be expected to hold */
 };
 
 typedef struct {
@@ -24,7 +25,7 @@ static int64_t rows_before(const loop *l, int64_t slots) {
     return rows;
 }
 
-/* Where a part of the slots starts. Parts have like numbers of rows, so those with long sequences have few. */
+/* The first slot of a part. Parts have about equal numbers of rows, so a part with long sequences has few slots. */
 static int64_t first_slot(const loop *l, int64_t part) {
     range slots = {0, running(l->schedule, 0)};
     int64_t rows = rows_before(l, slots.end) * part / l->slot_parts;
@@ -59,7 +60,7 @@ static status run_parts(const loop *l, int threads) {
 
 /* About how long one thread takes over one step of one direction. With few slots, that is the time to read R. */
 static double step_cycles(const rnn_plan *plan, int64_t slots) {
-    int64_t weights = plan->gates * round_up(plan->hidden, LANES) * (plan->hidden + 32); /* 32 stands for the gates */
+    int64_t weights = plan->gates * round_up(plan->hidden, LANES) * (plan->hidden + 32); /* 32 for the activations */
     return (double)weights * (double)max64(slots, weights > CACHED_WEIGHTS ? 16 : 4) / 16;
 }
 
@@ -67,15 +68,16 @@ status run_steps(const rnn_plan *plan, const rnn_schedule *schedule, int64_t fir
                  block_function *function, const void *context) {
     int64_t slots = ceil_div(row_count(schedule), schedule->steps); /* on average */
     int threads = threads_for(step_cycles(plan, slots) * (double)(plan->directions * schedule->steps));
-    int64_t shares = max64(1, threads / plan->directions); /* of each direction */
-    loop l = {plan, schedule, function, context, first, last, min64(shares, slots), 1};
-    if (step_cycles(plan, ceil_div(slots, shares)) <= step_cycles(plan, slots) / (double)shares + MEETING_CYCLES)
+    int64_t threads_per_direction = max64(1, threads / plan->directions);
+    loop l = {plan, schedule, function, context, first, last, min64(threads_per_direction, slots), 1};
+    if (step_cycles(plan, ceil_div(slots, threads_per_direction)) <=
+        step_cycles(plan, slots) / (double)threads_per_direction + BARRIER_CYCLES)
         return run_parts(&l, threads);
 
-    l.unit_parts = min64(shares, ceil_div(plan->hidden, PANEL_COLS));
+    l.unit_parts = min64(threads_per_direction, ceil_div(plan->hidden, PANEL_COLS));
     for (int64_t step = first;; step += last > first ? 1 : -1) {
         l.first = l.last = step;
-        l.slot_parts = clamp64(running(schedule, step) / 4, 1, shares / l.unit_parts);
+        l.slot_parts = clamp64(running(schedule, step) / 4, 1, threads_per_direction / l.unit_parts);
         status result = run_parts(&l, threads);
         if (result || step == last)
             return result;

@@ -3,7 +3,7 @@
 #include "gemm/gemm.h"
 #include "recurrent/layout.h"
 
-/* A step is worked in blocks whose products are still in the cache when the gates need them. */
+/* A step is computed in blocks, so that their products are still in the cache when the gates need them. */
 enum { SLOT_BLOCK = 8 * TILE_ROWS, UNIT_BLOCK = 256 };
 
 /* Some hidden units of some slots, at one step. The units start at a multiple of PANEL_COLS. */
@@ -14,7 +14,7 @@ typedef struct {
 
 typedef void block_function(const void *context, block b);
 
-/* Covers the running slots and all units, at each step from `first` to `last`, which may be the smaller. A block starts
-   only when every unit of its slots is done for the step before. */
+/* Calls `function` on blocks that cover the running slots and all units, at each step from `first` to `last`, upward or
+   downward. A block starts only after the previous step has finished for every unit of its slots. */
 status run_steps(const rnn_plan *plan, const rnn_schedule *schedule, int64_t first, int64_t last,
                  block_function *function, const void *context);

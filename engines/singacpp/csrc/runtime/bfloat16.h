@@ -1,12 +1,14 @@
-/* Pairs of bfloat16 numbers. A pair has the size of a float, and travels as one: loads, stores and transpositions keep
-   its bits. Its first number is in the low half.
+/* Pairs of bfloat16 numbers. A pair has the size of a float and is passed around as one: loads, stores and
+   transpositions keep its bits. Its first number is in the low half.
 
-   AVX-512 and NEON use the processor's instructions, so ask bfloat16_support() first. The other builds emulate them. */
+   AVX-512 and NEON use the processor's instructions, so check bfloat16_support() first. The other builds emulate
+   them. */
 #pragma once
 #include "runtime/simd.h"
 
 #if defined(ISA_AVX512)
-/* The 32 lanes of two vectors, rounded. Assembly needs no compiler flag, so the module still loads everywhere. */
+/* Rounds the 32 lanes of two vectors to bfloat16. Inline assembly needs no compiler flag, so the module still loads on
+   processors without the instruction. */
 INLINE __m512i vec_round_both(vec low, vec high) {
     __m512i halves;
     __asm__("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves) : "v"(high), "vm"(low));
@@ -35,7 +37,7 @@ INLINE vec vec_pair(vec first, vec second) {
 #endif
 }
 
-/* The pairs of neighbours among the first `count` of 2 · LANES floats. Zeros stand for the rest. */
+/* Loads the first `count` of 2 · LANES floats as pairs of neighbours, padded with zeros. */
 INLINE vec vec_load_pairs(const float *p, int64_t count) {
     vec low = vec_load_first(p, count), high = count > LANES ? vec_load_first(p + LANES, count - LANES) : vec_zero();
 #if defined(ISA_AVX512)
@@ -58,7 +60,7 @@ INLINE vec vec_splat_pair(const float *p) {
     return (vec)(bits + (ivec){0});
 }
 
-/* sum, plus the two products of each pair in a with that in b. */
+/* sum + a.first · b.first + a.second · b.second, in each lane. */
 INLINE vec vec_dot_pairs(vec a, vec b, vec sum) {
 #if defined(ISA_AVX512)
     __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

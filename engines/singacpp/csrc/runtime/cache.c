@@ -4,7 +4,7 @@
 
 static int64_t l2_bytes = 512 << 10;
 
-__attribute__((constructor)) static void ask_the_system(void) {
+__attribute__((constructor)) static void query_l2_size(void) {
 #if defined(_SC_LEVEL2_CACHE_SIZE)
     long reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
     if (reported > 0)

@@ -2,6 +2,6 @@
 #pragma once
 #include "runtime/common.h"
 
-/* One core's share of the second level: 256 KB to 2 MB, and 512 KB where the system does not say. Only choices that
-   leave the bits of a result alone may depend on it, since the cores of one processor can differ. */
+/* The size of one core's L2 cache, clamped to 256 KB to 2 MB, or 512 KB if the system does not report it. The cores of
+   one processor can differ, so no choice that changes the bits of a result may depend on this. */
 int64_t l2_cache_bytes(void);

@@ -2,7 +2,7 @@
 #pragma once
 #include "api/runtime.h"
 
-/* For functions whose constant arguments must reach their loops, so that arrays of vectors become registers. */
+/* Forces inlining, so that constant arguments reach the function's loops and its arrays of vectors become registers. */
 #define INLINE static inline __attribute__((always_inline))
 
 /* Unrolls the next loop completely. Its trip count must be a constant once inlined. */
@@ -12,7 +12,7 @@
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
 
-/* Marks the parameter of a task that needs no scratch. */
+/* Marks a parameter that a callback does not need. */
 #define UNUSED __attribute__((unused))
 
 enum { CACHE_LINE = 64 };
@@ -23,7 +23,7 @@ INLINE int64_t clamp64(int64_t n, int64_t low, int64_t high) { return max64(low,
 INLINE int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }
 INLINE int64_t round_up(int64_t n, int64_t multiple) { return ceil_div(n, multiple) * multiple; }
 
-/* The indices from begin up to, and without, end. */
+/* The indices [begin, end). */
 typedef struct {
     int64_t begin, end;
 } range;
@@ -34,13 +34,13 @@ INLINE range split_range(int64_t count, int64_t grain, int64_t parts, int64_t in
     return (range){min64(count, grains * index / parts * grain), min64(count, grains * (index + 1) / parts * grain)};
 }
 
-/* The same for a range that does not start at 0. */
+/* split_range for a range that need not start at 0. */
 INLINE range subrange(range whole, int64_t grain, int64_t parts, int64_t index) {
     range part = split_range(whole.end - whole.begin, grain, parts, index);
     return (range){whole.begin + part.begin, whole.begin + part.end};
 }
 
-/* Takes the lowest digit off a task number that counts through several axes. */
+/* Returns *number % base, and divides *number by base. Repeated calls unpack a flat index, innermost axis first. */
 INLINE int64_t next_digit(int64_t *number, int64_t base) {
     int64_t digit = *number % base;
     *number /= base;
@@ -53,7 +53,7 @@ INLINE int64_t unaliased_stride(int64_t floats) {
     return (ceil_div(floats, line) | 1) * line;
 }
 
-/* Stops the compiler from deriving one pointer from another, which costs it a register for each row. */
+/* Hides a pointer's origin from the optimizer, which would otherwise spend a register on the address of each row. */
 INLINE const float *opaque(const float *pointer) {
     __asm__("" : "+r"(pointer));
     return pointer;

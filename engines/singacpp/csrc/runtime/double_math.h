@@ -2,11 +2,11 @@
 #pragma once
 #include "runtime/vector_math.h"
 
-/* Half as many lanes as a vec has. */
+/* A dvec has half as many lanes as a vec. */
 typedef double dvec __attribute__((vector_size(4 * LANES)));
 typedef uint64_t qvec __attribute__((vector_size(4 * LANES)));
 
-/* All the lanes of a vec. In memory, that is LANES doubles. */
+/* A vec widened to double precision. In memory it is LANES doubles. */
 typedef struct {
     dvec low, high;
 } wide_vec;
@@ -73,7 +73,8 @@ INLINE double wide_total(wide_vec w) {
     return total;
 }
 
-/* As vec_exp_parts, for x of either sign and good to 1e-11. x is limited to what a float result can tell apart. */
+/* Like vec_exp_parts, but for x of either sign, and accurate to 1e-11. x is clamped to ±200, beyond the range of any
+   float result. */
 INLINE dvec dvec_exp_parts(dvec x, dvec *power) {
     static const double taylor[] = {1 / 362880., 1 / 40320., 1 / 5040., 1 / 720., 1 / 120., 1 / 24., 1 / 6., 1 / 2., 1};
     const double rounder = 0x1.8p52 + 1023;
@@ -108,7 +109,7 @@ INLINE dvec dvec_log_ratio(dvec s) {
     return series * s;
 }
 
-/* For any x but a denormal one, which no float widens to. */
+/* log(x) for any x but a denormal double, which widening a float never gives. */
 INLINE dvec dvec_log(dvec x) {
     /* x = m · 2^e, with m from √½ to √2. */
     const qvec root_half = (qvec)dvec_splat(M_SQRT1_2), one = (qvec)dvec_splat(1);
@@ -121,14 +122,14 @@ INLINE dvec dvec_log(dvec x) {
     return dvec_select((qvec)(x < 0), dvec_splat(NAN), y);
 }
 
-/* function(x), worked out in double precision and rounded once. */
-INLINE vec precisely(dvec function(dvec), vec x) {
+/* function(x), computed in double precision and rounded once. */
+INLINE vec in_double(dvec function(dvec), vec x) {
     wide_vec w = widen(x);
     return narrow(function(w.low), function(w.high));
 }
 
-/* exp(exponent · log(base)), worked out in double precision. */
-INLINE vec precise_power(vec base, vec exponent) {
+/* exp(exponent · log(base)), computed in double precision. */
+INLINE vec power_in_double(vec base, vec exponent) {
     wide_vec b = widen(base), e = widen(exponent);
     return narrow(dvec_exp(e.low * dvec_log(b.low)), dvec_exp(e.high * dvec_log(b.high)));
 }

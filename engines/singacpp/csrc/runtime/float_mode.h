@@ -1,4 +1,5 @@
-/* The floating-point mode of kernels: round to nearest, no traps, and denormals, which are slow, flushed to zero. */
+/* The floating-point mode of kernels: round to nearest, no traps, and denormals flushed to zero because they are
+   slow. */
 #pragma once
 #include "runtime/common.h"
 

@@ -1,21 +1,21 @@
-/* Asking early for memory that the hardware would fetch too late. */
+/* Software prefetching, for memory that the hardware would fetch too late. */
 #pragma once
 
 #include "runtime/ranges.h"
 #include "runtime/simd.h"
 
 enum {
-    ROWS_AHEAD = 6, /* of a table that is reached through a list of indices */
+    ROWS_AHEAD = 6, /* how far to prefetch in a table that is read through a list of indices */
     STREAM_BYTES_AHEAD = 4096,
 };
 
-/* Only the start of a long row: the hardware follows on from there. */
+/* Prefetches a row, or only the start of a long one: the hardware continues from there. */
 INLINE void prefetch_row(const float *row, int64_t width) {
     for (int64_t i = 0; i < min64(width, 8 * LINE_FLOATS); i += LINE_FLOATS)
         __builtin_prefetch(row + i, 0, 2);
 }
 
-/* For a pass over a long array that does little arithmetic. Intel's prefetcher keeps too few lines in flight for it. */
+/* For a memory-bound pass over a long array, where Intel's hardware prefetcher keeps too few lines in flight. */
 INLINE void prefetch_stream(const float *at) {
     __builtin_prefetch((const void *)((uintptr_t)at + STREAM_BYTES_AHEAD), 0, 2);
 }

@@ -1,8 +1,8 @@
-/* Sharing out a range of like items. */
+/* Parallel loops over items of equal cost. */
 #pragma once
 #include "runtime/parallel.h"
 
-enum { LINE_FLOATS = CACHE_LINE / sizeof(float) }; /* the grain at which no two threads write to one cache line */
+enum { LINE_FLOATS = CACHE_LINE / sizeof(float) }; /* cut at this grain, no two threads write to one cache line */
 
 typedef void range_function(const void *context, range items, void *scratch);
 
@@ -11,7 +11,7 @@ typedef void range_function(const void *context, range items, void *scratch);
 status parallel_ranges(int64_t count, int64_t grain, double cycles, range_function *function, const void *context,
                        size_t scratch_bytes);
 
-/* How many tasks to cut work into: enough that threads can even out their loads, and never more than `most`. */
+/* Returns a number of tasks that lets the threads even out their loads, and is at most `most`. */
 INLINE int64_t tasks_for(int threads, int64_t most) { return clamp64(most, 1, threads == 1 ? 1 : 8 * threads); }
 
 /* Runs a kernel's serial arithmetic in the floating-point mode of tasks. */

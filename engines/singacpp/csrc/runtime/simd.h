@@ -23,7 +23,7 @@
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
-/* Also what a comparison gives: -1 where it holds, 0 elsewhere. A cast to or from vec keeps the bits. */
+/* A comparison gives an ivec: -1 where it holds, and 0 elsewhere. A cast to or from vec keeps the bits. */
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 
@@ -32,7 +32,7 @@ INLINE vec vec_splat(float x) { return x - (vec){0}; }
 INLINE vec vec_load(const float *p) { return *(const unaligned_vec *)p; }
 INLINE void vec_store(float *p, vec v) { *(unaligned_vec *)p = v; }
 
-/* 0, 1, 2, ... */
+/* Returns {0, 1, 2, ...}. */
 INLINE ivec vec_lane_numbers(void) {
     ivec numbers = {0};
     UNROLL
@@ -113,7 +113,7 @@ INLINE uint32_t vec_bits(ivec condition) {
 #endif
 }
 
-/* The larger of the two, and NaN where x is NaN. floor must not be NaN. */
+/* max(x, floor), which is NaN where x is NaN. `floor` must not be NaN. */
 INLINE vec vec_at_least(vec x, vec floor) {
 #if defined(ISA_AVX512)
     return _mm512_max_ps(floor, x);
@@ -126,8 +126,8 @@ INLINE vec vec_at_least(vec x, vec floor) {
 #endif
 }
 
-/* The larger of the two, and `best` where x is NaN. `best` must not be NaN. */
-INLINE vec vec_higher(vec x, vec best) {
+/* max(x, best), which is `best` where x is NaN. `best` must not be NaN. */
+INLINE vec vec_running_max(vec x, vec best) {
 #if defined(ISA_AVX512)
     return _mm512_max_ps(x, best);
 #elif defined(ISA_AVX2)
@@ -151,8 +151,8 @@ INLINE vec vec_sqrt(vec x) {
 #endif
 }
 
-/* Lane i gets lane i ^ distance, which is a constant. */
-INLINE vec vec_partners(vec v, int distance) {
+/* Lane i of the result is lane i ^ distance of v. `distance` must be a constant. */
+INLINE vec vec_swap_lanes(vec v, int distance) {
 #if defined(__clang__)
     vec partners = v;
     UNROLL
@@ -168,14 +168,14 @@ INLINE vec vec_partners(vec v, int distance) {
 INLINE float vec_sum(vec v) {
     UNROLL
     for (int half = LANES / 2; half > 0; half /= 2)
-        v += vec_partners(v, half);
+        v += vec_swap_lanes(v, half);
     return v[0];
 }
 
 /* The largest of the lanes, none of which may be NaN. */
-INLINE float vec_highest(vec v) {
+INLINE float vec_max_lane(vec v) {
     UNROLL
     for (int half = LANES / 2; half > 0; half /= 2)
-        v = vec_higher(vec_partners(v, half), v);
+        v = vec_running_max(vec_swap_lanes(v, half), v);
     return v[0];
 }

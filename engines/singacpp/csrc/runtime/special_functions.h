@@ -1,5 +1,5 @@
-/* More functions of vectors, for every float and with the special cases of the C library. They need denormals kept only
-   if their arguments or results are such. The polynomials are minimax fits, highest power first. */
+/* Vector versions of the C library's functions, valid for every float and with the same special cases. Flushing
+   denormals affects only denormal arguments and results. The polynomials are minimax fits, highest power first. */
 #pragma once
 #include "runtime/double_math.h"
 
@@ -14,11 +14,11 @@ INLINE vec horner(vec x, const float *coefficients, int count) {
 }
 
 /* 1 where the condition holds, and 0 elsewhere. */
-INLINE vec vec_truth(ivec condition) { return vec_where(condition, vec_splat(1)); }
+INLINE vec vec_indicator(ivec condition) { return vec_where(condition, vec_splat(1)); }
 
-INLINE vec vec_sign(vec x) { return vec_select(x == x, vec_truth(x > 0) - vec_truth(x < 0), x); }
+INLINE vec vec_sign(vec x) { return vec_select(x == x, vec_indicator(x > 0) - vec_indicator(x < 0), x); }
 
-/* Halves go to the even side. From 2^23 on floats have no fraction, so adding that rounds it away. */
+/* Rounds ties to even. Floats from 2^23 on have no fraction, so adding 2^23 rounds the fraction away. */
 INLINE vec vec_round(vec x) {
     vec size = vec_abs(x);
     return vec_select(size < 0x1p23f, vec_copysign(size + 0x1p23f - 0x1p23f, x), x);
@@ -26,15 +26,15 @@ INLINE vec vec_round(vec x) {
 
 INLINE vec vec_floor(vec x) {
     vec nearest = vec_round(x);
-    return nearest - vec_truth(nearest > x);
+    return nearest - vec_indicator(nearest > x);
 }
 
 INLINE vec vec_exp(vec x) {
     vec rounded, p = vec_exp_reduced(vec_clamp(x, vec_splat(-104), vec_splat(89)), &rounded);
-    /* The power of two comes in two halves, since it may lie outside the normal floats. */
+    /* 2^n is applied as two factors, since it may lie outside the range of normal floats. */
     ivec n = (ivec)((uvec)rounded - (uvec)vec_splat(EXP_ROUNDER)), half = n >> 1;
     vec first = (vec)((uvec)(half + 127) << 23), second = (vec)((uvec)(n - half + 127) << 23);
-    /* An exact 0 spares masked scores the slow path of an underflow. */
+    /* Multiplying by an exact 0 keeps masked scores off the processor's slow path for underflow. */
     return vec_fma(first, p, first) * vec_where(x > -104, second);
 }
 
@@ -54,12 +54,12 @@ INLINE vec vec_log(vec x) {
     vec q = POLYNOMIAL(f, -0.076254606f, 0.12911761f, -0.13245356f, 0.14180861f, -0.16608658f, 0.20002009f,
                        -0.25001603f, 0.33333325f, -0.49999988f);
     vec y = vec_fma(e, vec_splat((float)M_LN2), vec_fma(f * f, q, f));
-    /* Elsewhere that is -inf at 0, and the square root has the right NaN or infinity. */
+    /* log(0) is -inf. For negative, infinite and NaN arguments, sqrt(x) is the right NaN or infinity. */
     ivec ordinary = (x > 0) & (x < INFINITY);
     return vec_bits(~ordinary) ? vec_select(ordinary, y, vec_select(x == 0, vec_splat(-INFINITY), vec_sqrt(x))) : y;
 }
 
-/* The second term makes up for what rounding 1 + x has lost. */
+/* The second term corrects for the rounding error of 1 + x. */
 INLINE vec vec_log1p(vec x) {
     vec sum = 1 + x;
     return vec_select(sum == 1, x, vec_log(sum) + vec_where((sum > 0) & (sum < 0x1p24f), (x - (sum - 1)) / sum));
@@ -81,18 +81,17 @@ INLINE vec vec_erf(vec x) {
 }
 
 /* Returns r, and sets *turns to a whole number, so that x = r + (*turns - shift) · π and |r| <= π/2. */
-INLINE dvec less_half_turns(dvec x, double shift, dvec *turns) {
+INLINE dvec reduce_by_pi(dvec x, double shift, dvec *turns) {
     *turns = dvec_fma(x, dvec_splat(M_1_PI), dvec_splat(shift)) + 0x1.8p52 - 0x1.8p52;
     /* π in two parts, the first short enough for its multiples to be exact. */
     dvec r = dvec_fma(*turns - shift, dvec_splat(-0x1.921fb544p1), x);
     return dvec_fma(*turns - shift, dvec_splat(-0x1.0b4611a626331p-33), r);
 }
 
-/* The sine, or the cosine. */
+/* sin(x), or cos(x) if `cosine` is set. Lanes beyond 2^20 go to the C library. */
 INLINE vec vec_sine(vec x, bool cosine) {
     wide_vec w = widen(x), turns;
-    vec r =
-        narrow(less_half_turns(w.low, 0.5 * cosine, &turns.low), less_half_turns(w.high, 0.5 * cosine, &turns.high));
+    vec r = narrow(reduce_by_pi(w.low, 0.5 * cosine, &turns.low), reduce_by_pi(w.high, 0.5 * cosine, &turns.high));
     vec q = POLYNOMIAL(r * r, -2.5516046e-08f, 2.7627545e-06f, -0.00019843098f, 0.0083333505f, -0.16666667f);
     uvec odd = (uvec)(narrow(turns.low, turns.high) + 0x1.8p23f) << 31;
     vec y = (vec)((uvec)vec_fma(r * r * r, q, r) ^ odd);
@@ -108,7 +107,7 @@ INLINE vec vec_sine(vec x, bool cosine) {
 INLINE vec vec_pow(vec a, vec b) {
     if (!vec_bits(b != 2))
         return a * a;
-    vec y = precise_power(vec_abs(a), b);
+    vec y = power_in_double(vec_abs(a), b);
     y = vec_select((b == 0) | (a == 1) | ((a == -1) & (b == b)), vec_splat(1), y);
     ivec is_whole = vec_round(b) == b, odd = is_whole & (vec_round(b / 2) != b / 2);
     y = vec_select(odd, vec_copysign(y, a), y);

@@ -9,7 +9,7 @@ typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 /* v where the condition holds, and exactly 0 elsewhere. */
 INLINE vec vec_where(ivec condition, vec v) { return (vec)(condition & (ivec)v); }
 
-/* The same, where the condition is what vec_bits gave. */
+/* vec_where for a condition in the form that vec_bits returns. */
 INLINE vec vec_where_bits(uint32_t bits, vec v) {
 #if defined(ISA_AVX512)
     return _mm512_maskz_mov_ps((__mmask16)bits, v);
@@ -21,7 +21,7 @@ INLINE vec vec_where_bits(uint32_t bits, vec v) {
 /* The condition that holds in the first `count` lanes. */
 INLINE ivec vec_first_lanes(int64_t count) { return vec_lane_numbers() < (int32_t)min64(count, LANES); }
 
-/* As vec_load_first, with `filler` in the other lanes. */
+/* Like vec_load_first, with `filler` in the remaining lanes. */
 INLINE vec vec_load_padded(const float *p, int64_t count, float filler) {
     if (__builtin_expect(count >= LANES, 1))
         return vec_load(p);
@@ -43,7 +43,7 @@ INLINE vec vec_rectify(vec side, vec v, float slope) {
     return vec_select(side <= 0, vec_where(vec_splat(slope) != 0, v * slope), v);
 }
 
-/* Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent. */
+/* Adding this constant rounds a float to an integer n, and leaves the biased exponent n + 127 in the low bits. */
 #define EXP_ROUNDER (0x1.8p23f + 127)
 
 /* Returns p and sets *rounded to n + EXP_ROUNDER, so that exp(x) = 2^n · (1 + p). */

@@ -16,32 +16,32 @@
 #define ASAN_UNPOISON_MEMORY_REGION(memory, bytes)
 #endif
 
-enum { SLOTS = 8, HUGE_PAGE = 2 << 20 };
+enum { MAX_BUFFERS = 8, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     void *memory;
     size_t capacity;
     bool held;
-} slot;
+} buffer;
 
-static _Thread_local slot slots[SLOTS];
+static _Thread_local buffer buffers[MAX_BUFFERS];
 static pthread_key_t thread_exit;
 static pthread_once_t thread_exit_once = PTHREAD_ONCE_INIT;
 
-static void free_slots(void *thread_slots) {
-    for (slot *s = thread_slots; s < (slot *)thread_slots + SLOTS; s++) {
-        free(s->memory);
-        *s = (slot){0};
+static void free_buffers(void *thread_buffers) {
+    for (buffer *b = thread_buffers; b < (buffer *)thread_buffers + MAX_BUFFERS; b++) {
+        free(b->memory);
+        *b = (buffer){0};
     }
 }
 
-static void create_key(void) { pthread_key_create(&thread_exit, free_slots); }
+static void create_key(void) { pthread_key_create(&thread_exit, free_buffers); }
 
-static bool grow(slot *s, size_t bytes) {
+static bool grow(buffer *b, size_t bytes) {
     pthread_once(&thread_exit_once, create_key);
-    pthread_setspecific(thread_exit, slots);
-    free(s->memory);
-    *s = (slot){0};
+    pthread_setspecific(thread_exit, buffers);
+    free(b->memory);
+    *b = (buffer){0};
     if (bytes > SIZE_MAX / 4)
         return false;
     /* Huge pages are physically contiguous, so a block sized to fit in L2 does not evict itself. */
@@ -54,24 +54,24 @@ static bool grow(slot *s, size_t bytes) {
     if (alignment == HUGE_PAGE)
         madvise(memory, capacity, MADV_HUGEPAGE);
 #endif
-    *s = (slot){.memory = memory, .capacity = capacity};
+    *b = (buffer){.memory = memory, .capacity = capacity};
     return true;
 }
 
 void *workspace_acquire(size_t bytes) {
-    slot *s = slots;
-    while (s < slots + SLOTS && s->held)
-        s++;
-    if (s == slots + SLOTS || ((!s->memory || s->capacity < bytes) && !grow(s, bytes)))
+    buffer *b = buffers;
+    while (b < buffers + MAX_BUFFERS && b->held)
+        b++;
+    if (b == buffers + MAX_BUFFERS || ((!b->memory || b->capacity < bytes) && !grow(b, bytes)))
         return NULL;
-    s->held = true;
-    ASAN_POISON_MEMORY_REGION(s->memory, s->capacity);
-    ASAN_UNPOISON_MEMORY_REGION(s->memory, bytes);
-    return s->memory;
+    b->held = true;
+    ASAN_POISON_MEMORY_REGION(b->memory, b->capacity);
+    ASAN_UNPOISON_MEMORY_REGION(b->memory, bytes);
+    return b->memory;
 }
 
 void workspace_release(void *memory) {
-    for (slot *s = slots; memory && s < slots + SLOTS; s++)
-        if (s->memory == memory)
-            s->held = false;
+    for (buffer *b = buffers; memory && b < buffers + MAX_BUFFERS; b++)
+        if (b->memory == memory)
+            b->held = false;
 }

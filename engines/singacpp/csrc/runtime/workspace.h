@@ -1,10 +1,10 @@
-/* Temporary memory that each thread keeps between calls, so that a steady step allocates nothing and faults no page. */
+/* Temporary buffers that each thread keeps between calls, so that a repeated step neither allocates nor page-faults. */
 #pragma once
 #include "runtime/common.h"
 
-/* Returns unset memory aligned to a cache line, or NULL. It may be shared with tasks. A thread holds up to 8 at once.
- */
+/* Returns uninitialised memory aligned to a cache line, or NULL. Tasks on other threads may use it. A thread can hold
+   up to 8 buffers at once. */
 void *workspace_acquire(size_t bytes);
 
-/* Gives back memory, on the thread that acquired it. NULL is ignored. */
+/* Must be called on the thread that acquired the memory. NULL is ignored. */
 void workspace_release(void *memory);

@@ -1,5 +1,6 @@
-/* Any copy is a stack of planes. A plane's columns lie along the target's innermost axis, and its rows along the
-   source's if that is another one. So it is copied row by row or transposed, in tiles that stay in the cache. */
+/* Any copy is treated as a stack of planes. A plane's columns lie along the target's innermost axis. If the source's
+   innermost axis is another one, the rows lie along that. So each plane is either copied row by row or transposed, in
+   tiles that stay in the cache. */
 #include "api/copy.h"
 #include "runtime/parallel.h"
 #include "runtime/transpose.h"
@@ -68,7 +69,7 @@ static void insert_axis(axis *axes, int count, axis a) {
     axes[count] = a;
 }
 
-/* Joins each axis that continues the one before it in both arrays. Returns how many are left. */
+/* Merges each axis into the previous one if they are contiguous in both arrays. Returns how many axes are left. */
 static int join_axes(axis *axes, int count) {
     int last = 0;
     for (int i = 1; i < count; i++) {

@@ -17,11 +17,11 @@ INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     case OP_ABS:
         return vec_abs(a);
     case OP_EXP:
-        return precisely(dvec_exp, a);
+        return in_double(dvec_exp, a);
     case OP_LOG:
-        return precisely(dvec_log, a);
+        return in_double(dvec_log, a);
     case OP_SIGMOID:
-        return precisely(dvec_sigmoid, a);
+        return in_double(dvec_sigmoid, a);
     case OP_SIGN:
         return vec_sign(a);
     case OP_SQRT:
@@ -29,7 +29,7 @@ INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     case OP_SQUARE:
         return a * a;
     case OP_TANH:
-        return vec_copysign(precisely(dvec_tanh, a), a);
+        return vec_copysign(in_double(dvec_tanh, a), a);
     case OP_CLAMP:
         return vec_min(vec_max(a, vec_splat(alpha)), vec_splat(beta));
     case OP_ADD:
@@ -47,13 +47,13 @@ INLINE vec apply(elementwise_op op, vec a, vec b, float alpha, float beta) {
     case OP_POW:
         return vec_pow(a, b);
     case OP_LT:
-        return vec_truth(a < b);
+        return vec_indicator(a < b);
     case OP_LE:
-        return vec_truth(a <= b);
+        return vec_indicator(a <= b);
     case OP_GT:
-        return vec_truth(a > b);
+        return vec_indicator(a > b);
     case OP_GE:
-        return vec_truth(a >= b);
+        return vec_indicator(a >= b);
     case OP_AXPBY:
         return alpha * a + beta * b;
     }

@@ -49,6 +49,7 @@ static void scatter_range(const void *context, range rows, UNUSED void *scratch)
 status scatter_rows(int64_t count, int64_t rows, int64_t width, const int32_t *ids, const float *values, float *y) {
     indexing s = {.count = count, .width = width, .ids = ids, .source = values, .y = y};
     double cycles = 0.4 * (double)width * (double)(rows + count);
-    int64_t most_tasks = max64(1, (int64_t)(cycles / (4. * (double)count + 1))); /* or looking would be most of it */
-    return parallel_ranges(rows, ceil_div(rows, most_tasks), cycles / (double)rows, scatter_range, &s, 0);
+    /* With more tasks, scanning the ids would be most of each one's work. */
+    int64_t max_tasks = max64(1, (int64_t)(cycles / (4. * (double)count + 1)));
+    return parallel_ranges(rows, ceil_div(rows, max_tasks), cycles / (double)rows, scatter_range, &s, 0);
 }

@@ -10,7 +10,7 @@ typedef struct {
     float *y;
 } filling;
 
-/* The top 24 bits, as a fraction. Negative if the words are taken as signed. */
+/* Scales the top 24 bits of each word to [0, 1), or to [-½, ½) if they were shifted down as signed numbers. */
 INLINE vec fraction(ivec top_bits) { return __builtin_convertvector(top_bits, vec) * 0x1p-24f; }
 
 INLINE vec unit(uvec words) { return fraction((ivec)(words >> 8)); }
@@ -24,12 +24,13 @@ INLINE dvec sine_of_turns(dvec turns) {
     return angle * series;
 }
 
-/* Box and Muller's transform. Both lanes of a pair take both its words, and a quarter turn makes the sine a cosine. */
+/* The Box-Muller transform. Both lanes of a pair use the same two words, and an extra quarter turn gives one lane the
+   cosine in place of the sine. */
 INLINE vec gaussian(uvec words) {
     qvec first = (qvec)words & UINT32_MAX, second = (qvec)words >> 32;
-    vec radius = vec_sqrt(-2 * precisely(dvec_log, 1 - unit((uvec)(first | first << 32))));
+    vec radius = vec_sqrt(-2 * in_double(dvec_log, 1 - unit((uvec)(first | first << 32))));
     uvec phase = (uvec)(second | second << 32) + (uvec)((qvec){0} + (1u << 30));
-    return radius * precisely(sine_of_turns, fraction((ivec)phase >> 8));
+    return radius * in_double(sine_of_turns, fraction((ivec)phase >> 8));
 }
 
 INLINE vec sample(const filling *f, uvec words) {

@@ -1,4 +1,4 @@
-/* A sum that is too long for one task is cut into pieces, each with a slot of its own. */
+/* A sum that is too long for one task is cut into pieces, whose partial sums are then added in order. */
 #include "api/tensor.h"
 #include "runtime/double_math.h"
 #include "runtime/ranges.h"
@@ -11,8 +11,8 @@ typedef struct {
     int64_t rows, cols, stride, pieces;
     const float *x;
     float *y;
-    double *slots; /* [pieces][slot_count] */
-    int64_t sums, slot_count;
+    double *partials; /* [pieces][partial_stride] */
+    int64_t sums, partial_stride;
 } reduction;
 
 INLINE void add_terms(reduce_op op, wide_vec *sum, const float *x, int64_t count) {
@@ -36,7 +36,7 @@ static void sum_row_pieces(const void *context, range items, UNUSED void *scratc
         }
         for (; j < count; j += LANES)
             add_terms(r.op, &even, x + j, count - j);
-        r.slots[piece * r.slot_count + row] = wide_total((wide_vec){even.low + odd.low, even.high + odd.high});
+        r.partials[piece * r.partial_stride + row] = wide_total((wide_vec){even.low + odd.low, even.high + odd.high});
     }
 }
 
@@ -47,7 +47,7 @@ static void sum_column_pieces(const void *context, range items, UNUSED void *scr
     int64_t bands = ceil_div(r.cols, BAND_COLS);
     for (int64_t item = items.begin; item < items.end; item++) {
         int64_t piece = item / bands, first = item % bands * BAND_COLS, cols = min64(BAND_COLS, r.cols - first);
-        wide_vec *sums = (wide_vec *)(r.slots + piece * r.slot_count + first);
+        wide_vec *sums = (wide_vec *)(r.partials + piece * r.partial_stride + first);
         memset(sums, 0, ceil_div(cols, LANES) * sizeof *sums);
         range rows = split_range(r.rows, ROWS, r.pieces, piece);
         for (int64_t top = rows.begin; top < rows.end; top += ROWS)
@@ -64,20 +64,20 @@ static void add_pieces(const void *context, range sums, UNUSED void *scratch) {
     const reduction r = *(const reduction *)context;
     for (int64_t piece = 1; piece < r.pieces; piece++)
         for (int64_t i = sums.begin; i < sums.end; i++)
-            r.slots[i] += r.slots[piece * r.slot_count + i];
+            r.partials[i] += r.partials[piece * r.partial_stride + i];
     for (int64_t i = sums.begin; i < sums.end; i++)
-        r.y[i] = (float)r.slots[i];
+        r.y[i] = (float)r.partials[i];
 }
 
 INLINE double total_cycles(int64_t rows, int64_t cols) { return 0.4 * (double)rows * (double)round_up(cols, LANES); }
 
 static status run(reduction r, int64_t items, range_function *sum_pieces) {
-    r.slot_count = round_up(r.sums, sum_pieces == sum_column_pieces ? LANES : 1);
-    r.slots = workspace_acquire(sizeof(double) * r.pieces * r.slot_count);
-    bool failed = !r.slots ||
+    r.partial_stride = round_up(r.sums, sum_pieces == sum_column_pieces ? LANES : 1);
+    r.partials = workspace_acquire(sizeof(double) * r.pieces * r.partial_stride);
+    bool failed = !r.partials ||
                   parallel_ranges(items, 1, total_cycles(r.rows, r.cols) / (double)items, sum_pieces, &r, 0) ||
                   parallel_ranges(r.sums, LINE_FLOATS, 0.5 * (double)r.pieces, add_pieces, &r, 0);
-    workspace_release(r.slots);
+    workspace_release(r.partials);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 

@@ -1,4 +1,4 @@
-/* One pass over the weights and their state. LAMB's trust ratio takes another before it, for the norms. */
+/* An update is one pass over the weights and their state. LAMB's trust ratio needs an earlier pass, for the norms. */
 #include "runtime/prefetch.h"
 #include "runtime/ranges.h"
 #include "runtime/workspace.h"
@@ -15,7 +15,7 @@ typedef struct {
     const float *g, *scale;
     const int32_t *rows, *ages;
     int64_t tasks;
-    square_sums *slots; /* one for each task, if there is a trust ratio */
+    square_sums *partials; /* one for each task, if there is a trust ratio */
 } job;
 
 static coefficients coefficients_of(const job *j) {
@@ -30,8 +30,8 @@ static coefficients coefficients_of(const job *j) {
         .weight_decay = (float)s->weight_decay,
         .beta_1 = (float)s->beta_1,
         .beta_2 = (float)s->beta_2,
-        .new_share_1 = (float)(1 - s->beta_1),
-        .new_share_2 = (float)(1 - s->beta_2),
+        .one_minus_beta_1 = (float)(1 - s->beta_1),
+        .one_minus_beta_2 = (float)(1 - s->beta_2),
         .adam_rate = (float)(s->rate * sqrt(s->correction_2) / s->correction_1),
         .unbias_1 = (float)(1 / s->correction_1),
         .unbias_2 = (float)(1 / s->correction_2),
@@ -45,13 +45,13 @@ INLINE double raised(double base, int32_t age) { return age == 1 || base == 1 ? 
 
 INLINE void set_age(coefficients *c, const job *j, int32_t age) {
     const update_step *s = &j->step;
-    c->kept_by_decay = (float)raised(1 - s->rate * s->weight_decay, age);
-    c->kept_by_rho = j->plan.rule == RULE_RMSPROP ? (float)raised(s->beta_2, age) : 0;
+    c->decay_factor = (float)raised(1 - s->rate * s->weight_decay, age);
+    c->rho_factor = j->plan.rule == RULE_RMSPROP ? (float)raised(s->beta_2, age) : 0;
     c->shrink_by = (float)(s->rate * age * s->shrink_l1);
     c->shrink_factor = (float)(1 / (1 + s->rate * age * s->shrink_l2));
 }
 
-/* Elements that lie together in both the gradient and the weights. */
+/* Elements that are contiguous in both the gradient and the weights. */
 typedef struct {
     int64_t in_gradient, in_weights, length;
     int32_t age;
@@ -65,7 +65,7 @@ INLINE run run_at(const job *j, int64_t at, int64_t end) {
     return (run){at, j->rows[row] * width + col, min64(width - col, end - at), j->ages[row]};
 }
 
-/* The rows of a large table miss every cache, and lie too far apart for the hardware to foresee. */
+/* In a sparse update, the rows of a large table miss every cache, and the hardware prefetcher cannot predict them. */
 INLINE void prefetch_row_after(const job *j, int64_t at) {
     int64_t width = j->plan.width, row = at / width + ROWS_AHEAD;
     if (!j->rows || row >= j->plan.rows)
@@ -88,7 +88,7 @@ static void measure_task(const void *context, int64_t task, UNUSED void *scratch
         run r = run_at(&j, left.begin, left.end);
         prefetch_row_after(&j, left.begin);
         for (int64_t i = 0; i < r.length; i += LANES) {
-            place p = {j.s0, j.s1, j.s2, r.in_weights + i, r.length - i};
+            state_vectors p = {j.s0, j.s1, j.s2, r.in_weights + i, r.length - i};
             vec w = vec_load_first(j.w + p.at, p.count);
             vec g = adjusted_gradient(&c, vec_load_first(j.g + r.in_gradient + i, p.count), w);
             vec u = vec_where(vec_first_lanes(p.count), lamb_direction(&c, advance_moments(&c, p, g), w));
@@ -97,17 +97,17 @@ static void measure_task(const void *context, int64_t task, UNUSED void *scratch
         }
         left.begin += r.length;
     }
-    j.slots[task] = (square_sums){wide_total(w_squares), wide_total(u_squares)};
+    j.partials[task] = (square_sums){wide_total(w_squares), wide_total(u_squares)};
 }
 
 static double trust_ratio(const job *j) {
     square_sums total = {0};
     for (int64_t task = 0; task < j->tasks; task++)
-        total.w += j->slots[task].w, total.u += j->slots[task].u;
+        total.w += j->partials[task].w, total.u += j->partials[task].u;
     return total.w != 0 && total.u != 0 ? sqrt(total.w / total.u) : 1;
 }
 
-INLINE vec change_of(update_rule rule, const job *j, const coefficients *c, place p, vec g, vec w) {
+INLINE vec change_of(update_rule rule, const job *j, const coefficients *c, state_vectors p, vec g, vec w) {
     switch (rule) {
     case RULE_DECAY:
         return vec_zero();
@@ -120,7 +120,7 @@ INLINE vec change_of(update_rule rule, const job *j, const coefficients *c, plac
     case RULE_ADAM:
         return adam_change(&j->plan, c, p, g);
     case RULE_LAMB:
-        if (!j->slots)
+        if (!j->partials)
             return lamb_direction(c, advance_moments(c, p, g), w) * c->rate;
         moments advanced = {vec_load_first(p.s0 + p.at, p.count), vec_load_first(p.s1 + p.at, p.count)};
         return lamb_direction(c, advanced, w) * c->rate;
@@ -129,12 +129,12 @@ INLINE vec change_of(update_rule rule, const job *j, const coefficients *c, plac
 }
 
 INLINE void update_vector(update_rule rule, const job *j, const coefficients *c, run r, int64_t i, int64_t count) {
-    place p = {j->s0, j->s1, j->s2, r.in_weights + i, count};
+    state_vectors p = {j->s0, j->s1, j->s2, r.in_weights + i, count};
     vec w = vec_load_first(j->w + p.at, count), g = vec_zero();
     if (rule != RULE_DECAY)
         g = adjusted_gradient(c, vec_load_first(j->g + r.in_gradient + i, count), w);
     if (c->decays)
-        w *= c->kept_by_decay;
+        w *= c->decay_factor;
     vec_store_first(j->w + p.at, shrunk(c, w - change_of(rule, j, c, p, g, w)), count);
 }
 
@@ -150,7 +150,7 @@ INLINE void update_run(update_rule rule, const job *j, const coefficients *c, ru
 static void update_task(const void *context, int64_t task, UNUSED void *scratch) {
     const job j = *(const job *)context;
     coefficients c = coefficients_of(context);
-    if (j.slots)
+    if (j.partials)
         c.rate = (float)(j.step.rate * trust_ratio(context));
     for (range left = task_elements(&j, task); left.begin < left.end;) {
         run r = run_at(&j, left.begin, left.end);
@@ -171,10 +171,10 @@ status update(const update_plan *plan, update_step step, float *w, const float *
     job j = {*plan, step, w, s0, s1, s2, g, scale, rows, ages, tasks_for(threads, size / LINE_FLOATS), NULL};
     if (plan->rule != RULE_LAMB || !plan->trust_ratio)
         return parallel_for(threads, j.tasks, update_task, &j, 0);
-    j.slots = workspace_acquire(sizeof(square_sums) * j.tasks);
-    bool failed = !j.slots || parallel_for(threads, j.tasks, measure_task, &j, 0) ||
+    j.partials = workspace_acquire(sizeof(square_sums) * j.tasks);
+    bool failed = !j.partials || parallel_for(threads, j.tasks, measure_task, &j, 0) ||
                   parallel_for(threads, j.tasks, update_task, &j, 0);
-    workspace_release(j.slots);
+    workspace_release(j.partials);
     return failed ? STATUS_NO_MEMORY : STATUS_OK;
 }
 

@@ -29,7 +29,7 @@ INLINE void expand_filter(int span, int kernel, const vec *taps, int64_t tap_ste
     }
 }
 
-INLINE void expand_filters(int span, int kernel, filter_bank w, int64_t filters, int64_t channels, spectrum to) {
+INLINE void expand_filters(int span, int kernel, filter_bank w, int64_t filters, int64_t channels, transformed to) {
     const int area = kernel * kernel;
     for (int64_t c = 0; c < channels; c++)
         for (int64_t f = 0; f < filters; f += LANES) {
@@ -48,11 +48,12 @@ INLINE void expand_filters(int span, int kernel, filter_bank w, int64_t filters,
         }
 }
 
-void transform_filters(const tiling *t, filter_bank weights, int64_t filters, int64_t channels, spectrum to) {
+void transform_filters(const tiling *t, filter_bank weights, int64_t filters, int64_t channels, transformed to) {
     SPECIALIZE(t->algorithm, expand_filters, weights, filters, channels, to);
 }
 
-INLINE void restore_filter(int span, int kernel, const float *from, int64_t from_stride, float *to, int64_t to_stride) {
+INLINE void inverse_transform_filter(int span, int kernel, const float *from, int64_t from_stride, float *to,
+                                     int64_t to_stride) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];
     UNROLL
     for (int j = 0; j < span; j++) {
@@ -75,13 +76,15 @@ INLINE void restore_filter(int span, int kernel, const float *from, int64_t from
     }
 }
 
-INLINE void restore_filters(int span, int kernel, spectrum from, int64_t channels, int64_t filters, spectrum taps) {
+INLINE void inverse_transform_filters(int span, int kernel, transformed from, int64_t channels, int64_t filters,
+                                      transformed taps) {
     for (int64_t c = 0; c < channels; c++)
         for (int64_t f = 0; f < filters; f += LANES)
-            restore_filter(span, kernel, from.data + c * from.tile_stride + f, from.position_stride,
-                           taps.data + c * taps.tile_stride + f, taps.position_stride);
+            inverse_transform_filter(span, kernel, from.data + c * from.tile_stride + f, from.position_stride,
+                                     taps.data + c * taps.tile_stride + f, taps.position_stride);
 }
 
-void restore_filter_gradient(const tiling *t, spectrum from, int64_t channels, int64_t filters, spectrum taps) {
-    SPECIALIZE(t->algorithm, restore_filters, from, channels, filters, taps);
+void inverse_transform_filter_gradient(const tiling *t, transformed from, int64_t channels, int64_t filters,
+                                       transformed taps) {
+    SPECIALIZE(t->algorithm, inverse_transform_filters, from, channels, filters, taps);
 }

@@ -1,4 +1,5 @@
-/* Transforms of image tiles: the one-dimensional ones, along rows and then along columns, on vectors of channels. */
+/* Transforms of image tiles. Each applies a one-dimensional transform along the rows and then along the columns, to
+   vectors of channels. */
 #include "winograd/toom_cook.h"
 #include "winograd/winograd.h"
 
@@ -45,8 +46,8 @@ INLINE window window_at(int size, place p, int64_t height, int64_t width, int64_
 
 INLINE bool is_whole(int size, window w) { return (w.row_mask & w.col_mask) == (1u << size) - 1; }
 
-/* Takes a size x size window to all positions: by interpolation if it has that many pixels, else by evaluation.
-   Positions count down the columns of their square. */
+/* Transforms a size x size window into span x span positions: with `interpolate` if size is span, as for an input, and
+   otherwise with `evaluate`, as for dy. Positions are numbered in column-major order. */
 INLINE void expand_window(int span, int size, bool whole, const float *row, window w, int64_t count, float *to,
                           int64_t stride) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];
@@ -84,7 +85,7 @@ INLINE void expand_channels(int span, int size, const float *image, window w, in
 }
 
 INLINE void input_tiles(int span, int kernel, const tiling *t, range tiles, const float *x, int64_t count,
-                        spectrum to) {
+                        transformed to) {
     const conv_shape s = t->shape;
     place p = place_of(t, span - kernel + 1, tiles.begin);
     for (int64_t i = 0; i < tiles.end - tiles.begin; i++, advance(&s, span - kernel + 1, &p)) {
@@ -94,12 +95,12 @@ INLINE void input_tiles(int span, int kernel, const tiling *t, range tiles, cons
     }
 }
 
-void transform_input(const tiling *t, range tiles, const float *x, int64_t count, spectrum to) {
+void transform_input(const tiling *t, range tiles, const float *x, int64_t count, transformed to) {
     SPECIALIZE(t->algorithm, input_tiles, t, tiles, x, count, to);
 }
 
 INLINE void gradient_tiles(int span, int kernel, const tiling *t, range tiles, const float *dy, int64_t count,
-                           spectrum to) {
+                           transformed to) {
     const conv_shape s = t->shape;
     const int size = span - kernel + 1;
     place p = place_of(t, size, tiles.begin);
@@ -108,13 +109,13 @@ INLINE void gradient_tiles(int span, int kernel, const tiling *t, range tiles, c
                         to.data + i * to.tile_stride, to.position_stride);
 }
 
-void transform_output_gradient(const tiling *t, range tiles, const float *dy, int64_t count, spectrum to) {
+void transform_output_gradient(const tiling *t, range tiles, const float *dy, int64_t count, transformed to) {
     SPECIALIZE(t->algorithm, gradient_tiles, t, tiles, dy, count, to);
 }
 
-/* Takes all positions to a size x size window of the output, which y points to. */
-INLINE void restore_window(int span, int size, bool whole, const float *from, int64_t stride, int64_t count,
-                           gemm_output y, window w) {
+/* Transforms span x span positions back into the size x size window of the output that y points to. */
+INLINE void inverse_transform_window(int span, int size, bool whole, const float *from, int64_t stride, int64_t count,
+                                     gemm_output y, window w) {
     vec half[MAX_SPAN][MAX_SPAN], line[MAX_SPAN], result[MAX_SPAN];
     vec bias = y.bias ? vec_load_first(y.bias, count) : vec_zero(), floor = vec_splat(y.relu ? 0 : -__builtin_inff());
     UNROLL
@@ -148,7 +149,7 @@ INLINE void restore_window(int span, int size, bool whole, const float *from, in
     }
 }
 
-INLINE void output_tiles(int span, int kernel, const tiling *t, range tiles, spectrum from, int64_t count,
+INLINE void output_tiles(int span, int kernel, const tiling *t, range tiles, transformed from, int64_t count,
                          gemm_output y) {
     const conv_shape s = t->shape;
     const int size = span - kernel + 1;
@@ -160,15 +161,17 @@ INLINE void output_tiles(int span, int kernel, const tiling *t, range tiles, spe
         int64_t c = 0;
         for (; c + LANES <= count; c += LANES)
             if (is_whole(size, w))
-                restore_window(span, size, true, tile + c, from.position_stride, LANES, suboutput(corner, 0, c), w);
+                inverse_transform_window(span, size, true, tile + c, from.position_stride, LANES,
+                                         suboutput(corner, 0, c), w);
             else
-                restore_window(span, size, false, tile + c, from.position_stride, LANES, suboutput(corner, 0, c), w);
+                inverse_transform_window(span, size, false, tile + c, from.position_stride, LANES,
+                                         suboutput(corner, 0, c), w);
         if (c < count)
-            restore_window(span, size, false, tile + c, from.position_stride, (count - c) % LANES,
-                           suboutput(corner, 0, c), w);
+            inverse_transform_window(span, size, false, tile + c, from.position_stride, (count - c) % LANES,
+                                     suboutput(corner, 0, c), w);
     }
 }
 
-void restore_output(const tiling *t, range tiles, spectrum from, int64_t count, gemm_output y) {
+void inverse_transform_output(const tiling *t, range tiles, transformed from, int64_t count, gemm_output y) {
     SPECIALIZE(t->algorithm, output_tiles, t, tiles, from, count, y);
 }

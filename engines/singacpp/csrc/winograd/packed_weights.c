@@ -15,11 +15,11 @@ static int64_t group_floats(const tiling *t) {
 
 int64_t packed_weight_floats(const tiling *t) { return t->shape.groups * group_floats(t); }
 
-spectrum panel_at(const tiling *t, const float *packed, int64_t group, int64_t filter) {
+transformed panel_at(const tiling *t, const float *packed, int64_t group, int64_t filter) {
     int64_t panel = filter / PANEL_COLS;
     int64_t width = round_up(min64(PANEL_COLS, group_filters(&t->shape) - panel * PANEL_COLS), LANES);
     int64_t offset = group * group_floats(t) + panel * panel_floats(t, PANEL_COLS) + filter % PANEL_COLS;
-    return (spectrum){(float *)packed + offset, panel_floats(t, width) / t->positions, width};
+    return (transformed){(float *)packed + offset, panel_floats(t, width) / t->positions, width};
 }
 
 typedef struct {
@@ -40,7 +40,7 @@ static void pack_part(const void *context, int64_t task, UNUSED void *scratch) {
     int64_t filter = next_digit(&task, ceil_div(filters, PANEL_COLS)) * PANEL_COLS, group = task;
     filter_bank w = job->weights;
     w.data += group * filters * channels * kernel_taps(s) + filter * w.filter_stride + channel * w.channel_stride;
-    spectrum panel = panel_at(job->tiling, job->packed, group, filter);
+    transformed panel = panel_at(job->tiling, job->packed, group, filter);
     panel.data += channel * panel.tile_stride;
     transform_filters(job->tiling, w, min64(PANEL_COLS, filters - filter), min64(PART_CHANNELS, channels - channel),
                       panel);

@@ -1,4 +1,4 @@
-/* Where tiles lie. */
+/* Cutting the output into tiles, and finding the rows to prefetch for them. */
 #include "runtime/ranges.h"
 #include "winograd/winograd.h"
 
@@ -10,7 +10,8 @@ tiling tile_output(const conv_shape *shape, conv_algorithm algorithm) {
     return (tiling){*shape, algorithm, size, span * span, rows, cols, shape->batch * rows * cols};
 }
 
-/* The first row that lies `shift` rows below the top of a row of tiles, counted through a batch of such images. */
+/* The image row `shift` rows below the top of a row of tiles, or the image's first row for its first tiles. Rows are
+   numbered across a batch of images that are `height` high. */
 static int64_t row_below(const tiling *t, int64_t tile_row, int64_t shift, int64_t height) {
     int64_t top = tile_row % t->rows * t->size;
     return tile_row / t->rows * height + (top ? clamp64(top + shift, 0, height) : 0);

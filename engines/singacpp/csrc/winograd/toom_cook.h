@@ -60,8 +60,9 @@ INLINE void combine(int span, int n, const vec *values, vec *results) {
     }
 }
 
-/* Weighs d[0], d[2], d[4], ... by the coefficients of the product of (x^2 - a^2) over all pairs but `skipped`. */
-INLINE vec vanish(int span, int skipped, const vec *d) {
+/* The sum of d[0], d[2], d[4], ..., weighted by the coefficients of Π (x² - a²) over all pairs ±a except number
+   `skipped`. */
+INLINE vec vanishing_sum(int span, int skipped, const vec *d) {
     int factors = pair_count(span) - (skipped >= 0);
     vec terms[MAX_SPAN / 2];
     UNROLL
@@ -78,19 +79,20 @@ INLINE vec vanish(int span, int skipped, const vec *d) {
     return terms[0];
 }
 
-/* The transpose of Lagrange interpolation: for each point, d weighed by the polynomial that is 0 at all the others. */
+/* The transpose of Lagrange interpolation. For each point, it sums d weighted by the coefficients of the polynomial
+   that is 0 at all the other points. */
 INLINE void interpolate(int span, const vec *d, vec *values) {
-    values[0] = vanish(span, -1, d);
-    values[span - 1] = vanish(span, -1, d + 1);
+    values[0] = vanishing_sum(span, -1, d);
+    values[span - 1] = vanishing_sum(span, -1, d + 1);
     UNROLL
     for (int pair = 0; pair < pair_count(span); pair++) {
-        vec odd = vanish(span, pair, d + 1), even = vanish(span, pair, d + 2);
+        vec odd = vanishing_sum(span, pair, d + 1), even = vanishing_sum(span, pair, d + 2);
         values[2 * pair + 1] = add_scaled(even, pair_point(span, pair), odd);
         values[2 * pair + 2] = add_scaled(even, -pair_point(span, pair), odd);
     }
 }
 
-/* Divides by what each of those polynomials is at its own point. */
+/* Applies the denominators that `interpolate` leaves out: the value of each point's polynomial at that point. */
 INLINE void normalize(int span, vec *values) {
     UNROLL
     for (int point = 0; point < span - 1; point++) {

@@ -37,25 +37,26 @@ static status pack(const conv_shape *s, conv_algorithm algorithm, const float *w
 }
 
 /* Multiplies transformed inputs by the transformed weights of a chunk of filters, at every position. */
-static void multiply_chunk(const tiling *t, const float *packed, int64_t tiles, spectrum inputs, int64_t group,
-                           range filters, spectrum products, lookahead ahead[2]) {
+static void multiply_chunk(const tiling *t, const float *packed, int64_t tiles, transformed inputs, int64_t group,
+                           range filters, transformed products, lookahead ahead[2]) {
     int64_t depth = group_channels(&t->shape), count = 0;
     /* The chunk may start and end inside a panel. */
-    spectrum panels[CHUNK_FILTERS / PANEL_COLS + 1];
+    transformed panels[CHUNK_FILTERS / PANEL_COLS + 1];
     int64_t edges[CHUNK_FILTERS / PANEL_COLS + 2] = {filters.begin};
     for (; edges[count] < filters.end; count++) {
         panels[count] = panel_at(t, packed, group, edges[count]);
         edges[count + 1] = min64(round_up(edges[count] + 1, PANEL_COLS), round_up(filters.end, LANES));
     }
     for (int64_t position = 0; position < t->positions; position++) {
-        matrix a = spectrum_at(inputs, position);
+        matrix a = matrix_at_position(inputs, position);
         for (int64_t i = 0; i < count; i++) {
             gemm_output c = {.data = products.data + position * products.position_stride + (edges[i] - filters.begin),
                              .stride = products.tile_stride};
-            lookahead part = depth * group_filters(&t->shape) > FEW_WEIGHTS
-                                 ? floats_ahead(spectrum_at(panels[i], position + 1).data, panels[i].position_stride)
-                                 : take_images_ahead(t, ahead, position, count, i);
-            gemm_panel(tiles, edges[i + 1] - edges[i], depth, &a, spectrum_at(panels[i], position).data,
+            lookahead part =
+                depth * group_filters(&t->shape) > FEW_WEIGHTS
+                    ? floats_ahead(matrix_at_position(panels[i], position + 1).data, panels[i].position_stride)
+                    : take_images_ahead(t, ahead, position, count, i);
+            gemm_panel(tiles, edges[i + 1] - edges[i], depth, &a, matrix_at_position(panels[i], position).data,
                        panels[i].tile_stride, &c, &part);
         }
     }
@@ -79,16 +80,17 @@ static void convolve_block(const void *context, int64_t task, void *scratch) {
     if (tiles.begin == tiles.end)
         return;
     const float *packed = job->packed ? job->packed : scratch;
-    spectrum inputs = spectrum_in((float *)scratch + private_floats(job), t->positions, channels);
-    spectrum products = spectrum_in(inputs.data + spectrum_floats(t, job->block_tiles, channels), t->positions,
-                                    min64(CHUNK_FILTERS, all_filters));
+    transformed inputs = transformed_in((float *)scratch + private_floats(job), t->positions, channels);
+    transformed products = transformed_in(inputs.data + transformed_floats(t, job->block_tiles, channels), t->positions,
+                                          min64(CHUNK_FILTERS, all_filters));
     transform_input(t, tiles, job->x + group * channels, channels, inputs);
     lookahead ahead[2] = {input_ahead(t, (range){tiles.end, tiles.end + job->block_tiles}, job->x),
                           output_ahead(t, tiles, job->y.data)};
     for (int64_t first = filters.begin; first < filters.end; first += CHUNK_FILTERS) {
         range chunk = {first, min64(first + CHUNK_FILTERS, filters.end)};
         multiply_chunk(t, packed, tiles.end - tiles.begin, inputs, group, chunk, products, ahead);
-        restore_output(t, tiles, products, chunk.end - first, suboutput(job->y, 0, group * all_filters + first));
+        inverse_transform_output(t, tiles, products, chunk.end - first,
+                                 suboutput(job->y, 0, group * all_filters + first));
     }
 }
 
@@ -101,14 +103,14 @@ static status convolve(convolution job) {
     const conv_shape *s = &t->shape;
     int64_t channels = group_channels(s), filters = group_filters(s);
     int threads = threads_for_products(t);
-    /* Weights that do not fit in L2 are read again for each block, so the blocks are larger. With very few channels,
-       they are larger to pay for the calls. */
+    /* Blocks are larger if the weights do not fit in L2, since each block reads them again. They are also larger with
+       very few channels, to amortise the calls. */
     int64_t block = channels * filters > 128 * 128 || channels * filters <= 16 * 16 ? 48 : 24;
     job.parts = balanced_grid(ceil_div(threads, s->groups), t->count, block * 2 / 3, block, ceil_div(filters, LANES));
     job.filter_grain = job.parts.cols <= filters / PANEL_COLS ? PANEL_COLS : LANES;
     job.block_tiles = 2 * ceil_div(ceil_div(t->count, 2), job.parts.rows);
-    int64_t scratch = spectrum_floats(t, job.block_tiles, channels) +
-                      spectrum_floats(t, job.block_tiles, min64(CHUNK_FILTERS, filters));
+    int64_t scratch = transformed_floats(t, job.block_tiles, channels) +
+                      transformed_floats(t, job.block_tiles, min64(CHUNK_FILTERS, filters));
     return parallel_for_prepared(threads, job.parts.rows * s->groups * job.parts.cols, pack_privately, convolve_block,
                                  &job, sizeof(float) * (private_floats(&job) + scratch));
 }

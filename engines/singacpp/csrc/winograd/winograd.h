@@ -31,41 +31,43 @@ tiling tile_output(const conv_shape *shape, conv_algorithm algorithm);
 typedef struct {
     float *data;
     int64_t position_stride, tile_stride;
-} spectrum;
+} transformed;
 
-/* Blocks of tiles keep each tile's positions together, so that a transform reads or writes one stretch of memory. */
-INLINE spectrum spectrum_in(float *memory, int64_t positions, int64_t channels) {
+/* Lays out a block of tiles in `memory`. Each tile's positions are together, so a transform reads or writes contiguous
+   memory. */
+INLINE transformed transformed_in(float *memory, int64_t positions, int64_t channels) {
     int64_t row = round_up(channels, LANES);
     row = row % 64 == 0 ? unaliased_stride(row) : row;
-    return (spectrum){memory, row, unaliased_stride(positions * row)};
+    return (transformed){memory, row, unaliased_stride(positions * row)};
 }
 
-INLINE int64_t spectrum_floats(const tiling *t, int64_t tiles, int64_t channels) {
-    return tiles * spectrum_in(NULL, t->positions, channels).tile_stride;
+INLINE int64_t transformed_floats(const tiling *t, int64_t tiles, int64_t channels) {
+    return tiles * transformed_in(NULL, t->positions, channels).tile_stride;
 }
 
 /* The tiles x channels matrix at one position. */
-INLINE matrix spectrum_at(spectrum s, int64_t position) {
+INLINE matrix matrix_at_position(transformed s, int64_t position) {
     return row_major(s.data + position * s.position_stride, s.tile_stride);
 }
 
-/* The rows of the input, or of the output, that some tiles are the first to touch. Tiles past the end are ignored. */
+/* For prefetching: the rows of the input, or of the output, that these tiles touch and earlier ones do not. Tiles past
+   the end are ignored. */
 lookahead input_ahead(const tiling *t, range tiles, const float *x);
 lookahead output_ahead(const tiling *t, range tiles, const float *y);
 
-/* The part of two such images that falls to one of the products at a position: they take turns. */
+/* Takes the part of the prefetching that falls to product number `index` of the `products` at a position. The two
+   images alternate from one position to the next. */
 INLINE lookahead take_images_ahead(const tiling *t, lookahead images[2], int64_t position, int64_t products,
                                    int64_t index) {
     return take_ahead(&images[position % 2], (t->positions - position + 1) / 2 * products - index);
 }
 
-/* Each of these handles `count` channels, from the one that its image pointer points to. */
-void transform_input(const tiling *t, range tiles, const float *x, int64_t count, spectrum to);
-void transform_output_gradient(const tiling *t, range tiles, const float *dy, int64_t count, spectrum to);
-void restore_output(const tiling *t, range tiles, spectrum from, int64_t count, gemm_output y);
+/* Each of these transforms `count` channels, starting at the channel that x, dy or y points to. */
+void transform_input(const tiling *t, range tiles, const float *x, int64_t count, transformed to);
+void transform_output_gradient(const tiling *t, range tiles, const float *dy, int64_t count, transformed to);
+void inverse_transform_output(const tiling *t, range tiles, transformed from, int64_t count, gemm_output y);
 
-/* Weights as they are stored. The taps of filter f and channel c start at data + f * filter_stride + c *
- * channel_stride. */
+/* Untransformed weights. The taps of filter f and channel c start at data[f · filter_stride + c · channel_stride]. */
 typedef struct {
     const float *data;
     int64_t filter_stride, channel_stride;
@@ -73,9 +75,10 @@ typedef struct {
 } filter_bank;
 
 /* Filter f and channel c go to column f of row c, at each position. */
-void transform_filters(const tiling *t, filter_bank weights, int64_t filters, int64_t channels, spectrum to);
+void transform_filters(const tiling *t, filter_bank weights, int64_t filters, int64_t channels, transformed to);
 
-/* The transpose of that: from a channels x filters gradient at each position, to one at each tap. */
-void restore_filter_gradient(const tiling *t, spectrum from, int64_t channels, int64_t filters, spectrum taps);
+/* The transpose of transform_filters: turns a channels x filters gradient at each position into one at each tap. */
+void inverse_transform_filter_gradient(const tiling *t, transformed from, int64_t channels, int64_t filters,
+                                       transformed taps);
 
 status winograd_weight_gradient(const conv_shape *, conv_algorithm, const float *x, const float *dy, float *dweights);
