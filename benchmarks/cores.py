@@ -24,7 +24,7 @@ def main() -> None:
     print("threads".ljust(10), *(f"{count:16}" for count in counts))
     report = {}
     for name in options.nets:
-        peers = {peer: PEERS[peer] for peer in ("torch-nchw", "torch-nhwc") if applies(peer, name)}
+        peers = {peer: PEERS[peer] for peer in ("torch-nchw", "torch-nhwc") if applies(peer, name, "float32")}
         contestants = {
             f"{label} {count}": contestant._replace(threads=count)
             for count in counts
