@@ -4,9 +4,9 @@ setup.py calls this when the package is built. Run it yourself to rebuild an edi
 
     python engines/singacpp/build_native.py [ISA ...]
 
-A wheel has them all. An editable install has the best that this processor runs, and any others once they are named
-here. Only what changed is compiled again. CC, CFLAGS, LDFLAGS and ARCHFLAGS are honoured, and SINGA_WERROR=1 turns
-warnings into errors.
+A wheel has a module for every instruction set. An editable install has the best one for this processor, and any other
+that has been named on this command line. Only changed files are compiled again. CC, CFLAGS, LDFLAGS and ARCHFLAGS are
+honoured, and SINGA_WERROR=1 turns warnings into errors.
 """
 
 import argparse
@@ -35,7 +35,7 @@ ISA_FLAGS = {
     "neon": ["-DISA_NEON"],
     "baseline": [],
 }
-# Contraction is off so that a product is fused only where the source says so, whichever compiler builds it.
+# Contraction is off, so that every compiler fuses a multiply and an add only where the source says so.
 COMMON_FLAGS = ["-std=gnu11", "-O2", "-fPIC", "-pthread", "-fno-math-errno", "-ffp-contract=off"]
 KERNEL_FLAGS = ["-O3", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wshadow", "-Wvla", "-Wmissing-prototypes"]
 
@@ -93,7 +93,7 @@ def compile_kernels(isa: str, folder: Path) -> list[Path]:
 
 
 def _thunks(api: str) -> tuple[str, str]:
-    """For each kernel, declare and define a function that takes the arguments as one struct. Replay calls these."""
+    """Declare and define in C a thunk for each kernel, which takes one struct of arguments. Replay calls these."""
     declarations = definitions = ""
     for name, parameters in re.findall(r"^status (\w+)\(([^)]*)\);", api, flags=re.MULTILINE):
         fields = [parameter.strip() for parameter in parameters.split(",")]
@@ -105,7 +105,7 @@ def _thunks(api: str) -> tuple[str, str]:
 
 
 def _compile_binding(isa: str, folder: Path) -> Path:
-    """Have cffi wrap everything that csrc/api declares. The other headers there use the types of runtime.h."""
+    """Have cffi wrap everything that csrc/api declares. runtime.h comes first, since the others use its types."""
     headers = sorted((SOURCES / "api").glob("*.h"), key=lambda path: (path.name != "runtime.h", path.name))
     ffi = cffi.FFI()
     api = "".join(re.sub(r"^#(include|pragma).*$", "", header.read_text(), flags=re.MULTILINE) for header in headers)

@@ -1,4 +1,4 @@
-/* The whole of the module singacpp._probe, which any processor can load to learn which of the others it can. */
+/* The module singacpp._probe. Any processor can load it, to learn which of the other modules it can run. */
 #include <stdbool.h>
 #include <string.h>
 

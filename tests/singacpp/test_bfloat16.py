@@ -84,7 +84,7 @@ def test_batched_products():
     assert distance(kernel.forward(a, b)[0], rounded(a) @ rounded(b).swapaxes(1, 2)) < 2e-6
 
 
-def test_recurrent_weights_are_packed_apart_for_each_precision():
+def test_recurrent_weights_are_packed_separately_for_each_precision():
     cells, x = layer.LSTM("lstm", 70), normal(9, 5, 13)
     exact = np.asarray(cells(x)[0])
     with singa.precision("bfloat16"):
@@ -94,7 +94,7 @@ def test_recurrent_weights_are_packed_apart_for_each_precision():
     np.testing.assert_array_equal(cells(x)[0], exact)
 
 
-def test_it_is_taken_only_where_it_is_permitted_and_fast(monkeypatch):
+def test_bfloat16_is_used_only_where_it_is_permitted_and_fast(monkeypatch):
     monkeypatch.delenv("SINGA_EMULATE_BFLOAT16")
     spec = specs.Recurrent(8, 2, 16, 16, "lstm", precision="bfloat16")
     assert (Recurrent(spec, HOST).precision == "bfloat16") == (lib.bfloat16_support() == lib.BFLOAT16_NATIVE)

@@ -58,7 +58,7 @@ def test_instruction_set(isa):
     passes(*RANDOM_SPECS, environment=environment)
 
 
-# The widest vectors have the most ragged edges, but the sanitizer cannot see into their masked loads as it can into the
+# The widest vectors have the most partial vectors, but the sanitizer cannot check their masked loads. It can check the
 # baseline's.
 @pytest.mark.slow
 @pytest.mark.skipif(sanitized.runtime() is None, reason="needs gcc's AddressSanitizer")

@@ -122,7 +122,7 @@ def test_shapes_that_are_cut_into_blocks(spec, threads):
 
 @pytest.mark.parametrize(("channels", "filters"), [(136, 8), (8, 136), (132, 4)])
 def test_a_last_piece_of_64_channels(channels, filters):
-    """Its rows are padded to 80, beyond those of the wider piece before it. The sanitizers see an overrun."""
+    """Its rows are padded to 80 floats, more than the wider piece before it has. The sanitizers see an overrun."""
     singacpp.set_num_threads(1)
     check_all_algorithms(convolution((2, channels, 16, 16), filters, 3, pad=1))
 
@@ -204,5 +204,5 @@ def test_batch_norm_is_folded_for_inference(kernel):
     ],
 )
 @pytest.mark.parametrize("lanes", [4, 8, 16])
-def test_the_rule_on_clear_cases(spec, algorithm, lanes):
+def test_the_choice_of_algorithm_in_clear_cases(spec, algorithm, lanes):
     assert _algorithms.choose(spec, lanes, training=spec.training) == algorithm

@@ -64,7 +64,7 @@ def test_random_products(m, n, k, transpose_a, transpose_b, threads):
 def test_every_size_of_register_tile():
     for m in range(1, 38):
         for n in (1, 3, 4, 7, 8, 13, 16, 17, 32, 33, 48, 63, 64, 65):
-            for transpose_b in False, True:  # with it, all rows go through the tiles that do not pack
+            for transpose_b in False, True:  # with a transposed b, all rows go through the tiles that do not pack
                 check_matmul(m, n, 5, False, transpose_b)
 
 
@@ -79,9 +79,9 @@ def test_lopsided_products(shape, transpose_a, transpose_b, threads):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("relu", [False, True])
-@pytest.mark.parametrize("rows", [7, 11, 16, 31, 128])  # after the first six, all but 7 have tiles of five
+@pytest.mark.parametrize("rows", [7, 11, 16, 31, 128])  # after the first tile of 6 rows, all but 7 use tiles of 5
 def test_streamed_weights_with_a_ragged_last_panel_and_several_slabs(rows, relu, threads):
-    """Up to 128 rows take this path. Slabs are up to 80 deep, and panels 8, 16 or 64 wide."""
+    """b is streamed for up to 128 rows. Slabs are up to 80 deep, and panels 8, 16 or 64 wide."""
     singacpp.set_num_threads(threads)
     for inputs, outputs in (80, 64), (81, 65), (250, 135), (500, 3):
         check_dense((rows, inputs, outputs), False, relu)

@@ -19,7 +19,7 @@ def python(*arguments, isa):
 
 
 @pytest.mark.parametrize(("flags", "best"), [("avx512 avx2", "avx512"), ("avx2", "avx2"), ("", "baseline")])
-def test_the_best_one_is_the_default(flags, best, monkeypatch):
+def test_the_best_instruction_set_is_the_default(flags, best, monkeypatch):
     monkeypatch.setattr(_isa, "supported", lambda: [*flags.split(), "baseline"])
     assert _isa.choose("") == best
     assert _isa.choose(" Baseline ") == "baseline"
@@ -32,13 +32,13 @@ def test_the_module_has_the_vectors_of_its_name(isa):
     assert _isa.load(isa).lib.vector_lanes() == {"avx512": 16, "avx2": 8, "neon": 4, "baseline": 4}[isa]
 
 
-def test_one_that_is_not_built_says_how_to_build_it():
+def test_a_module_that_is_not_built_says_how_to_build_it():
     foreign = next(isa for isa in _isa.ISAS if isa not in _isa.supported() and not find_spec(f"singacpp._{isa}"))
     with pytest.raises(EngineError, match=f"not built.*build_native.py {foreign}"):
         _isa.load(foreign)
 
 
-def test_an_unknown_or_unsupported_one_is_refused():
+def test_an_unknown_or_unsupported_instruction_set_is_refused():
     with pytest.raises(EngineError, match=r"'sse9'.*no such instruction set.*baseline"):
         _isa.choose("sse9")
     foreign = next(isa for isa in _isa.ISAS if isa not in _isa.supported())
@@ -57,7 +57,7 @@ def test_registering_loads_nothing_compiled():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("isa", _isa.supported()[1:])
-def test_products_on_the_others(isa):
+def test_products_on_the_other_instruction_sets(isa):
     environment_for(isa)
     files = [
         str(Path(__file__).with_name(name)) for name in ("test_gemm.py", "test_bfloat16.py", "test_convolution.py")

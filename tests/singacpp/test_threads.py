@@ -1,5 +1,6 @@
 """The number of threads, and the pool under concurrency, forks and lack of memory."""
 
+import doctest
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import singacpp
 from singa.engine import specs
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, EngineError
-from singacpp import _cores
+from singacpp import _cores, _threads
 from singacpp._convolution import Convolution
 from singacpp._dense import Dense
 
@@ -97,6 +98,12 @@ def test_a_bad_count_changes_nothing(count, error):
     assert singacpp.get_num_threads() == 3
 
 
+def test_the_docstring_example():
+    failed, attempted = doctest.testmod(_threads)
+    assert attempted
+    assert not failed
+
+
 @pytest.mark.parametrize("threads", [2, 7])
 @pytest.mark.parametrize("spec", SPECS, ids=["dense", "winograd", "direct", "depthwise"])
 def test_concurrent_callers_get_the_same_bits(spec, threads):
@@ -144,7 +151,7 @@ if sys.platform == "linux":
         """
         assert run(PRODUCT + code, SINGA_NUM_THREADS="3") == ["3"] * 20
 
-    def test_no_room_for_scratch_is_an_error_and_none_for_workers_is_not():
+    def test_lack_of_memory_is_an_error_for_scratch_but_not_for_workers():
         code = """
         def allow(megabytes):
             used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -1,10 +1,10 @@
-"""Layers that work element by element, and so in whichever layout their input has."""
+"""Element-wise layers. Each works in the memory layout of its input."""
 
 from typing import Any
 
 from singa.engine import Device, Draw, specs
 from singacpp._kernel import FusedKernel, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, dense, empty, is_channels_last, restored, row_major
+from singacpp._layout import Floats, contiguous, empty, from_contiguous, is_channels_last, row_major
 from singacpp._native import check, floats, lib
 
 _MODES = {"relu": lib.ACTIVATION_RELU, "sigmoid": lib.ACTIVATION_SIGMOID, "tanh": lib.ACTIVATION_TANH}
@@ -17,37 +17,38 @@ class Activation(NativeKernel[specs.Activation]):
 
     def forward(self, x: Floats) -> tuple[Floats, Any]:
         channels_last = is_channels_last(x)
-        x = dense(x, channels_last)
+        x = contiguous(x, channels_last)
         y = empty(x.shape)
         check(lib.activation_forward(*self._function, x.size, floats(x), floats(y)))
-        return restored(y, channels_last), (y, channels_last)
+        return from_contiguous(y, channels_last), (y, channels_last)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> tuple[Floats]:
         y, channels_last = saved
         dx = empty(y.shape)
-        check(lib.activation_backward(*self._function, y.size, floats(y), floats(dense(dy, channels_last)), floats(dx)))
-        return (restored(dx, channels_last),)
+        dy = contiguous(dy, channels_last)
+        check(lib.activation_backward(*self._function, y.size, floats(y), floats(dy), floats(dx)))
+        return (from_contiguous(dx, channels_last),)
 
 
 class GELU(NativeKernel[specs.GELU]):
     def forward(self, x: Floats) -> tuple[Floats, Any]:
         channels_last = is_channels_last(x)
-        x = dense(x, channels_last)
+        x = contiguous(x, channels_last)
         y = empty(x.shape)
         check(lib.gelu_forward(self.spec.tanh, x.size, floats(x), floats(y), floats(None)))
-        return restored(y, channels_last), (x, channels_last)
+        return from_contiguous(y, channels_last), (x, channels_last)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> tuple[Floats]:
         x, channels_last = saved
         dx = empty(x.shape)
-        check(lib.gelu_backward(self.spec.tanh, x.size, floats(x), floats(dense(dy, channels_last)), floats(dx)))
-        return (restored(dx, channels_last),)
+        check(lib.gelu_backward(self.spec.tanh, x.size, floats(x), floats(contiguous(dy, channels_last)), floats(dx)))
+        return (from_contiguous(dx, channels_last),)
 
 
-def add_up(terms: tuple[Floats, ...], relu: specs.Activation | None = None) -> tuple[Floats, bool]:
-    """Return the sum of two or more arrays in dense form, and whether that is channels-last."""
+def sum_terms(terms: tuple[Floats, ...], relu: specs.Activation | None = None) -> tuple[Floats, bool]:
+    """Return the sum of two or more arrays, laid out as by `contiguous`, and whether it is channels-last."""
     channels_last = any(map(is_channels_last, terms))
-    arrays = [dense(term, channels_last) for term in terms]
+    arrays = [contiguous(term, channels_last) for term in terms]
     pointers = [floats(array) for array in arrays]
     y = empty(arrays[0].shape)
     function = (lib.ACTIVATION_RELU, relu.negative_slope) if relu else (lib.ACTIVATION_NONE, 0)
@@ -57,7 +58,7 @@ def add_up(terms: tuple[Floats, ...], relu: specs.Activation | None = None) -> t
 
 class Merge(NativeKernel[specs.Merge]):
     def forward(self, *terms: Floats) -> tuple[Floats, None]:
-        return restored(*add_up(terms)), None
+        return from_contiguous(*sum_terms(terms)), None
 
     def backward(self, saved: None, dy: Floats, wanted: Wanted) -> Gradients:
         return (dy,) * self.spec.count
@@ -69,8 +70,8 @@ class MergeReLU(FusedKernel):
         self._relu = Activation(self.member(specs.Activation), device)
 
     def forward(self, *terms: Floats) -> tuple[Floats, Any]:
-        saved = add_up(terms, self._relu.spec)
-        return restored(*saved), saved
+        saved = sum_terms(terms, self._relu.spec)
+        return from_contiguous(*saved), saved
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
         return self._relu.backward(saved, dy, wanted) * self.spec.arity
@@ -83,9 +84,9 @@ class PReLU(NativeKernel[specs.PReLU]):
         self._channels_to_end = (0, *range(2, rank), 1) if rank > 1 else (0,)
 
     def forward(self, x: Floats, slope: Floats) -> tuple[Floats, Any]:
-        # A single slope serves any layout.
-        as_it_is = self.spec.slopes == 1 and not is_channels_last(x)
-        axes = tuple(range(x.ndim)) if as_it_is else self._channels_to_end
+        # C needs the channels last, unless they all share one slope.
+        keeps_layout = self.spec.slopes == 1 and not is_channels_last(x)
+        axes = tuple(range(x.ndim)) if keeps_layout else self._channels_to_end
         x, slope = row_major(x.transpose(axes)), row_major(slope)
         y = empty(x.shape)
         check(lib.prelu_forward(x.size, slope.size, floats(x), floats(slope), floats(y)))
@@ -103,7 +104,7 @@ def _untransposed(array: Floats, axes: tuple[int, ...]) -> Floats:
 
 
 def threshold_and_scale(spec: specs.Dropout) -> tuple[int, float]:
-    """Return what follows the draw in a ``dropout_mask``."""
+    """Return the fields ``threshold`` and ``scale`` of a ``dropout_mask``."""
     return (spec.threshold, 1 / (1 - spec.rate)) if spec.rate < 1 else (0, 0)
 
 
@@ -115,10 +116,10 @@ class Dropout(NativeKernel[specs.Dropout]):
     def forward(self, x: Floats, draw: Draw, addend: Floats | None = None) -> tuple[Floats, Draw]:
         channels_last = is_channels_last(x)
         sizes = (x.shape[0], x.shape[2] * x.shape[3], x.shape[1]) if channels_last else (x.size, 1, 1)
-        x, addend = dense(x, channels_last), None if addend is None else dense(addend, channels_last)
+        x, addend = contiguous(x, channels_last), None if addend is None else contiguous(addend, channels_last)
         y = empty(x.shape)
         check(lib.dropout((draw, *self._mask), *sizes, floats(x), floats(addend), floats(y)))
-        return restored(y, channels_last), draw
+        return from_contiguous(y, channels_last), draw
 
     def backward(self, draw: Draw, dy: Floats, wanted: Wanted) -> Gradients:
         return (self.forward(dy, draw)[0],)

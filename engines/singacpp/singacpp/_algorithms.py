@@ -1,4 +1,4 @@
-"""Which algorithm runs a convolution: a rule on the shape alone, so that results repeat from run to run."""
+"""Choosing a convolution algorithm. The choice is never timed, so that results repeat from run to run."""
 
 import math
 
@@ -6,8 +6,8 @@ from singa.engine import specs
 
 # By kernel size: the sizes of output tile that csrc/winograd implements.
 WINOGRAD_TILES = {3: (4, 2), 5: (4, 2), 7: (2,)}
-# Rounding error grows with the root of the channels, and with eight points would pass 2e-5 not far beyond this.
-_MOST_CHANNELS_FOR_EIGHT_POINTS = 2048
+# Rounding error grows with the square root of the channels. With eight points it would exceed 2e-5 soon after this.
+_MAX_CHANNELS_FOR_EIGHT_POINTS = 2048
 
 
 def candidates(spec: specs.Convolution) -> dict[str, int]:
@@ -17,7 +17,7 @@ def candidates(spec: specs.Convolution) -> dict[str, int]:
         found["CONV_DEPTHWISE"] = 1
     size = spec.kernel[0]
     if spec.kernel == (size, size) and spec.stride == spec.dilation == (1, 1):
-        wide = max(spec.shape[1], spec.filters) // spec.groups > _MOST_CHANNELS_FOR_EIGHT_POINTS
+        wide = max(spec.shape[1], spec.filters) // spec.groups > _MAX_CHANNELS_FOR_EIGHT_POINTS
         tiles = [tile for tile in WINOGRAD_TILES.get(size, ()) if not (wide and tile + size - 1 == 8)]
         found |= {f"CONV_WINOGRAD_{tile}x{size}": tile for tile in tiles}
     return found
@@ -32,7 +32,7 @@ def choose(spec: specs.Convolution, lanes: int, *, training: bool) -> str:
 
 
 def _cost(spec: specs.Convolution, tile: int, lanes: int, training: bool) -> float:
-    """Estimate one pass over one group, in vector multiply-adds. The constants fit timings of random shapes."""
+    """Estimate one pass over one group, in vector multiply-adds. The constants are fitted to timed random shapes."""
 
     def vectors(count: int) -> int:
         return math.ceil(count / lanes)

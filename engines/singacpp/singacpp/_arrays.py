@@ -6,7 +6,7 @@ from singa.engine import Device, specs
 from singacpp._kernel import NativeKernel
 from singacpp._layout import Floats, address, empty, row_major
 from singacpp._native import check, ffi, floats, lib
-from singacpp._walks import FLOAT_BYTES, Order, Plans, Strides, loops, walk
+from singacpp._walks import FLOAT_BYTES, AxisOrder, PlanCache, Strides, loops, walk
 
 
 class ReduceAxes(NativeKernel[specs.ReduceAxes]):
@@ -14,26 +14,26 @@ class ReduceAxes(NativeKernel[specs.ReduceAxes]):
 
     def __init__(self, spec: specs.ReduceAxes, device: Device) -> None:
         super().__init__(spec, device)
-        self._plans = Plans(self._plan)
+        self._plans = PlanCache(self._plan)
 
     def forward(self, x: Floats) -> tuple[Floats, None]:
-        native, order, stored_shape = self._plans[(x.strides,)]
+        plan, order, stored_shape = self._plans[(x.strides,)]
         y = empty(stored_shape)
-        check(lib.reduce_axes(native, address(x), floats(y)))
+        check(lib.reduce_axes(plan, address(x), floats(y)))
         return y.transpose(order.inverse) if order.inverse else y, None
 
-    def _plan(self, strides: Strides) -> tuple[Any, Order, specs.Shape]:
-        spec, order = self.spec, Order(self.spec.shape, strides)
+    def _plan(self, strides: Strides) -> tuple[Any, AxisOrder, specs.Shape]:
+        spec, order = self.spec, AxisOrder(self.spec.shape, strides)
         kept = loops(spec.shape, strides, (axis for axis in order.axes if axis not in spec.axes))
         reduced = loops(spec.shape, strides, (axis for axis in order.axes if axis in spec.axes))
-        native = ffi.new("reduction_plan *", (getattr(lib, f"REDUCTION_{spec.op.upper()}"), walk(kept), walk(reduced)))
-        return native, order, order.arrange(spec.output_shape)
+        plan = ffi.new("reduction_plan *", (getattr(lib, f"REDUCTION_{spec.op.upper()}"), walk(kept), walk(reduced)))
+        return plan, order, order.arrange(spec.output_shape)
 
 
 class BatchedMatmul(NativeKernel[specs.BatchedMatmul]):
     def __init__(self, spec: specs.BatchedMatmul, device: Device) -> None:
         super().__init__(spec, device)
-        self._plans, self._precision = Plans(self._plan), self.take_precision(spec)
+        self._plans, self._precision = PlanCache(self._plan), self.choose_precision(spec)
 
     def forward(self, a: Floats, b: Floats) -> tuple[Floats, None]:
         spec, a, b = self.spec, _with_unit_stride(a), _with_unit_stride(b)
@@ -47,7 +47,7 @@ class BatchedMatmul(NativeKernel[specs.BatchedMatmul]):
         def stack(rows: int, cols: int, strides: Strides, transposed: bool) -> tuple[Any, ...]:
             row_stride, col_stride = (stride // FLOAT_BYTES for stride in strides[-2:][:: -1 if transposed else 1])
             batch = loops(spec.batch, strides, range(len(spec.batch)))
-            # The stride of a single column or row is free to choose.
+            # An axis of size 1 can have any stride, so choose the one that suits C best.
             col_stride = 1 if cols == 1 else col_stride
             if rows == 1:
                 row_stride = batch[0].stride if col_stride == 1 else 1
@@ -58,7 +58,7 @@ class BatchedMatmul(NativeKernel[specs.BatchedMatmul]):
 
 
 def _with_unit_stride(matrices: Floats) -> Floats:
-    """Return the matrices, or a copy if neither their rows nor their columns are dense."""
+    """Return the matrices, or a copy if neither their rows nor their columns are contiguous."""
     return matrices if FLOAT_BYTES in matrices.strides[-2:] or 1 in matrices.shape[-2:] else row_major(matrices)
 
 

@@ -1,6 +1,6 @@
-"""Attention. Heads are read where they lie, and results are stored as ``(batch, steps, heads, width)``.
+"""Attention. Heads are read in place with any strides, and results are stored as ``(batch, steps, heads, width)``.
 
-So neither cutting a projection into heads nor joining them again needs a copy.
+So neither splitting a projection into heads nor joining them again needs a copy.
 """
 
 import math
@@ -14,7 +14,7 @@ from singacpp._walks import FLOAT_BYTES
 
 
 def _head_array(array: Floats | None) -> tuple[Any, ...]:
-    """Return what initialises a ``head_array`` in C, and keeps its memory alive. An axis of size 1 is broadcast."""
+    """Return the fields of a ``head_array``, which keep its memory alive. An axis of size 1 is broadcast."""
     if array is None:
         return ffi.NULL, 0, 0, 0
     if array.strides[3] != FLOAT_BYTES and array.shape[3] > 1:
@@ -33,11 +33,12 @@ class Attention(NativeKernel[specs.Attention]):
         super().__init__(spec, device)
         sizes = spec.batch, spec.heads, spec.key_heads, spec.queries, spec.keys, spec.width
         dropout = spec.threshold, 1 / (1 - spec.rate)
-        self._plan = ffi.new("attention_plan *", (*sizes, spec.scale, spec.causal, *dropout, self.take_precision(spec)))
-        # Dropout's choices are saved while they take no more room than y, so memory stays linear in the length.
-        floats_a_row = math.ceil(spec.keys / lib.vector_lanes() / 2)
-        saves = spec.training and spec.rate and floats_a_row <= spec.width
-        self._kept_shape = (*spec.query_shape[:3], floats_a_row) if saves else None
+        precision = self.choose_precision(spec)
+        self._plan = ffi.new("attention_plan *", (*sizes, spec.scale, spec.causal, *dropout, precision))
+        # The dropout mask is saved only if it is no larger than y, so that memory stays linear in the length.
+        floats_per_query = math.ceil(spec.keys / lib.vector_lanes() / 2)
+        saves = spec.training and spec.rate and floats_per_query <= spec.width
+        self._keep_bits_shape = (*spec.query_shape[:3], floats_per_query) if saves else None
 
     def forward(
         self,
@@ -49,7 +50,7 @@ class Attention(NativeKernel[specs.Attention]):
         key_lengths: Indices | None,
         draw: Draw | None,
     ) -> tuple[Floats, Any]:
-        if mask is not None and 0 in mask.strides:  # so that a copy, if one is needed, repeats nothing
+        if mask is not None and 0 in mask.strides:  # undo broadcasting, which a copy would expand
             mask = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
         y, statistics = _empty_heads(q.shape), empty((*q.shape[:3], 2))
         arrays = (
@@ -59,7 +60,7 @@ class Attention(NativeKernel[specs.Attention]):
             draw or NO_DRAW,
             _head_array(y),
             floats(statistics),
-            pointer("uint16_t[]", empty(self._kept_shape)) if self._kept_shape else ffi.NULL,
+            pointer("uint16_t[]", empty(self._keep_bits_shape)) if self._keep_bits_shape else ffi.NULL,
         )
         check(lib.attention_forward(self._plan, [arrays]))
         return y, arrays

@@ -1,5 +1,4 @@
-"""Convolution, alone or fused with what follows it: ``convolution[+batchnorm][+merge][+relu][+pooling]``; and its
-transpose."""
+"""Convolution, ``convolution[+batchnorm][+merge][+relu][+pooling]``, and transposed convolution."""
 
 from typing import Any
 
@@ -7,10 +6,9 @@ import numpy as np
 
 from singa.engine import Device, derived, specs
 from singacpp import _algorithms
-from singacpp._dense import EpilogueKernel, members, vector
 from singacpp._groups import MergedGroups
-from singacpp._kernel import Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, empty, empty_pixels, logical, pixels
+from singacpp._kernel import EpilogueKernel, Gradients, NativeKernel, Wanted, members
+from singacpp._layout import Floats, empty, empty_nhwc, row_major_floats, to_nchw, to_nhwc
 from singacpp._native import check, ffi, floats, lib
 from singacpp._pooling import Pooling
 
@@ -37,7 +35,7 @@ def _bias_relu_backward(dy: Floats, y: Floats | None, bias_wanted: bool) -> tupl
 class Convolution(EpilogueKernel):
     """The bias, a merge with one other input and a relu are applied as each output is stored.
 
-    After a max pooling, the backward pass of the relu and the bias works on the pooled gradient, which is smaller.
+    With a max pooling, the backward pass takes the relu and the bias first, since the pooled gradient is smaller.
     """
 
     def __init__(self, spec: specs.Spec, device: Device) -> None:
@@ -48,8 +46,8 @@ class Convolution(EpilogueKernel):
         self._shape, self._output_shape = _native_shape(wide), wide.output_shape
         self._algorithm: int = getattr(lib, _algorithms.choose(wide, lib.vector_lanes(), training=spec.training))
         self._pooling = Pooling(last, device) if isinstance(last, specs.Pooling) else None
-        # All that the packed weights depend on, so that other batch and image sizes share them.
-        self._packing = "singacpp", self._algorithm, first.kernel, first.groups
+        # The cache key has only what the packed weights depend on, so other batch and image sizes share them.
+        self._packing_key = "singacpp", self._algorithm, first.kernel, first.groups
 
     @classmethod
     def declines(cls, spec: specs.Spec) -> str | None:
@@ -61,18 +59,18 @@ class Convolution(EpilogueKernel):
         return super().declines(spec)
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None, *addend: Floats) -> tuple[Floats, Any]:
-        x = pixels(x)
+        x = to_nhwc(x)
         if not self.spec.training:
-            packed = derived([weight], self._packing, lambda: self._pack(weight))
-            return logical(self._convolve(x, packed, bias, addend)[0]), None
-        # Weights that change every step are packed into a workspace, which all layers share and so keep in the cache.
+            packed = derived([weight], self._packing_key, lambda: self._pack(weight))
+            return to_nchw(self._convolve(x, packed, bias, addend)[0]), None
+        # In training, C packs the weights at each step into a workspace. All layers reuse it, so it stays in the cache.
         weight = self._groups.widen(weight)
         y, choices = self._convolve(x, weight, bias, addend)
-        return logical(y), (x, weight, bias is not None, y if self._relu else None, choices)
+        return to_nchw(y), (x, weight, bias is not None, y if self._relu else None, choices)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
         x, weight, has_bias, y, choices = saved
-        dz, dbias = _bias_relu_backward(pixels(dy), y, has_bias and wanted[2])
+        dz, dbias = _bias_relu_backward(to_nhwc(dy), y, has_bias and wanted[2])
         if self._pooling:
             dz = self._pooling.unpool(choices, dz)
         dx = dweight = None
@@ -83,8 +81,8 @@ class Convolution(EpilogueKernel):
         if wanted[0]:
             dx = empty(x.shape)
             check(lib.conv_input_gradient(self._shape, self._algorithm, floats(dz), floats(weight), floats(dx)))
-            dx = logical(dx)
-        return (dx, dweight, dbias, logical(dz)) if len(wanted) > 3 else (dx, dweight, dbias)
+            dx = to_nchw(dx)
+        return (dx, dweight, dbias, to_nchw(dz)) if len(wanted) > 3 else (dx, dweight, dbias)
 
     def _pack(self, weight: Floats) -> Floats:
         packed = empty((lib.conv_packed_floats(self._shape, self._algorithm),))
@@ -94,16 +92,16 @@ class Convolution(EpilogueKernel):
     def _convolve(
         self, x: Floats, weight: Floats, bias: Floats | None, addend: tuple[Floats, ...]
     ) -> tuple[Floats, Any]:
-        """Return the output's pixels, and the pooling's choices. `weight` is packed unless this is training."""
-        y = empty_pixels(self._output_shape)
+        """Return the NHWC output, and the pooling's choices. `weight` must be packed, except in training."""
+        y = empty_nhwc(self._output_shape)
         inputs = floats(x), floats(weight), not self.spec.training
-        epilogue = vector(bias), floats(pixels(addend[0]) if addend else None), self._relu
+        epilogue = row_major_floats(bias), floats(to_nhwc(addend[0]) if addend else None), self._relu
         check(lib.conv_forward(self._shape, self._algorithm, *inputs, *epilogue, floats(y)))
         return self._pooling.pool(y, self.spec.training) if self._pooling else (y, None)
 
 
 class FoldedConvolution(Convolution):
-    """The same with a batch norm after the convolution, whose fixed statistics are folded into the weights."""
+    """A convolution and the batch norm after it, for inference. The norm is folded into the weights and the bias."""
 
     @classmethod
     def declines(cls, spec: specs.Spec) -> str | None:
@@ -114,9 +112,9 @@ class FoldedConvolution(Convolution):
     def forward(self, x: Floats, weight: Floats, bias: Floats | None, *rest: Floats) -> tuple[Floats, None]:
         norm, addend = rest[:4], rest[4:]
         epsilon = members(self.spec)[1].epsilon
-        key = *self._packing, epsilon
+        key = *self._packing_key, epsilon
         packed, shift = derived([weight, bias, *norm], key, lambda: self._fold(weight, bias, norm, epsilon))
-        return logical(self._convolve(pixels(x), packed, shift, addend)[0]), None
+        return to_nchw(self._convolve(to_nhwc(x), packed, shift, addend)[0]), None
 
     def _fold(
         self, weight: Floats, bias: Floats | None, norm: tuple[Floats, ...], epsilon: float
@@ -129,7 +127,7 @@ class FoldedConvolution(Convolution):
 
 
 class ConvTranspose(NativeKernel[specs.ConvTranspose]):
-    """The passes of the adjoint convolution, with the forward one and the input's gradient swapped."""
+    """Runs the adjoint convolution with its forward pass and its input gradient swapped."""
 
     def __init__(self, spec: specs.ConvTranspose, device: Device) -> None:
         super().__init__(spec, device)
@@ -138,16 +136,16 @@ class ConvTranspose(NativeKernel[specs.ConvTranspose]):
         self._plan, self._output_shape = (_native_shape(self._groups.wide), getattr(lib, algorithm)), spec.output_shape
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None) -> tuple[Floats, Any]:
-        x, weight, y = pixels(x), self._groups.widen(weight), empty_pixels(self._output_shape)
+        x, weight, y = to_nhwc(x), self._groups.widen(weight), empty_nhwc(self._output_shape)
         check(lib.conv_input_gradient(*self._plan, floats(x), floats(weight), floats(y)))
         if bias is not None:
             matrix = y.size // bias.size, bias.size
-            check(lib.elementwise(lib.OP_ADD, *matrix, floats(y), vector(bias), 0, 1, 0, 0, floats(y)))
-        return logical(y), (x, weight)
+            check(lib.elementwise(lib.OP_ADD, *matrix, floats(y), row_major_floats(bias), 0, 1, 0, 0, floats(y)))
+        return to_nchw(y), (x, weight)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
         (x, weight), dx, dweight = saved, None, None
-        dy, dbias = _bias_relu_backward(pixels(dy), None, self.spec.bias and wanted[2])
+        dy, dbias = _bias_relu_backward(to_nhwc(dy), None, self.spec.bias and wanted[2])
         if wanted[1]:
             dweight = empty(weight.shape)
             check(lib.conv_weight_gradient(*self._plan, floats(dy), floats(x), floats(dweight)))
@@ -155,5 +153,5 @@ class ConvTranspose(NativeKernel[specs.ConvTranspose]):
         if wanted[0]:
             dx, no_epilogue = empty(x.shape), (ffi.NULL, ffi.NULL, False)
             check(lib.conv_forward(*self._plan, floats(dy), floats(weight), False, *no_epilogue, floats(dx)))
-            dx = logical(dx)
+            dx = to_nchw(dx)
         return dx, dweight, dbias

@@ -9,15 +9,15 @@ from singa.errors import EngineError
 
 
 def default_count(environment: Mapping[str, str]) -> int:
-    """Return ``SINGA_NUM_THREADS``, else ``OMP_NUM_THREADS``, else as many as the process may keep busy."""
+    """Return ``SINGA_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the usable cores within any cgroup quota."""
     if text := environment.get("SINGA_NUM_THREADS", "").strip():
         count = _positive_integer(text)
         if count is None:
             raise EngineError(f"SINGA_NUM_THREADS must be a whole number of at least 1, got {text!r}.")
         return count
-    # This one belongs to OpenMP, which allows a list and ignores what it cannot read.
+    # As in OpenMP, this variable may be a list, and an invalid value is ignored.
     count = _positive_integer(environment.get("OMP_NUM_THREADS", "").split(",")[0])
-    # Under MPI, the core narrows each rank's affinity mask, and says how many ranks draw on the same quota.
+    # Under MPI, singa narrows each rank's affinity mask, and sets this to the number of ranks that share the quota.
     ranks = _positive_integer(environment.get("SINGA_LOCAL_RANKS", "")) or 1
     return count or min([_usable_cores(), *(max(quota // ranks, 1) for quota in quotas(Path("/")))])
 

@@ -1,6 +1,6 @@
-"""Groups narrower than a vector would leave most lanes idle, so neighbours are run as one wider group.
+"""Merging the groups of a convolution. A group narrower than a vector would leave most lanes idle.
 
-Its weights are block-diagonal. The zeros cost only the lanes that were idle anyway.
+So neighbouring groups run as one wider group with block-diagonal weights. The zeros fill only lanes that were idle.
 """
 
 import dataclasses
@@ -16,8 +16,8 @@ class MergedGroups:
 
     def __init__(self, spec: specs.Convolution, lanes: int) -> None:
         channels, filters = spec.shape[1] // spec.groups, spec.filters // spec.groups
-        most = 1 if channels == filters == 1 else min(lanes // filters, 4 * lanes // channels)
-        self._factor = max((factor for factor in range(2, most + 1) if spec.groups % factor == 0), default=1)
+        max_factor = 1 if channels == filters == 1 else min(lanes // filters, 4 * lanes // channels)
+        self._factor = max((factor for factor in range(2, max_factor + 1) if spec.groups % factor == 0), default=1)
         self.wide = dataclasses.replace(spec, groups=spec.groups // self._factor)
         self._weight_shape = spec.weight_shape
         self._blocks = self.wide.groups, self._factor, filters, self._factor, spec.weight_shape[1]

@@ -16,7 +16,7 @@ def load(isa: str) -> ModuleType:
         if error.name != f"singacpp._{isa}":
             raise
         raise EngineError(
-            f"singacpp's {isa} module is not built, since an editable install has only those that it needed. "
+            f"singacpp's {isa} module is not built, since an editable install builds only the best for its processor. "
             f"Run `python engines/singacpp/build_native.py {isa}`."
         ) from None
 

@@ -1,6 +1,6 @@
-"""Arrays arrive with any strides, and C wants them dense: row-major, or channels-last for images.
+"""Memory layouts. Arrays arrive with any strides, and C needs them contiguous: row-major, or channels-last for images.
 
-A *logical* array has the spec's shape, NCHW. Its *pixels* are the same numbers as a row-major NHWC array.
+A spec's images have the shape NCHW, whatever their strides. C sees them as row-major NHWC arrays.
 """
 
 from typing import Any, TypeAlias
@@ -20,7 +20,7 @@ _INDICES = ffi.typeof("int32_t[]")
 
 
 def empty(shape: Shape) -> Floats:
-    """Return an unset row-major array from the pool."""
+    """Return an uninitialised row-major array from the pool."""
     return host_memory.empty(shape, _FLOAT32)
 
 
@@ -31,8 +31,8 @@ def full(shape: Shape, value: float) -> Floats:
     return array
 
 
-def empty_pixels(shape: Shape) -> Floats:
-    """Return unset pixels for an array whose logical shape is ``shape``."""
+def empty_nhwc(shape: Shape) -> Floats:
+    """Return an uninitialised NHWC array for images whose NCHW shape is `shape`."""
     return empty((shape[0], shape[2], shape[3], shape[1]))
 
 
@@ -41,14 +41,14 @@ def row_major(array: Floats) -> Floats:
     return array if array.flags.c_contiguous else copied(array)
 
 
-def pixels(image: Floats) -> Floats:
-    """Return the pixels of a logical array: a view if it is channels-last, and otherwise a copy."""
+def to_nhwc(image: Floats) -> Floats:
+    """Return NCHW images as a row-major NHWC array: a view if they are channels-last, and otherwise a copy."""
     return row_major(image.transpose(0, 2, 3, 1))
 
 
-def logical(pixels: Floats) -> Floats:
-    """Return the logical view of an NHWC array."""
-    return pixels.transpose(0, 3, 1, 2)
+def to_nchw(image: Floats) -> Floats:
+    """Return the NCHW view of an NHWC array."""
+    return image.transpose(0, 3, 1, 2)
 
 
 def is_channels_last(array: Floats) -> bool:
@@ -58,13 +58,13 @@ def is_channels_last(array: Floats) -> bool:
     return array.strides[1] == _FLOAT32.itemsize
 
 
-def dense(array: Floats, channels_last: bool) -> Floats:
-    """Return the pixels of ``array``, or else its row-major form: for operations that work in either layout."""
+def contiguous(array: Floats, channels_last: bool) -> Floats:
+    """Return `array` as row-major NHWC if `channels_last`, and otherwise just row-major. It copies only if it must."""
     return row_major(array.transpose(0, 2, 3, 1) if channels_last else array)
 
 
-def restored(array: Floats, channels_last: bool) -> Floats:
-    """Undo `dense`."""
+def from_contiguous(array: Floats, channels_last: bool) -> Floats:
+    """Undo `contiguous`: return a view with the original order of axes."""
     return array.transpose(0, 3, 1, 2) if channels_last else array
 
 
@@ -93,3 +93,8 @@ def indices(array: Indices | None) -> Any:
 def pointer(array_type: Any, array: Any) -> Any:
     """Return a pointer of a C type such as ``"double[]"`` to a contiguous array, which it keeps alive."""
     return ffi.from_buffer(array_type, array)
+
+
+def row_major_floats(array: Floats | None) -> Any:
+    """Return a ``float *`` to `array`, or to a copy if it is not row-major. None gives NULL."""
+    return floats(None if array is None else row_major(array))

@@ -19,7 +19,7 @@ _SUMMARY_FLOATS = ffi.sizeof("softmax_summary") // ffi.sizeof("float")
 def _cross_entropy(
     spec: specs.SoftmaxCrossEntropy, x: Floats, target: Any, keep: Indices | None, class_weights: Floats | None
 ) -> tuple[Any, Any]:
-    """Return a ``cross_entropy *``, and its pointers: a struct does not keep alive what it points to."""
+    """Return a ``cross_entropy *`` and the pointers in it, which the struct alone does not keep alive."""
     pointers = (
         floats(row_major(x)),
         *((ffi.NULL, floats(row_major(target))) if spec.distributions else (indices(target), ffi.NULL)),
@@ -43,7 +43,10 @@ class SoftmaxCrossEntropy(NativeKernel[specs.SoftmaxCrossEntropy]):
 
 
 class DenseCrossEntropy(FusedKernel):
-    """The scores are overwritten by their gradient at once. Its scale comes later, and goes on the smaller operands."""
+    """``dense+softmaxcrossentropy``. In training, the forward pass overwrites the scores with their gradient.
+
+    The loss's scale is known only in the backward pass, which applies it to x and dx since they are smaller.
+    """
 
     def __init__(self, spec: specs.Fused, device: Device) -> None:
         super().__init__(spec, device)
@@ -52,15 +55,15 @@ class DenseCrossEntropy(FusedKernel):
         self._dense = Dense(dense, device)
         self.precision, self._transposed = self._dense.precision, dense.transposed
         product = functools.partial(specs.Matmul, precision=self.precision)
-        self._for_x = Matmul(product(rows, inputs, outputs, transpose_b=not dense.transposed), device)
+        self._dx_product = Matmul(product(rows, inputs, outputs, transpose_b=not dense.transposed), device)
         height, width = dense.weight_shape
-        self._for_weight = Matmul(product(height, width, rows, transpose_a=True), device)
-        self._for_bias = Matmul(specs.Matmul(1, outputs, rows, transpose_a=True), device)
+        self._dweight_product = Matmul(product(height, width, rows, transpose_a=True), device)
+        self._dbias_product = Matmul(specs.Matmul(1, outputs, rows, transpose_a=True), device)
 
-    def forward(self, x: Floats, weight: Floats, bias: Floats | None, *of_loss: Any) -> tuple[Floats, Any]:
+    def forward(self, x: Floats, weight: Floats, bias: Floats | None, *loss_arguments: Any) -> tuple[Floats, Any]:
         x, losses = row_major(x), empty((len(x),))
         scores = self._dense.forward(x, weight, bias)[0]
-        problem = _cross_entropy(self._loss, scores, *of_loss)
+        problem = _cross_entropy(self._loss, scores, *loss_arguments)
         if not self.spec.training:
             check(lib.cross_entropy_forward(problem[0], floats(losses)))
             return losses, None
@@ -71,12 +74,12 @@ class DenseCrossEntropy(FusedKernel):
         x, weight, has_bias, dscores = saved
         dx = dweight = dbias = None
         if wanted[0]:
-            dx = _scaled_rows(self._for_x.forward(dscores, weight)[0], scale)
+            dx = _scaled_rows(self._dx_product.forward(dscores, weight)[0], scale)
         if wanted[1]:
             operands = _scaled_rows(x, scale), dscores
-            dweight = self._for_weight.forward(*operands[:: -1 if self._transposed else 1])[0]
+            dweight = self._dweight_product.forward(*operands[:: -1 if self._transposed else 1])[0]
         if has_bias and wanted[2]:
-            dbias = self._for_bias.forward(_scaled_rows(full((len(x), 1), 1), scale), dscores)[0][0]
+            dbias = self._dbias_product.forward(_scaled_rows(full((len(x), 1), 1), scale), dscores)[0][0]
         return dx, dweight, dbias
 
 

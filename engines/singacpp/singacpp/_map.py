@@ -1,4 +1,4 @@
-"""Runs of element-wise functions. This plans them for the interpreter in csrc/arrays/map.c."""
+"""Programs of element-wise functions, planned here for the interpreter in csrc/arrays/map.c."""
 
 import math
 import operator
@@ -8,10 +8,10 @@ from singa.engine import Device, specs
 from singacpp._kernel import NativeKernel
 from singacpp._layout import Floats, address, empty, row_major
 from singacpp._native import check, ffi, floats, lib
-from singacpp._walks import FLOAT_BYTES, Loop, Order, Plans, Strides, loops, walk
+from singacpp._walks import FLOAT_BYTES, AxisOrder, Loop, PlanCache, Strides, loops, walk
 
-# A larger input that lies across the outputs' order is transposed first, in tiles. Gathering it would miss the cache.
-_MOST_GATHERED = 4096
+# A larger input whose memory order differs from the outputs' is transposed first. Gathering it would miss the cache.
+_MAX_GATHERED = 4096
 _L1_FLOATS = 5120  # for the blocks of all inputs and results together
 
 _strides = operator.attrgetter("strides")
@@ -19,18 +19,18 @@ _strides = operator.attrgetter("strides")
 
 class _Plan(NamedTuple):
     native: Any
-    order: Order
+    order: AxisOrder
     stored_shape: specs.Shape
     transposed_inputs: list[int]
 
 
 class Map(NativeKernel[specs.Map]):
-    """The outputs have the memory order of the first input that is not broadcast, and otherwise are row-major."""
+    """The outputs have the memory order of the first input that is not broadcast, or else are row-major."""
 
     def __init__(self, spec: specs.Map, device: Device) -> None:
         super().__init__(spec, device)
         self._instructions, self._buffer_count = _assemble(spec)
-        self._plans = Plans(self._plan)
+        self._plans = PlanCache(self._plan)
 
     def forward(self, *arguments: Any) -> tuple[tuple[Floats, ...], None]:
         *inputs, numbers = arguments
@@ -47,16 +47,18 @@ class Map(NativeKernel[specs.Map]):
             tuple(stride * (size > 1) for size, stride in zip(*pair, strict=True))
             for pair in zip(spec.input_shapes, strides, strict=True)
         ]
-        order = Order(shape, next((each for each in broadcast if not _repeats(shape, each)), (0,) * len(shape)))
+        main_strides = next((each for each in broadcast if not _is_broadcast(shape, each)), (0,) * len(shape))
+        order = AxisOrder(shape, main_strides)
         nests, transposed_inputs = [loops(shape, each, order.axes) for each in broadcast], []
         for index, own_shape in enumerate(spec.input_shapes):
-            if _lies_across(nests[index]) and not _repeats(own_shape, strides[index]):
+            if _needs_transposing(nests[index]) and not _is_broadcast(own_shape, strides[index]):
                 transposed_inputs.append(index)
-                nests[index] = loops(order.arrange(shape), _dense_strides(order.arrange(own_shape)), range(len(shape)))
+                copy_strides = _row_major_strides(order.arrange(own_shape))
+                nests[index] = loops(order.arrange(shape), copy_strides, range(len(shape)))
         counts = len(nests), spec.number_count, len(self._instructions), self._buffer_count
         fields = (
             math.prod(shape),
-            _block(nests, self._buffer_count),
+            _block_size(nests, self._buffer_count),
             *counts,
             self._instructions,
             list(map(walk, nests)),
@@ -65,7 +67,7 @@ class Map(NativeKernel[specs.Map]):
 
 
 def _assemble(spec: specs.Map) -> tuple[list[tuple[Any, ...]], int]:
-    """Return the instructions for C, and how many buffers they need. One is reused once its value has been read."""
+    """Return the instructions for C, and how many buffers they need. A buffer is reused after its last reader."""
     last_reader = {operand: index for index, (_, operands) in enumerate(spec.instructions) for operand in operands}
     first_result = len(spec.input_shapes) + spec.number_count
     busy_until: list[int] = []
@@ -79,24 +81,24 @@ def _assemble(spec: specs.Map) -> tuple[list[tuple[Any, ...]], int]:
     return assembled, len(busy_until)
 
 
-def _repeats(shape: specs.Shape, strides: Strides) -> bool:
+def _is_broadcast(shape: specs.Shape, strides: Strides) -> bool:
     return any(size > 1 and not stride for size, stride in zip(shape, strides, strict=True))
 
 
-def _lies_across(nest: list[Loop]) -> bool:
-    is_large = math.prod(size for size, stride in nest if stride) > _MOST_GATHERED
+def _needs_transposing(nest: list[Loop]) -> bool:
+    is_large = math.prod(size for size, stride in nest if stride) > _MAX_GATHERED
     return is_large and abs(nest[0].stride) > 1 and any(stride == 1 for _, stride in nest)
 
 
-def _dense_strides(shape: specs.Shape) -> Strides:
-    """Those of a row-major array, with 0 where it would be broadcast."""
+def _row_major_strides(shape: specs.Shape) -> Strides:
+    """Return the strides of a row-major array, with 0 for axes of size 1 so that they broadcast."""
     return tuple(FLOAT_BYTES * math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
 
 
-def _block(nests: list[list[Loop]], buffers: int) -> int:
+def _block_size(nests: list[list[Loop]], buffers: int) -> int:
     """Return how many elements go through the program together.
 
-    If it can be, that is a whole number of the rows that are broadcast, which are then laid out only once.
+    If possible, a block holds a whole number of each broadcast row. That input is then gathered once for all blocks.
     """
     unit: int = lib.MAP_GRAIN
     longest = max(_L1_FLOATS // (len(nests) + buffers), 4 * unit)

@@ -1,4 +1,4 @@
-"""The compiled kernels, and the crossing from NumPy to C. Importing this fixes the instruction set."""
+"""The compiled kernels, and the passing of NumPy arrays to them. Importing this module fixes the instruction set."""
 
 import os
 from collections.abc import Callable
@@ -20,17 +20,17 @@ compiled: Any = _isa.load(ISA).lib  # everything that csrc/api declares; calls r
 
 
 class _Library:
-    """`compiled`, with kernels that also tell a recorder of their calls."""
+    """A proxy for `compiled`, whose kernels also report each call to the active recorder."""
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(compiled, name)
         if hasattr(compiled, f"{name}_thunk"):
-            found = _noted(found, ffi.addressof(compiled, f"{name}_thunk"))
+            found = _recorded(found, ffi.addressof(compiled, f"{name}_thunk"))
         setattr(self, name, found)
         return found
 
 
-def _noted(function: Callable[..., int], thunk: Any) -> Callable[..., int]:
+def _recorded(function: Callable[..., int], thunk: Any) -> Callable[..., int]:
     def call(*arguments: Any) -> int:
         if (recorder := current_recorder()) and recorder.device.kind == "host":
             recorder.note(thunk, arguments)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""The layers that divide each row, or each pixel, by a sum of its own."""
+"""Layers that normalise each row, or each pixel, by itself: softmax, L2 norm, layer norm and LRN."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ import numpy as np
 
 from singa.engine import Device, host_memory, specs
 from singacpp._activation import threshold_and_scale
-from singacpp._dense import vector
 from singacpp._kernel import NO_DRAW, FusedKernel, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, empty, full, logical, pixels, pointer, row_major
+from singacpp._layout import Floats, empty, full, pointer, row_major, row_major_floats, to_nchw, to_nhwc
 from singacpp._native import check, ffi, floats, lib
 
 
@@ -44,8 +43,8 @@ class LayerNorm(NativeKernel[specs.LayerNorm]):
 
     def forward(self, x: Floats, scale: Floats | None, bias: Floats | None) -> tuple[Floats, Any]:
         y, statistics = empty(x.shape), pointer("row_statistics[]", empty((len(x), 3)))
-        operands = floats(row_major(x)), vector(scale)
-        check(lib.layernorm_forward(self._plan, *operands, vector(bias), floats(y), statistics))
+        operands = floats(row_major(x)), row_major_floats(scale)
+        check(lib.layernorm_forward(self._plan, *operands, row_major_floats(bias), floats(y), statistics))
         return y, ((*operands, statistics), scale is not None, bias is not None)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:
@@ -62,21 +61,23 @@ class ResidualNorm(FusedKernel):
 
     def __init__(self, spec: specs.Fused, device: Device) -> None:
         super().__init__(spec, device)
-        norm, self._drops = self.member(specs.LayerNorm), spec.members[0].kind == "dropout"
+        norm, self._has_dropout = self.member(specs.LayerNorm), spec.members[0].kind == "dropout"
         self._rows, self._columns = norm.shape
         self._plan = ffi.new("layernorm_plan *", (*norm.shape, norm.epsilon, norm.rms))
-        self._mask = threshold_and_scale(self.member(specs.Dropout)) if self._drops else (0, 1.0)
+        self._mask = threshold_and_scale(self.member(specs.Dropout)) if self._has_dropout else (0, 1.0)
 
     @classmethod
     def declines(cls, spec: specs.Fused) -> str | None:
         return "only a sum of two terms is fused" if spec.members[-2].arity > 2 else super().declines(spec)
 
     def forward(self, branch: Floats, *arguments: Any) -> tuple[tuple[Floats, Floats], Any]:
-        draw, (other, scale, bias) = arguments[0] if self._drops else NO_DRAW, arguments[-3:]
+        draw, (other, scale, bias) = arguments[0] if self._has_dropout else NO_DRAW, arguments[-3:]
         y, total, mask = empty(branch.shape), empty(branch.shape), (draw, *self._mask)
-        operands, statistics = (floats(total), vector(scale)), pointer("row_statistics[]", empty((self._rows, 3)))
+        operands = floats(total), row_major_floats(scale)
+        statistics = pointer("row_statistics[]", empty((self._rows, 3)))
         terms = floats(row_major(branch)), floats(row_major(other))
-        check(lib.residual_norm_forward(self._plan, mask, *terms, *operands, vector(bias), floats(y), statistics))
+        outputs = floats(y), statistics
+        check(lib.residual_norm_forward(self._plan, mask, *terms, *operands, row_major_floats(bias), *outputs))
         return (y, total), ((mask, *operands, statistics), y.shape, scale is not None, bias is not None)
 
     def backward(self, saved: Any, dys: tuple[Floats | None, Floats | None], wanted: Wanted) -> Gradients:
@@ -87,8 +88,8 @@ class ResidualNorm(FusedKernel):
         dscale = empty((self._columns,)) if has_scale and wanted[-2] else None
         dbias = empty((self._columns,)) if has_bias and wanted[-1] else None
         gradients = map(floats, (dother, dbranch, dscale, dbias))
-        check(lib.residual_norm_backward(self._plan, *arrays, vector(dy), vector(dsum), *gradients))
-        return dother if dbranch is None else dbranch, *[None] * self._drops, dother, dscale, dbias
+        check(lib.residual_norm_backward(self._plan, *arrays, row_major_floats(dy), row_major_floats(dsum), *gradients))
+        return dother if dbranch is None else dbranch, *[None] * self._has_dropout, dother, dscale, dbias
 
 
 class LRN(NativeKernel[specs.LRN]):
@@ -99,12 +100,12 @@ class LRN(NativeKernel[specs.LRN]):
         self._plan = ffi.new("lrn_plan *", (*sizes, spec.alpha / spec.size, spec.beta, spec.k))
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
-        x = pixels(x)
+        x = to_nhwc(x)
         y = empty(x.shape)
         check(lib.lrn_forward(self._plan, floats(x), floats(y)))
-        return logical(y), x
+        return to_nchw(y), x
 
     def backward(self, x: Floats, dy: Floats, wanted: Wanted) -> Gradients:
         dx = empty(x.shape)
-        check(lib.lrn_backward(self._plan, floats(x), floats(pixels(dy)), floats(dx)))
-        return (logical(dx),)
+        check(lib.lrn_backward(self._plan, floats(x), floats(to_nhwc(dy)), floats(dx)))
+        return (to_nchw(dx),)

@@ -1,4 +1,8 @@
-"""Repeating a recorded step: new memory and new inputs for each stretch's list of C calls."""
+"""Repeating a recorded step: each stretch's list of C calls runs on fresh memory and new inputs.
+
+The calls find their memory in numbered *slots*: the image of their arguments is slot 0, and after it come the temporary
+blocks, the outputs and the inputs.
+"""
 
 import math
 import operator
@@ -14,37 +18,40 @@ from singacpp._native import check, ffi
 
 Allocation: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
 
-# Allocating is a large share of a small step, so that one keeps its memory. It needs two sets, since a training loop
-# still holds one step's gradients while the next are computed.
-_MOST_KEPT_BYTES, _KEPT_SETS = 512 * 1024, 2
+# Allocation is a large part of a small step, so a small step caches its memory. It needs two sets of arrays, since a
+# training loop still holds one step's gradients while it computes the next.
+_MAX_CACHED_BYTES, _CACHED_SETS = 512 * 1024, 2
 
 
 class Stretch(NamedTuple):
+    """One recorded stretch."""
+
     strides: list[tuple[int, ...] | None]
-    """Of each input, or None if it is no array."""
+    """The strides that each input was recorded with, or None for an input that is not an array."""
     pointers: list[Callable[[Any], Any]]
-    """What gives the address of each input."""
+    """For each input, a function that returns a pointer to it."""
     run: Callable[[list[Any]], int]
-    """Makes the calls, from the address of each slot."""
+    """Makes the calls, given the address of each slot."""
     outputs: list[Callable[[list[Any]], Any]]
-    """What makes each output, from the array in each slot."""
+    """For each output, a function that builds it from the slots' arrays."""
 
 
 class Playbacks:
-    """All that repetitions need. It holds none of the recorded step's arrays."""
+    """A finished recording, from which repetitions start. It holds none of the recorded step's arrays."""
 
     def __init__(self, allocations: list[Allocation], stretches: list[Stretch], plans: list[Any]) -> None:
         self._allocations, self._stretches, self._plans = allocations, stretches, plans
-        self._kept: list[tuple[list[Any], list[Any], list[int]]] = []
-        self._is_small = sum(math.prod(shape) * dtype.itemsize for shape, dtype in allocations) <= _MOST_KEPT_BYTES
+        self._cached: list[tuple[list[Any], list[Any], list[int]]] = []
+        self._is_small = sum(math.prod(shape) * dtype.itemsize for shape, dtype in allocations) <= _MAX_CACHED_BYTES
 
     def start(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        """Start a repetition. The result takes the inputs of each stretch in turn, and returns its outputs."""
         playback = self._play()
         next(playback)
         return playback.send
 
     def _play(self) -> Generator[Sequence[Any], Sequence[Any], None]:
-        arrays, bases = self._memory()
+        arrays, bases = self._take_memory()
         outputs: Sequence[Any] = ()
         for strides, pointers, run, makers in self._stretches:
             inputs = yield outputs
@@ -56,17 +63,17 @@ class Playbacks:
             outputs = [make(arrays) for make in makers]
         yield outputs
 
-    def _memory(self) -> tuple[list[Any], list[Any]]:
-        """The arrays of the slots before the inputs, and their addresses."""
-        for kept, bases, references in self._kept:
-            arrays = kept.copy()  # claimed before it is looked at, so that two threads cannot both take it
-            if list(map(sys.getrefcount, arrays)) == references:  # no result, and no view of one, is left
+    def _take_memory(self) -> tuple[list[Any], list[Any]]:
+        """Return the arrays for the blocks and the outputs, and the addresses of the slots up to the inputs."""
+        for cached, bases, references in self._cached:
+            arrays = cached.copy()  # raises the counts before the check, so two threads cannot both take the set
+            if list(map(sys.getrefcount, arrays)) == references:  # nobody holds a result, or a view of one
                 return arrays, bases.copy()
         arrays = [host_memory.empty(shape, dtype) for shape, dtype in self._allocations]
         bases = [ffi.NULL, *map(ffi.from_buffer, arrays)]
         if self._is_small:
-            kept = arrays.copy()
-            self._kept = [(kept, bases.copy(), list(map(sys.getrefcount, arrays))), *self._kept][:_KEPT_SETS]
+            cached = arrays.copy()
+            self._cached = [(cached, bases.copy(), list(map(sys.getrefcount, arrays))), *self._cached][:_CACHED_SETS]
         return arrays, bases
 
 

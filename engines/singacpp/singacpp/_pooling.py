@@ -7,7 +7,7 @@ import numpy as np
 from singa.engine import Device, host_memory, specs
 from singacpp._activation import Activation
 from singacpp._kernel import FusedKernel, Gradients, NativeKernel, Wanted
-from singacpp._layout import Floats, empty_pixels, logical, pixels, pointer
+from singacpp._layout import Floats, empty_nhwc, pointer, to_nchw, to_nhwc
 from singacpp._native import check, ffi, floats, lib
 
 
@@ -20,29 +20,29 @@ class Pooling(NativeKernel[specs.Pooling]):
         self._choices_bytes = lib.pooling_choices_bytes(self._plan) if spec.mode == "max" else 0
 
     def forward(self, x: Floats) -> tuple[Floats, Any]:
-        y, choices = self.pool(pixels(x), self.spec.training)
-        return logical(y), choices
+        y, choices = self.pool(to_nhwc(x), self.spec.training)
+        return to_nchw(y), choices
 
     def backward(self, choices: Any, dy: Floats, wanted: Wanted) -> Gradients:
-        return (logical(self.unpool(choices, pixels(dy))),)
-
-    # These two take and give pixels. Their last arguments are for batch normalisation: see csrc/api/pooling.h.
+        return (to_nchw(self.unpool(choices, to_nhwc(dy))),)
 
     def pool(self, x: Floats, training: bool, signs: Floats | None = None) -> tuple[Floats, Any]:
-        y, choices = empty_pixels(self._output_shape), ffi.NULL
+        """Return the pooled NHWC images, and the choices for `unpool`. csrc/api/pooling.h explains `signs`."""
+        y, choices = empty_nhwc(self._output_shape), ffi.NULL
         if training and self._choices_bytes:
             choices = pointer("uint8_t[]", host_memory.empty((self._choices_bytes,), np.uint8))
         check(lib.pooling_forward(self._plan, floats(x), floats(signs), floats(y), choices))
         return y, choices
 
     def unpool(self, choices: Any, dy: Floats, table: Floats | None = None, x: Floats | None = None) -> Floats:
-        dx = empty_pixels(self.spec.shape)
+        """Return the NHWC gradient of the input. csrc/api/pooling.h explains `table` and `x`."""
+        dx = empty_nhwc(self.spec.shape)
         check(lib.pooling_backward(self._plan, choices, floats(dy), floats(table), floats(x), floats(dx)))
         return dx
 
 
 class EndsInMaxPooling(FusedKernel):
-    """A run whose other layers keep the order of values. The pooling can then come first, and leave them less to do."""
+    """A fused run of monotonic layers and a max pooling. The pooling runs first, which leaves the others less to do."""
 
     def __init__(self, spec: specs.Fused, device: Device) -> None:
         super().__init__(spec, device)
@@ -61,8 +61,8 @@ class ReLUPooling(EndsInMaxPooling):
         self._relu = Activation(self.member(specs.Activation), device)
 
     def forward(self, x: Floats) -> tuple[Floats, Any]:
-        pooled, choices = self._pooling.pool(pixels(x), self.spec.training)
-        y, rectified = self._relu.forward(logical(pooled))
+        pooled, choices = self._pooling.pool(to_nhwc(x), self.spec.training)
+        y, rectified = self._relu.forward(to_nchw(pooled))
         return y, (choices, rectified)
 
     def backward(self, saved: Any, dy: Floats, wanted: Wanted) -> Gradients:

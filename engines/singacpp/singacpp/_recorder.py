@@ -1,7 +1,8 @@
 """Recording a step as lists of C calls, which csrc/runtime/replay.c runs.
 
-The arguments of a stretch's calls are copied into an *image*. Each pointer in it is kept as a slot and an offset, so
-that a repetition can supply other memory: its inputs, fresh outputs, and blocks for everything in between.
+The arguments of a stretch's calls are copied into one block of bytes, the *image*. Each pointer in it becomes a
+*patch*: a slot number and an offset. So a repetition can supply other memory for the slots: its own inputs, fresh
+outputs, and blocks for the temporary arrays.
 """
 
 import functools
@@ -23,21 +24,21 @@ from singacpp._regions import Region, Regions, pack
 
 _ALIGNMENT = 16
 _BYTE = np.dtype(np.uint8)
-_pointer_to = functools.cache(_cffi_backend.new_pointer_type)  # ffi's own way would not know a plugin's types
+_pointer_to = functools.cache(_cffi_backend.new_pointer_type)  # ffi.typeof would not know a plugin's types
 
 
-class _Number(float):
-    """A number that differs between steps. It is known by its identity, which a plain float may share with others."""
+class _VaryingFloat(float):
+    """A float input. Inputs are recognised by identity, and a plain float object could also be some constant."""
 
 
 class _Input(NamedTuple):
     strides: tuple[int, ...] | None
-    """None if it is no array."""
+    """None if the input is not an array."""
     pointer: Callable[[Any], Any]
 
 
 class _View(NamedTuple):
-    """How an output lies in a region."""
+    """The position and the layout of an output within a region."""
 
     region: Region
     shape: tuple[int, ...]
@@ -46,13 +47,17 @@ class _View(NamedTuple):
     strides: tuple[int, ...]
 
 
-class _Stretch:
+class _StretchDraft:
+    """A stretch while it is being recorded."""
+
     def __init__(self, first_input: int) -> None:
         self.first_input = first_input
         self.image = bytearray()
         self.commands: list[tuple[int, int]] = []
         self.patches: list[tuple[int, Region | int | None, int, int]] = []
-        """As in C, but for the slot: a region, the number of an input that is no array, or None for the image."""
+        """The fields of C's ``patch``. The slot is still a region, the number of a non-array input, or None for the
+        image.
+        """
         self.outputs: list[Any] = []
 
 
@@ -62,29 +67,29 @@ class Recorder(engine.Recorder):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._regions, self._allocated = Regions(), list[Region]()
-        self._taken: list[Any] = []
+        self._input_values: list[Any] = []
         self._inputs: list[_Input | None] = []
-        self._varying: dict[int, int] = {}  # from the id of an input that is no array to its number
-        self._stretches = [_Stretch(0)]
+        self._input_numbers: dict[int, int] = {}  # by the id() of each input that is not an array
+        self._stretches = [_StretchDraft(0)]
         self._command_count = 0
         self._plans: list[Any] = []
 
     def take(self, item: Any) -> Any:
         if not isinstance(item, np.ndarray):
-            if not isinstance(item, float | tuple):  # an int or None is one object, wherever it comes from
+            if not isinstance(item, float | tuple):  # equal ints, and None, cannot be told apart by identity
                 self.refusal = f"an input is {item!r}"
-            item = _Number(item) if isinstance(item, float) else item
-            self._varying[id(item)] = len(self._taken)
-            self._inputs.append(None)  # its C type shows when a kernel passes it on
+            item = _VaryingFloat(item) if isinstance(item, float) else item
+            self._input_numbers[id(item)] = len(self._input_values)
+            self._inputs.append(None)  # filled in when a kernel passes it to C, which reveals its type
         else:
             if any(size > 1 and stride <= 0 for size, stride in zip(item.shape, item.strides, strict=True)):
                 self.refusal = "an input is broadcast or reversed"
             elif item.size:
-                if self._regions.find(*byte_bounds(item)):  # a later step's two arrays may be unrelated
+                if self._regions.find(*byte_bounds(item)):  # overlapping inputs may be unrelated in a later step
                     item = copy_with_strides(item, item.strides)
-                self._regions.add(Region(item, len(self._taken)))
+                self._regions.add(Region(item, len(self._input_values)))
             self._inputs.append(_Input(item.strides, ffi.from_buffer if item.flags.c_contiguous else _first_element))
-        self._taken.append(item)
+        self._input_values.append(item)
         return item
 
     def allocated(self, array: Any) -> None:
@@ -101,17 +106,19 @@ class Recorder(engine.Recorder):
 
     def give(self, outputs: Sequence[Any]) -> None:
         self._stretches[-1].outputs = [self._view(output) for output in outputs]
-        self._stretches.append(_Stretch(len(self._taken)))
+        self._stretches.append(_StretchDraft(len(self._input_values)))
         if None in self._inputs:
-            self.refusal = self.refusal or f"a kernel computes with {self._taken[self._inputs.index(None)]} in Python"
+            self.refusal = (
+                self.refusal or f"a kernel computes with {self._input_values[self._inputs.index(None)]} in Python"
+            )
 
     def finish(self) -> Callable[[], Callable[[Sequence[Any]], Sequence[Any]]]:
         outputs = [region for region in self._allocated if region.is_output]
         places = pack([region for region in self._allocated if region.uses and not region.is_output])
         blocks = sorted(dict.fromkeys(block for block, _ in places.values()), key=lambda block: -block.size)
-        slots = {memory: slot for slot, memory in enumerate([None, *blocks, *outputs])}  # and then come the inputs
+        slots = {memory: slot for slot, memory in enumerate([None, *blocks, *outputs])}  # the inputs come after these
 
-        def located(target: Region | int | None, offset: int) -> tuple[int, int]:
+        def locate(target: Region | int | None, offset: int) -> tuple[int, int]:
             if not isinstance(target, Region):
                 return 0 if target is None else len(slots) + target, offset
             if target.input_number is not None:
@@ -119,31 +126,31 @@ class Recorder(engine.Recorder):
             memory, start = places.get(target, (target, 0))
             return slots[memory], start + offset
 
-        def array_maker(view: Any) -> Callable[[list[Any]], Any]:
-            return _maker(located(view.region, 0)[0] - 1, view)  # the image has no array
+        def array_builder(view: Any) -> Callable[[list[Any]], Any]:
+            return _view_builder(locate(view.region, 0)[0] - 1, view)  # slot 0, the image, has no array
 
-        def maker(view: Any) -> Callable[[list[Any]], Any]:
+        def output_builder(view: Any) -> Callable[[list[Any]], Any]:
             if type(view) is not RowSparse:
-                return array_maker(view)
-            rows, values = map(array_maker, view)
+                return array_builder(view)
+            rows, values = map(array_builder, view)
             return lambda arrays: RowSparse(rows(arrays), values(arrays))
 
         stretches = []
         for stretch, following in zip(self._stretches, self._stretches[1:], strict=False):
-            patches = [(place, *located(target, offset), size) for place, target, offset, size in stretch.patches]
+            patches = [(place, *locate(target, offset), size) for place, target, offset, size in stretch.patches]
             commands = len(stretch.commands), ffi.new("command[]", stretch.commands)
             image = len(stretch.image), ffi.new("char[]", bytes(stretch.image))
             run = functools.partial(compiled.run_commands, *commands, len(patches), ffi.new("patch[]", patches), *image)
             inputs = [each for each in self._inputs[stretch.first_input : following.first_input] if each]
             strides, pointers = [each.strides for each in inputs], [each.pointer for each in inputs]
-            stretches.append(Stretch(strides, pointers, run, list(map(maker, stretch.outputs))))
+            stretches.append(Stretch(strides, pointers, run, list(map(output_builder, stretch.outputs))))
         allocations = [((block.size,), _BYTE) for block in blocks] + [(each.shape, each.dtype) for each in outputs]
         return Playbacks(allocations, stretches, self._plans).start
 
     # Writing the image
 
     def _append(self, ctype: Any, items: Sequence[Any]) -> int:
-        """Add an array of `ctype` to the image, and return its place."""
+        """Append an array of `ctype` to the image, and return its offset."""
         image, size = self._stretches[-1].image, ffi.sizeof(ctype)
         start = len(image)
         image += bytes(size * len(items) + -size * len(items) % _ALIGNMENT)
@@ -152,8 +159,9 @@ class Recorder(engine.Recorder):
         return start
 
     def _write(self, place: int, ctype: Any, value: Any) -> None:
+        """Write `value` into the image as a `ctype`, with a patch for each pointer and each varying input in it."""
         stretch = self._stretches[-1]
-        if (number := self._varying.get(id(value))) is not None:
+        if (number := self._input_numbers.get(id(value))) is not None:
             known = self._inputs[number]
             if known is not None and known.pointer.args[0].item is not ctype:  # type: ignore[attr-defined]
                 self.refusal = f"{value} goes to C as two types"
@@ -165,7 +173,7 @@ class Recorder(engine.Recorder):
             for index, (name, field) in enumerate(ctype.fields):
                 if isinstance(value, ffi.CData):
                     self._write(place + field.offset, field.type, getattr(value, name))
-                elif (key := name if isinstance(value, dict) else index) in _keys(value):
+                elif (key := name if isinstance(value, dict) else index) in _given_fields(value):
                     self._write(place + field.offset, field.type, value[key])
         elif ctype.kind == "array":
             for index, item in enumerate(value):
@@ -174,6 +182,7 @@ class Recorder(engine.Recorder):
             stretch.image[place : place + ffi.sizeof(ctype)] = ffi.buffer(ffi.new(_pointer_to(ctype), value))[:]
 
     def _write_pointer(self, place: int, item: Any, value: Any) -> None:
+        """Write a pointer to `item`: a patch into a region, a constant plan's address, or a copy inside the image."""
         stretch = self._stretches[-1]
         if isinstance(value, ffi.CData):
             if not (address := _address(value)):
@@ -183,7 +192,7 @@ class Recorder(engine.Recorder):
                 stretch.patches.append((place, region, address - region.start, 0))
                 return
             if not _has_pointers(item):
-                if item.kind != "struct" and item.cname != "int64_t":  # structs and sizes are plans, which stay
+                if item.kind != "struct" and item.cname != "int64_t":  # structs and sizes are constant plans
                     self.refusal = f"a kernel gives C a {item.cname} array that is not from Device.empty"
                 self._plans.append(value)
                 stretch.image[place : place + 8] = ffi.buffer(ffi.new("uintptr_t *", address))[:]
@@ -202,15 +211,14 @@ class Recorder(engine.Recorder):
         return _View(region, output.shape, output.dtype, output.ctypes.data - region.start, output.strides)
 
 
-def _maker(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
-    """Return a function that finds an output among the arrays of a repetition."""
+def _view_builder(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
+    """Return a function that builds an output from the arrays of a repetition."""
     region, shape, dtype, offset, strides = view
     if region.input_number is not None:
         size = region.end - region.start
         return lambda arrays: np.ndarray(shape, dtype, _bytes_of(arrays[slot], size), offset, strides)
-    if (shape, dtype) == (region.shape, region.dtype) and as_strided(
-        np.empty(0, dtype), shape, strides
-    ).flags.c_contiguous:
+    is_row_major = as_strided(np.empty(0, dtype), shape, strides).flags.c_contiguous
+    if is_row_major and (shape, dtype) == (region.shape, region.dtype):
         return operator.itemgetter(slot)
     return lambda arrays: np.ndarray(shape, dtype, arrays[slot], offset, strides)
 
@@ -228,7 +236,7 @@ def _address(pointer: Any) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
-def _keys(fields: Any) -> Any:
+def _given_fields(fields: Any) -> Any:
     return fields if isinstance(fields, dict) else range(len(fields))
 
 

@@ -27,7 +27,9 @@ class _Schedule:
         self.rows = len(steps)
 
     def sequences(self, width: int) -> Floats:
-        """Return an array for a result at every position, with zeros past each sequence's end."""
+        """Return a ``(batch, steps, width)`` array that is 0 at the padded positions, and may be uninitialised
+        elsewhere.
+        """
         array = empty((*self._sequence_shape, width))
         if self.rows * width < array.size:
             array.fill(0)
@@ -49,7 +51,10 @@ class _Schedule:
 
 @functools.lru_cache(maxsize=4)
 def _full_schedule(batch: int, steps: int, directions: int, hidden: int) -> _Schedule:
-    """Only the latest few are kept: a schedule is as large as a narrow input, and kernels outlive their layers."""
+    """Return the schedule for sequences with no padding.
+
+    It is cached here and not in the kernel: it is as large as a narrow input, and kernels outlive their layers.
+    """
     return _Schedule(np.full(batch, steps, np.int32), steps, directions, hidden)
 
 
@@ -60,8 +65,8 @@ class Recurrent(NativeKernel[specs.Recurrent]):
         super().__init__(spec, device)
         sizes = spec.inputs, spec.hidden, spec.gates, spec.directions
         mode = getattr(lib, f"CELL_{spec.mode.upper()}")
-        self._plan = ffi.new("rnn_plan *", (mode, *sizes, spec.skip, self.take_precision(spec)))
-        self._packing = "singacpp rnn", self.precision, *sizes
+        self._plan = ffi.new("rnn_plan *", (mode, *sizes, spec.skip, self.choose_precision(spec)))
+        self._packing_key = "singacpp rnn", self.precision, *sizes
 
     def forward(
         self, x: Floats, weights: Floats, hx: Floats | None, cx: Floats | None, lengths: Indices | None
@@ -70,7 +75,7 @@ class Recurrent(NativeKernel[specs.Recurrent]):
         sizes = spec.steps, spec.directions, spec.hidden
         schedule = _full_schedule(spec.batch, *sizes) if lengths is None else _Schedule(lengths, *sizes)
         flat = row_major(weights)
-        packed = derived([weights], self._packing, lambda: self._pack(flat))
+        packed = derived([weights], self._packing_key, lambda: self._pack(flat))
         h, c = schedule.to_slots(hx), schedule.to_slots(cx) if spec.mode == "lstm" else None
         y = schedule.sequences(spec.directions * spec.hidden)
         tape = empty((lib.rnn_tape_floats(self._plan, schedule.rows),))

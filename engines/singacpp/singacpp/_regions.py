@@ -1,4 +1,4 @@
-"""The memory that a recorded step touches: which array an address lies in, and where temporary ones can go."""
+"""The memory of a recorded step: finding the array that an address lies in, and placing the temporary arrays."""
 
 import bisect
 import heapq
@@ -9,7 +9,7 @@ from typing import Any
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-_LINE = 64
+_CACHE_LINE = 64
 _SMALLEST_BLOCK = 128 * 1024
 
 
@@ -26,7 +26,7 @@ class Region:
 
 
 class Regions:
-    """The regions that are alive, by address. Memory that has been freed is often handed out again."""
+    """Regions sorted by address. A region dies with its array, since the pool often hands the same memory out again."""
 
     def __init__(self) -> None:
         self._starts: list[int] = []
@@ -38,7 +38,7 @@ class Regions:
         self._starts[overlap], self._regions[overlap] = [region.start], [region]
 
     def find(self, start: int, end: int) -> Region | None:
-        """A live region with any of these bytes."""
+        """Return a live region that overlaps the bytes from `start` to `end`, or None."""
         return next((region for region in self._regions[self._overlap(start, end)] if region.array() is not None), None)
 
     def _overlap(self, start: int, end: int) -> slice:
@@ -48,40 +48,39 @@ class Regions:
 
 
 class Block:
-    """Memory that temporary arrays take turns in."""
+    """One allocation, which temporary arrays with disjoint lifetimes share."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.tenants: list[tuple[int, int, int]] = []  # start, end and last use, in order of address
+        self.occupants: list[tuple[int, int, int]] = []  # start, end and last use, in order of address
 
     def gaps(self, now: int) -> list[tuple[int, int]]:
-        """The size and the start of each free piece, at the command with that number."""
-        self.tenants = [tenant for tenant in self.tenants if tenant[2] >= now]
-        starts, ends = (
-            [*(tenant[0] for tenant in self.tenants), self.size],
-            [0, *(tenant[1] for tenant in self.tenants)],
-        )
+        """Return the size and the start of each free gap at command number `now`. Expired occupants are dropped."""
+        self.occupants = [occupant for occupant in self.occupants if occupant[2] >= now]
+        starts = [*(start for start, _, _ in self.occupants), self.size]
+        ends = [0, *(end for _, end, _ in self.occupants)]
         return [(start - end, end) for start, end in zip(starts, ends, strict=True)]
 
 
 def pack(regions: Sequence[Region]) -> dict[Region, tuple[Block, int]]:
-    """Return a block and an offset for each region. Those that are never in use together may overlap.
+    """Return a block and an offset for each region, by best fit. Regions that are never in use together may overlap.
 
-    There are many blocks and not one, so that they fit the holes that unrecorded steps have left in the host's pool.
+    Many small blocks are used instead of one large one, so that they fit the holes that unrecorded steps have left in
+    the host's pool.
     """
     places = {}
-    blocks: dict[Block, None] = {}  # those with room, or with a tenant that has left
-    leaving: list[tuple[int, int, Block]] = []
+    blocks: dict[Block, None] = {}  # an ordered set of the blocks that may have room
+    last_uses: list[tuple[int, int, Block]] = []
     for number, region in enumerate(sorted(regions, key=lambda region: region.uses[0])):
         size, now = region.end - region.start, region.uses[0]
-        size += -size % _LINE
-        while leaving and leaving[0][0] < now:
-            blocks[heapq.heappop(leaving)[2]] = None
+        size += -size % _CACHE_LINE
+        while last_uses and last_uses[0][0] < now:
+            blocks[heapq.heappop(last_uses)[2]] = None
         gaps = [(*gap, block) for block in blocks for gap in block.gaps(now) if gap[0] >= size]
         _, offset, block = min(gaps, key=lambda gap: gap[0], default=(0, 0, Block(max(size, _SMALLEST_BLOCK))))
-        bisect.insort(block.tenants, (offset, offset + size, region.uses[-1]))
-        heapq.heappush(leaving, (region.uses[-1], number, block))
+        bisect.insort(block.occupants, (offset, offset + size, region.uses[-1]))
+        heapq.heappush(last_uses, (region.uses[-1], number, block))
         places[region], blocks[block] = (block, offset), None
-        if max(block.gaps(now))[0] < _LINE:
+        if max(block.gaps(now))[0] < _CACHE_LINE:
             del blocks[block]
     return places

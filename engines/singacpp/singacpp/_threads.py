@@ -6,17 +6,22 @@ from singa.errors import ArgumentError, ArgumentTypeError
 
 
 def get_num_threads() -> int:
-    """Return the most threads that one kernel uses, the calling thread included."""
+    """Return the maximum number of threads that one kernel uses, the calling thread included."""
     from singacpp._native import lib
 
     return int(lib.thread_count())
 
 
 def set_num_threads(count: int) -> None:
-    """Set the most threads that one kernel uses, for the whole process.
+    """Set the maximum number of threads that one kernel uses, for the whole process.
 
     Results repeat bit for bit for a given count, and agree to rounding between counts.
-    """
+
+    >>> before = get_num_threads()
+    >>> set_num_threads(1)
+    >>> get_num_threads()
+    1
+    >>> set_num_threads(before)"""
     from singacpp._native import lib
 
     if isinstance(count, bool) or not hasattr(count, "__index__"):

@@ -8,18 +8,19 @@ from singacpp._kernel import NativeKernel
 from singacpp._layout import Floats, Indices, indices, row_major
 from singacpp._native import check, ffi, floats, lib
 
-_from_buffer, _FLOATS = ffi.from_buffer, ffi.typeof("float[]")  # `floats`, without a Python call for each parameter
+# `Updates` inlines `floats` with these, which saves a Python call for each parameter.
+_from_buffer, _FLOATS = ffi.from_buffer, ffi.typeof("float[]")
 
 
 def _plan(spec: specs.Update) -> tuple[Any, ...]:
-    """Return what initialises an ``update_plan`` in C."""
+    """Return the fields of an ``update_plan``."""
     sizes = spec.rows if spec.touched is None else spec.touched, spec.width
     variant = spec.momentum, spec.nesterov, spec.centered, spec.epsilon_inside, spec.amsgrad, spec.trust_ratio
     return getattr(lib, f"RULE_{spec.rule.upper()}"), *sizes, *variant
 
 
 class Update(NativeKernel[specs.Update]):
-    recorder = None  # updates are no part of a traced step
+    recorder = None  # updates are not part of a traced step
 
     def __init__(self, spec: specs.Update, device: Device) -> None:
         super().__init__(spec, device)
@@ -45,14 +46,15 @@ class Update(NativeKernel[specs.Update]):
 class Updates(NativeKernel[specs.Updates]):
     recorder = None
 
-    def forward(self, kept: Any, steps: Sequence[specs.Step], scale: Floats | None, *arrays: Any) -> tuple[None, Any]:
+    def forward(self, table: Any, steps: Sequence[specs.Step], scale: Floats | None, *arrays: Any) -> tuple[None, Any]:
+        """`table` is the ``update_member`` array that an earlier call returned for the same parameters, or None."""
         count = len(self.spec.members)
-        if kept is None:
+        if table is None:
             stored = list(map(floats, arrays[count:]))
             members = enumerate(zip(self.spec.members, self.spec.choices, strict=True))
             fields = [(_plan(member), choice, *stored[4 * i : 4 * i + 4]) for i, (member, choice) in members]
-            kept = ffi.new("update_member[]", fields)
-        straight: list[Any] = [g if g.flags.c_contiguous else row_major(g) for g in arrays[:count]]
-        gradients = [_from_buffer(_FLOATS, g) for g in straight]
-        check(lib.update_all(count, kept, steps, gradients, floats(scale)))
-        return None, kept
+            table = ffi.new("update_member[]", fields)
+        row_major_gradients: list[Any] = [g if g.flags.c_contiguous else row_major(g) for g in arrays[:count]]
+        gradients = [_from_buffer(_FLOATS, g) for g in row_major_gradients]
+        check(lib.update_all(count, table, steps, gradients, floats(scale)))
+        return None, table

@@ -9,14 +9,14 @@ __all__ = ["register_engines"]
 
 _EPILOGUES = ("", "+relu", "+merge", "+merge+relu", "+relu+pooling")
 
-# For each module of this package, the kinds that its classes implement.
+# For each module of this package: the kinds that it implements, and the name of each one's class.
 _KERNELS: dict[str, dict[str, str]] = {
     "_convolution": {
         **{f"convolution{rest}": "Convolution" for rest in _EPILOGUES},
         **{f"convolution+batchnorm{rest}": "FoldedConvolution" for rest in _EPILOGUES},
         "convtranspose": "ConvTranspose",
     },
-    "_images": {**dict.fromkeys(("groupnorm", "groupnorm+relu"), "GroupNorm"), "resize": "Resize"},
+    "_resize": {"resize": "Resize"},
     "_dense": {**dict.fromkeys(("dense", "dense+relu", "dense+gelu"), "Dense"), "matmul": "Matmul"},
     "_activation": {
         **dict.fromkeys(("relu", "sigmoid", "tanh"), "Activation"),
@@ -30,6 +30,7 @@ _KERNELS: dict[str, dict[str, str]] = {
     "_batchnorm": {
         **dict.fromkeys(("batchnorm", "batchnorm+relu", "batchnorm+merge", "batchnorm+merge+relu"), "BatchNorm"),
         "batchnorm+relu+pooling": "BatchNormReLUPooling",
+        **dict.fromkeys(("groupnorm", "groupnorm+relu"), "GroupNorm"),
     },
     "_pooling": {"pooling": "Pooling", "relu+pooling": "ReLUPooling"},
     "_normalization": {
@@ -48,7 +49,7 @@ _KERNELS: dict[str, dict[str, str]] = {
         "accuracy": "Accuracy",
         "topk": "TopK",
     },
-    "_primitives": {
+    "_tensor": {
         name.lower(): name for name in ("Elementwise", "Reduce", "Transpose", "Copy", "Random", "Scatter", "Embedding")
     },
     "_map": {"map": "Map"},

@@ -1,7 +1,7 @@
-"""For plugins whose kernels are written in C: a call that is replayed together with singacpp's own.
+"""Lets a plugin's C kernels be recorded and replayed together with singacpp's own.
 
-A kernel sets ``recorder = singacpp.replay.Recorder``, takes all its memory from ``device.empty``, and does all its work
-through `call`. docs/engines.md has an example.
+Such a kernel sets ``recorder = singacpp.replay.Recorder``, takes all its memory from ``device.empty``, and does all its
+work through `call`. examples/plugins/ckernel is an example.
 """
 
 from typing import Any
@@ -14,9 +14,10 @@ __all__ = ["Recorder", "call"]
 
 
 def call(function: Any, *fields: Any) -> None:
-    """Call a C function ``int f(const S *)`` on a struct with these fields. It returns 0, or 1 if memory ran out.
+    """Call a C function ``int f(const S *)`` on a struct ``S`` with these fields, and record the call if need be.
 
-    `function` is a cffi pointer, such as ``ffi.addressof(lib, "f")``.
+    `function` is a cffi pointer, such as ``ffi.addressof(lib, "f")``. It must return 0, or 1 if memory ran out, which
+    raises `DeviceMemoryError`.
     """
     arguments = ffi.new(ffi.typeof(function).args[0], fields)
     if isinstance(recorder := current_recorder(), Recorder):

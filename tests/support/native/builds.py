@@ -14,7 +14,7 @@ ENGINE = Path(__file__).resolve().parents[3] / "engines" / "singacpp"
 
 @functools.cache
 def environment_for(isa):
-    """Bring that build up to date, and return the environment in which Python runs it."""
+    """Bring the build for `isa` up to date, and return the environment in which Python runs it."""
     if isa != _isa.supported()[0]:
         with (ENGINE / "build_native.py").open() as script:
             fcntl.flock(script, fcntl.LOCK_EX)  # another run of the tests may want the same build

@@ -27,7 +27,7 @@ _CACHE_LINE = 64
 
 
 class _FFI(cffi.FFI):
-    """Remembers each piece of memory that it has made a pointer to."""
+    """An FFI that remembers the bounds of all memory that it has made a pointer to."""
 
     def __init__(self):
         super().__init__()
@@ -80,7 +80,7 @@ class _Library:
         (self._base,) = struct.unpack("Q", self._server.stdout.read(8))
 
     def _write_calls(self):
-        """C for a record of each function's arguments and result, and for a switch that makes the call."""
+        """Return C for a struct of each function's arguments and result, and C for a switch that makes the calls."""
         records, cases = [], []
         for number, (name, function) in enumerate(self._functions.items()):
             returns = function.result.get_c_name() != "void"

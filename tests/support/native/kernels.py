@@ -1,4 +1,4 @@
-"""Calling singacpp's kernels directly, and judging their last places."""
+"""Calling singacpp's kernels directly, and measuring their error in units of the last place."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The operations behind `singa.tensor`, and the embedding, which is one of their kind."""
+"""The operations behind `singa.tensor`, and the embedding lookup."""
 
 import math
 
@@ -8,13 +8,13 @@ from singacpp._layout import (
     Floats,
     Indices,
     address,
+    contiguous,
     copied,
     copy_into,
-    dense,
     empty,
+    from_contiguous,
     indices,
     is_channels_last,
-    restored,
     row_major,
 )
 from singacpp._native import check, floats, lib
@@ -29,12 +29,12 @@ class Elementwise(NativeKernel[specs.Elementwise]):
 
     def forward(self, a: Floats, b: Floats | None, alpha: float, beta: float) -> tuple[Floats, None]:
         channels_last = is_channels_last(a)
-        a = dense(a, channels_last)
+        a = contiguous(a, channels_last)
         if b is not None:
-            b = dense(b, channels_last and self.spec.operand == "full")
+            b = contiguous(b, channels_last and self.spec.operand == "full")
         y = empty(a.shape)
         check(lib.elementwise(*self._operation, floats(a), floats(b), *self._b_strides, alpha, beta, floats(y)))
-        return restored(y, channels_last), None
+        return from_contiguous(y, channels_last), None
 
 
 class Reduce(NativeKernel[specs.Reduce]):

@@ -1,4 +1,4 @@
-"""The fused runs of a Transformer reach a user's own code, and give what the reference engine gives one by one."""
+"""A Transformer's fused kernels are used for a user's own Module, and agree with the unfused reference engine."""
 
 import numpy as np
 import pytest
@@ -84,7 +84,7 @@ def the_sum_is_read_first(m, x):
 @pytest.mark.parametrize(
     "formula", [pre_norm, post_norm, only_the_sum_has_a_gradient, only_the_norm_has_parameters, the_sum_is_read_first]
 )
-def test_a_residual_sum_and_its_norm(formula, wrap, fused):
+def test_a_residual_sum_fuses_with_its_norm(formula, wrap, fused):
     assert_same_on_both_engines(formula, X, wrap)
     assert fused == (set() if formula is the_sum_is_read_first else {"dropout+merge+layernorm", "merge+layernorm"})
 
@@ -92,7 +92,7 @@ def test_a_residual_sum_and_its_norm(formula, wrap, fused):
 @pytest.mark.parametrize("wrap", [lambda f: f, ops.compile], ids=["eager", "compiled"])
 @pytest.mark.parametrize("factor", [None, 0.25])
 @pytest.mark.parametrize("options", [{}, {"ignore_index": int(LABELS[0, 0]), "label_smoothing": 0.1}])
-def test_many_scores_and_their_loss(options, factor, wrap, fused):
+def test_a_wide_dense_layer_fuses_with_its_loss(options, factor, wrap, fused):
     def formula(m, x):
         cost = ops.cross_entropy(m.head(m.branch(x)), LABELS, **options)
         return cost * factor if factor else cost
@@ -101,7 +101,7 @@ def test_many_scores_and_their_loss(options, factor, wrap, fused):
     assert fused == {"dense+softmaxcrossentropy"}
 
 
-def test_scores_that_are_read_again_are_kept(fused):
+def test_scores_that_are_read_again_are_not_fused(fused):
     def formula(m, x):
         scores = m.head(x)
         return ops.cross_entropy(scores, LABELS) + ops.mean(scores**2)
