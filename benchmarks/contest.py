@@ -26,18 +26,18 @@ class Contestant(NamedTuple):
     module: str
     variant: str = ""
     threads: int | None = None
-    """By default, the contest's."""
+    """None stands for the thread count of the whole contest."""
 
 
 class Result(NamedTuple):
     milliseconds: float
-    """The median step."""
+    """The median time of a step."""
     megabytes: float
-    """The process's peak."""
+    """The peak memory of the process."""
 
 
 class Worker:
-    """It is stopped between its turns, so that its idle threads cannot spin on another's time."""
+    """One contestant's process. It is suspended between its turns, so that its idle threads cannot slow the others."""
 
     def __init__(self, name: str, contestant: Contestant, folder: Path, threads: int) -> None:
         count = contestant.threads or threads
@@ -75,7 +75,7 @@ class Worker:
 def write_job(
     folder: Path, name: str, engine: str, threads: int, batch: int | None, onnx: bool, precision: str = "float32"
 ) -> float:
-    """Write the model, its weights and a batch for the workers. Returns the operations in one step."""
+    """Write the model, its weights and a batch for the workers. Return the floating-point operations in one step."""
     singa.seed(0)
     with layer.using(engine):
         build = _transformer if name in TRANSFORMERS else _formula if name in FORMULAS else None
@@ -101,7 +101,7 @@ class Model(NamedTuple):
     nodes: Sequence[dict[str, Any]] = ()
     inference: bool = False
     tokens: int = 0
-    """If the input is ids, how many there are."""
+    """The size of the vocabulary if the input is token ids, and otherwise 0."""
     labels: tuple[int, ...] = ()
     """The shape of one sample's labels."""
 
@@ -131,9 +131,12 @@ def _transformer(name: str, batch: int | None) -> Model:
     shape, model = (batch or sizes.batch, sizes.steps), ours_transformer.Transformer(sizes)
     model(np.zeros((1, sizes.steps), int))
     weights = {key: np.asarray(value) for key, value in model.named_parameters().items()}
-    by_block = 12 * sizes.width**2 + (2 if sizes.classes else 1) * sizes.steps * sizes.width
+    weights_per_block = 12 * sizes.width**2 + (2 if sizes.classes else 1) * sizes.steps * sizes.width
     operations = (
-        6 * shape[0] * shape[1] * (sizes.blocks * by_block + (0 if sizes.classes else sizes.width * sizes.tokens))
+        6
+        * shape[0]
+        * shape[1]
+        * (sizes.blocks * weights_per_block + (0 if sizes.classes else sizes.width * sizes.tokens))
     )
     classes = sizes.classes or sizes.tokens
     return Model(shape, classes, weights, operations, tokens=sizes.tokens, labels=() if sizes.classes else shape[1:])
@@ -150,7 +153,7 @@ def run(
     batch: int | None = None,
     precision: str = "float32",
 ) -> tuple[dict[str, Result], float]:
-    """Each contestant's result, and the operations in one step."""
+    """Return each contestant's result, and the floating-point operations in one step."""
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         onnx = any(contestant.module == "runtime" for contestant in contestants.values())
@@ -159,7 +162,7 @@ def run(
         for label, contestant in contestants.items():
             workers.append(Worker(label, contestant, folder, threads))
             cleanup.callback(workers[-1].close)
-        tolerance = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}[precision]  # their digits: 7, 3 and 2
+        tolerance = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}[precision]  # they keep 7, 3 and 2 digits
         for worker in workers:
             outputs.append(np.array(worker.ask("scores")))
             if not np.linalg.norm(outputs[-1] - outputs[0]) <= tolerance * np.linalg.norm(outputs[0]):

@@ -8,7 +8,7 @@ import numpy as np
 
 class Formula(NamedTuple):
     scores: Callable[[Any, dict[str, Any], Any], Any]
-    """From ``(xp, weights, x)``."""
+    """Called as ``scores(xp, weights, x)``."""
     weight_shapes: dict[str, tuple[int, ...]]
     input_shape: tuple[int, ...]
     classes: int

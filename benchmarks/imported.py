@@ -19,19 +19,21 @@ from singa import zoo
 
 
 def report(title: str, contestants: Mapping[str, Callable[[], object]], rounds: int, repeats: int) -> None:
-    """The ratios are to the first contestant."""
+    """Time the contestants, and print each one's time and its ratio to the first one's."""
     for action in [*contestants.values()] * 3:  # a program is at its fastest from its third run on
         action()
     seconds = seconds_in_turns(contestants, rounds, repeats)
     first = next(iter(seconds.values()))
     print(title)
     for label, taken in seconds.items():
-        figures = [f"{of.__name__} {1e3 * of(taken):7.2f} ms {of(taken) / of(first):5.2f}x" for of in (np.median, min)]
+        figures = [f"{f.__name__} {1e3 * f(taken):7.2f} ms {f(taken) / f(first):5.2f}x" for f in (np.median, min)]
         print(f"  {label:32}", *figures, sep="  ")
 
 
 def exported_resnet(*, folded: bool) -> Any:
-    """By default, PyTorch folds each batch norm into its convolution."""
+    """Return ResNet-18 as an ONNX model. If `folded`, PyTorch folds each batch norm into its convolution, as by
+    default.
+    """
     import torch
     import transformers
 

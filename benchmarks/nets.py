@@ -46,12 +46,12 @@ def _mobile() -> FeedForwardNet:
 def _unet(
     widths: tuple[int, ...], shape: tuple[int, int, int, int], classes: int, *, grouped: bool = False
 ) -> Workload:
-    """With batch norms and transposed convolutions, or if `grouped` with group norms and bilinear upsampling."""
+    """A U-Net with batch norm and transposed convolutions, or if `grouped` with group norm and bilinear resizing."""
 
     def build() -> FeedForwardNet:
         net, skips = FeedForwardNet(loss.SoftmaxCrossEntropy(per_pixel=True)), []
 
-        def twice(name: str, width: int) -> layer.Layer:
+        def two_convolutions(name: str, width: int) -> layer.Layer:
             for part in f"{name}a", f"{name}b":
                 net.add(
                     layer.Conv2D(part, width, 3, use_bias=False, input_sample_shape=None if net.layers else shape[1:])
@@ -61,14 +61,14 @@ def _unet(
             return net.layers[-1]
 
         for width in widths[:-1]:
-            skips.append(twice(f"down{width}", width))
+            skips.append(two_convolutions(f"down{width}", width))
             net.add(layer.MaxPooling2D(f"pool{width}", 2, 2))
-        twice("bottom", widths[-1])
+        two_convolutions("bottom", widths[-1])
         for width in widths[-2::-1]:
             name = f"enlarge{width}"
             context = net.add(layer.Upsample(name, 2, "bilinear") if grouped else layer.ConvTranspose2D(name, width))
             net.add(layer.Concat(f"join{width}", 1), [skips.pop(), context])
-            twice(f"up{width}", width)
+            two_convolutions(f"up{width}", width)
         net.add(layer.Conv2D("scores", classes, 1))
         return net
 
@@ -157,12 +157,12 @@ def describe(net: FeedForwardNet) -> list[dict[str, Any]]:
 
 
 def flops(net: FeedForwardNet, workload: Workload) -> float:
-    """The operations of the matrix products in one step, counted as if every convolution were computed directly."""
+    """Count the floating-point operations of one step's products, as if every convolution were computed directly."""
     total = 0
     for item in net.layers:
         if isinstance(item, layer.Conv2D | layer.ConvTranspose2D | layer.Dense | layer.RNN):
-            spread = net.src_of_layer[item.name][0] if isinstance(item, layer.ConvTranspose2D) else item
-            pixels = spread.get_output_sample_shape()[1:]
+            small_side = net.src_of_layer[item.name][0] if isinstance(item, layer.ConvTranspose2D) else item
+            pixels = small_side.get_output_sample_shape()[1:]
             uses = workload.input_shape[1] if isinstance(item, layer.RNN) else math.prod(pixels)
             needs_input_gradient = bool(net.src_of_layer[item.name]) or isinstance(item, layer.RNN)
             total += 2 * item.param_values()[0].size() * uses * (1 if workload.inference else 2 + needs_input_gradient)

@@ -27,16 +27,18 @@ PEERS = {
     "torch-compile": Contestant("pytorch", "compile"),
     "jax": Contestant("xla"),
     "onnxruntime": Contestant("runtime"),
-    "autotune": Contestant("ours", "autotune"),  # cudnn with SINGA_AUTOTUNE=1, on request
-    "graphs": Contestant("ours", "graphs"),  # a CUDA engine with SINGA_CUDA_GRAPHS=1, on request
-    "module": Contestant("ours", "module"),  # the net as a Module with no `compile`, on request
-    "apply": Contestant("ours", "apply"),  # apply_with_lr for each parameter, on request
+    # Variants of singa itself, which run only if --peers names them:
+    "autotune": Contestant("ours", "autotune"),  # cudnn with SINGA_AUTOTUNE=1
+    "graphs": Contestant("ours", "graphs"),  # a CUDA engine with SINGA_CUDA_GRAPHS=1
+    "module": Contestant("ours", "module"),  # the net as a Module with no `compile`
+    "apply": Contestant("ours", "apply"),  # apply_with_lr for each parameter
 }
 PACKAGES = {"pytorch": "torch", "xla": "jax", "runtime": "onnxruntime"}
 
 
 def applies(peer: str, name: str, precision: str) -> bool:
-    if precision == "bfloat16" and PEERS[peer].module in ("xla", "runtime"):  # they have no such switch
+    """Whether `peer` can run the net `name` in a way of its own."""
+    if precision == "bfloat16" and PEERS[peer].module in ("xla", "runtime"):  # they have no bfloat16 switch
         return False
     if name in TRANSFORMERS:
         return peer in ("torch-nchw", "torch-compile", "autotune", "graphs")
@@ -74,7 +76,7 @@ def main() -> None:
     if unknown := (set(names) - set(NAMES)) | (set(peers) - set(PEERS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     threads = options.threads or os.cpu_count() or 1
-    if hasattr(os, "sched_setaffinity"):  # JAX has no thread setting, but follows this
+    if hasattr(os, "sched_setaffinity"):  # JAX has no thread setting, but follows the affinity mask
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
         threads = options.threads or len(os.sched_getaffinity(0))
 

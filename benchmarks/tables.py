@@ -24,7 +24,7 @@ from singa import run
 ROWS, COLUMNS, EPOCHS = 100_000, 20, 3
 
 
-def a_run(frame: Any, folder: str, split: float, **settings: Any) -> run.Run:
+def table_run(frame: Any, folder: str, split: float, **settings: Any) -> run.Run:
     data = {"csv": {"target": "target"}, "validation_split": split}
     rule = {"optimizer": {"type": "adam"}}
     own = {"model": "mlp", "data": data, "optimization": rule, "folder": folder, "logs": {"plot": False}}
@@ -32,7 +32,7 @@ def a_run(frame: Any, folder: str, split: float, **settings: Any) -> run.Run:
 
 
 def quality(rounds: int) -> None:
-    """Each round has another split and seed. scikit-learn has its defaults, and gets a standardised target too."""
+    """Each round has a new split and seed. scikit-learn runs with its defaults, on standardised data."""
     for name in "wine", "breast_cancer", "diabetes":
         frame, scores = getattr(datasets, f"load_{name}")(as_frame=True).frame, []
         x, is_regression = frame.drop(columns="target"), name == "diabetes"
@@ -41,7 +41,7 @@ def quality(rounds: int) -> None:
         for seed in range(rounds):
             held_out = np.random.default_rng(seed).permutation(len(frame)) % 5 == 0
             with tempfile.TemporaryDirectory() as folder:
-                a_run(frame[~held_out], folder, 0, epochs=30, seed=seed).train()
+                table_run(frame[~held_out], folder, 0, epochs=30, seed=seed).train()
                 ours = run.TrainedModel(folder).score(frame[held_out]).metrics[figure]
             peer = pipeline.make_pipeline(
                 preprocessing.StandardScaler(), getattr(neural_network, kind)(random_state=seed)
@@ -51,14 +51,14 @@ def quality(rounds: int) -> None:
         print(f"{name:15}{figure:10}singa {ours:.3f}  scikit-learn {theirs:.3f}")
 
 
-def made_up(rows: int) -> Any:
+def synthetic_table(rows: int) -> Any:
     x, y = datasets.make_classification(rows, COLUMNS, n_informative=10, n_classes=3, random_state=0)
     return pandas.DataFrame(x).add_prefix("x").assign(target=y)
 
 
 def epoch(rounds: int) -> None:
     """Our time includes the log and the checkpoints. scikit-learn runs in float64, as on a DataFrame, and float32."""
-    frame = made_up(ROWS)
+    frame = synthetic_table(ROWS)
     x = preprocessing.scale(frame.drop(columns="target"))
     peers = {"scikit-learn": x, "in float32": x.astype(np.float32)}
     for hidden, batch in ([256], 64), ([100], 200):  # our defaults, and theirs
@@ -66,7 +66,7 @@ def epoch(rounds: int) -> None:
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as folder:
                 model = {"name": "mlp", "arguments": {"hidden": hidden}}
-                ours = a_run(frame, folder, 0, model=model, batch_size=batch, epochs=EPOCHS)
+                ours = table_run(frame, folder, 0, model=model, batch_size=batch, epochs=EPOCHS)
                 start = time.perf_counter()
                 ours.train()
                 seconds["singa"].append((time.perf_counter() - start) / EPOCHS)
@@ -77,14 +77,14 @@ def epoch(rounds: int) -> None:
         print(f"hidden {hidden}, batch {batch}")
         for label, taken in seconds.items():
             figures = [
-                f"{of.__name__} {of(taken):6.3f} s {of(taken) / of(seconds['singa']):5.2f}x"
-                for of in (statistics.median, min)
+                f"{statistic.__name__} {statistic(taken):6.3f} s {statistic(taken) / statistic(seconds['singa']):5.2f}x"
+                for statistic in (statistics.median, min)
             ]
             print(f"  {label:14}", *figures, sep="  ")
 
 
 def cost_of_reading(file: Path) -> tuple[float, int]:
-    """The CPU time, and how far the process's peak memory rises, in kB."""
+    """Return the CPU seconds to read `file`, and the rise in peak memory in kB."""
 
     def peak() -> int:
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
@@ -98,7 +98,7 @@ def read(rounds: int) -> None:
     fresh_processes = multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1)
     with fresh_processes, tempfile.TemporaryDirectory() as folder:
         for rows in ROWS, 10 * ROWS:
-            made_up(rows).round(4).to_csv(file := Path(folder, "t.csv"), index=False)
+            synthetic_table(rows).round(4).to_csv(file := Path(folder, "t.csv"), index=False)
             seconds, memory = min(fresh_processes.apply(cost_of_reading, [file]) for _ in range(rounds))
             print(f"{rows:9,} rows in {file.stat().st_size / 1e6:3.0f} MB: {seconds:5.1f} s, {memory / 1e3:5.0f} MB")
 

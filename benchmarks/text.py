@@ -1,4 +1,4 @@
-"""Pretrained Transformers beside their usual runners. It downloads the models from the hub.
+"""Pretrained Transformers in singa, beside the libraries that usually run them. It downloads the models.
 
 python benchmarks/text.py generate             distilgpt2's tokens a second, beside the transformers package
 python benchmarks/text.py embed                MiniLM's inference, beside ONNX Runtime
@@ -22,7 +22,7 @@ PROMPT = "The history of computing begins long before the first electronic machi
 NEW_TOKENS = 64
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FORTUNES, TOPICS = Path("/usr/share/games/fortunes"), "art computers education food law love politics science"
-TEXTS_OF_A_TOPIC, EPOCHS, BATCH, MAX_LENGTH, RATE = 200, 2, 16, 128, 1e-4
+TEXTS_PER_TOPIC, EPOCHS, BATCH, MAX_LENGTH, RATE = 200, 2, 16, 128, 1e-4
 
 
 def median_seconds(contestants: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
@@ -46,7 +46,7 @@ def generate(rounds: int) -> None:
     }
     first, second = (action() for action in contestants.values())
     if first != second or len(first) != NEW_TOKENS:
-        raise SystemExit(f"They must write the same {NEW_TOKENS} tokens, and wrote {first} and {second}.")
+        raise SystemExit(f"Both must write the same {NEW_TOKENS} tokens, and wrote {first} and {second}.")
     seconds = median_seconds(contestants, rounds)
     for label, taken in seconds.items():
         print(f"{label:14}{NEW_TOKENS / taken:7.1f} tokens a second {taken / seconds['singa']:6.2f}x")
@@ -86,7 +86,7 @@ def fortunes() -> Any:
     files = {topic: (FORTUNES / topic).read_text("utf-8").split("\n%\n") for topic in TOPICS.split()}
     frame = pandas.DataFrame([(text, topic) for topic in files for text in files[topic] if text.strip()])
     return (
-        frame.set_axis(["text", "topic"], axis=1).sample(frac=1, random_state=0).groupby("topic").head(TEXTS_OF_A_TOPIC)
+        frame.set_axis(["text", "topic"], axis=1).sample(frac=1, random_state=0).groupby("topic").head(TEXTS_PER_TOPIC)
     )
 
 
@@ -115,7 +115,7 @@ def tune(rounds: int) -> None:
 
 
 def tuned_by_transformers(ours: run.Run, seed: int, *, reshuffled: bool) -> tuple[float, float]:
-    """The seconds and the accuracy, on the split of our run."""
+    """Return the seconds and the accuracy of the transformers package, on the same split as our run."""
     import torch
     import transformers
 
@@ -146,7 +146,7 @@ def tuned_by_transformers(ours: run.Run, seed: int, *, reshuffled: bool) -> tupl
         for batch in batches(ours.training_set, epoch, True):
             adamw.zero_grad()
             model(**batch).loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # as both its Trainer and our adamw do
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)  # as transformers' Trainer and our adamw do
             adamw.step()
         model.eval()
         with torch.inference_mode():

@@ -1,4 +1,4 @@
-"""What the training loop costs: an epoch against its bare steps."""
+"""The overhead of the training loop: an epoch of the trainer, against the same steps in a bare loop."""
 
 import argparse
 import statistics
@@ -15,7 +15,7 @@ Epoch = Callable[[], object]
 
 
 def timed(epochs: Mapping[str, Epoch], rounds: int, steps: int) -> None:
-    """Take turns, so that a slow spell of the machine falls on all alike, and compare each round with its first."""
+    """Time the epochs in turns, so that a slow spell affects all alike. Ratios are to the first one in each round."""
     seconds: dict[str, list[float]] = {name: [] for name in epochs}
     for _ in range(rounds + 1):
         for name, epoch in epochs.items():

@@ -1,4 +1,4 @@
-"""The Transformers that step.py trains: pre-norm blocks, GELU, and a feed-forward width of 4 times."""
+"""The Transformers that step.py trains: pre-norm blocks, GELU, and a feed-forward layer 4 times as wide."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ class Sizes(NamedTuple):
     blocks: int
     tokens: int
     classes: int | None = None
-    """Of a whole sequence. With None, the net is causal and scores the next token at each step."""
+    """The classes of a whole sequence. With None, the net is causal and scores the next token at each step."""
     dropout: float = 0.0
 
 

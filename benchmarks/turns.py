@@ -11,7 +11,7 @@ SETTLING_SECONDS = 0.3  # for the previous contestant's threads to stop spinning
 def seconds_in_turns(
     contestants: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1
 ) -> dict[str, list[float]]:
-    """They take turns, so that a slow spell of the machine falls on all alike."""
+    """Return each contestant's times. They take turns, so that a slow spell of the machine affects all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, action in contestants.items():

@@ -45,6 +45,7 @@ class Job:
 
 class Runner(NamedTuple):
     scores: Any
-    """The net's output in evaluation mode before any update, by which the driver checks that all run the same net."""
+    """The net's output in evaluation mode before any update. The driver compares these, to check that all run one net.
+    """
     step: Callable[[], object]
-    """One step, finished when it returns. Training reads the loss back. On a GPU it uploads its batch first."""
+    """Runs one step to its end. A training step reads the loss back, and on a GPU it first uploads its batch."""

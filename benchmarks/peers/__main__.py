@@ -1,4 +1,8 @@
-"""A worker: ``python -m peers MODULE VARIANT FOLDER``. After a first line, each line is seconds to step for."""
+"""A worker process: ``python -m peers MODULE VARIANT FOLDER``.
+
+It answers the first line of its input with the net's scores. Each later line is a number of seconds to run steps for,
+and the answer is their times and the peak memory.
+"""
 
 import importlib
 import itertools
@@ -30,7 +34,7 @@ def main() -> None:
         runner.step()
     print(json.dumps(runner.scores.tolist()), file=answers, flush=True)
     for line in sys.stdin:
-        runner.step()  # the others have had the caches
+        runner.step()  # not timed: the other contestants have evicted the caches
         marks = [time.perf_counter()]
         while marks[-1] - marks[0] < float(line):
             runner.step()

@@ -36,7 +36,7 @@ class LastState(nn.Module):
         return torch.cat([h[-2], h[-1]], 1) if self.cells.bidirectional else h[-1]
 
 
-class Written(nn.Module):
+class FormulaModule(nn.Module):
     def __init__(self, formula: Formula) -> None:
         super().__init__()
         self.scores, initial = formula.scores, formula.initial_weights()
@@ -84,7 +84,7 @@ def _module(job: Job, node: dict[str, Any]) -> nn.Module:
 
 
 def _model(job: Job) -> nn.Module:
-    """Generated straight-line code, as quick as a hand-written `forward`."""
+    """Return the net as generated straight-line code, which is as quick as a hand-written `forward`."""
     graph, modules = torch.fx.Graph(), {}
     values = {"x": graph.placeholder("x")}
     for number, node in enumerate(job.nodes):
@@ -107,7 +107,7 @@ def prepare(job: Job, variant: str) -> Runner:
     device = "cuda" if job.cuda else "cpu"
     if job.workload in TRANSFORMERS:
         return pytorch_transformer.prepare(job, variant, device)
-    model: Any = (Written(job.formula) if job.formula else _model(job)).to(device)
+    model: Any = (FormulaModule(job.formula) if job.formula else _model(job)).to(device)
     x, y = torch.from_numpy(job.x), torch.from_numpy(job.y).long()
     if variant != "nchw" and x.ndim == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)

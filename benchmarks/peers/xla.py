@@ -51,7 +51,7 @@ def _recurrent(node: dict[str, Any], weights: Any, x: Any) -> Any:
 
 
 def _forward(nodes: Any, weights: Any, running: Any, x: Any, key: Any) -> Any:
-    """The scores and the new running statistics. With no `key`, it evaluates."""
+    """Return the scores and the new running statistics. Without a `key`, the net is in evaluation mode."""
     values, running = {"x": x}, dict(running)
     for node in nodes:
         kind, name, own = node["kind"], node["name"], weights[node["name"]]
@@ -87,7 +87,7 @@ def _forward(nodes: Any, weights: Any, running: Any, x: Any, key: Any) -> Any:
     return x, running
 
 
-def _written(formula: Formula, weights: Any, running: Any, x: Any, key: Any) -> Any:
+def _formula_forward(formula: Formula, weights: Any, running: Any, x: Any, key: Any) -> Any:
     return formula.scores(jnp, weights, x), running
 
 
@@ -98,7 +98,7 @@ def prepare(job: Job, variant: str) -> Runner:
     forward: Any = functools.partial(_forward, job.nodes)
     if job.formula:
         weights = jax.tree.map(jnp.array, job.formula.initial_weights())
-        forward = functools.partial(_written, job.formula)
+        forward = functools.partial(_formula_forward, job.formula)
     scores = np.asarray(jax.jit(forward)(weights, running, x[:2], None)[0])
 
     def cost_of(weights: Any, running: Any, x: Any, y: Any, key: Any) -> Any:
