@@ -24,7 +24,7 @@ CACHES = "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"
 
 
 def first_steps(name: str, threads: int) -> list[float]:
-    """Seconds from a process's start to the end of its first step: with empty caches, and then with what it left."""
+    """Seconds from a process's start to the end of its first step: first with empty caches, and then with full ones."""
     times = []
     with tempfile.TemporaryDirectory() as folder:
         contest.write_job(Path(folder), name, "singacl", threads, batch=None, onnx=False)

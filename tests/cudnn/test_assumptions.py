@@ -1,6 +1,6 @@
-"""What we believe of cuDNN and its headers do not say.
+"""What we assume about cuDNN, beyond what its headers say.
 
-On the double these show only that it shares our beliefs. They count when .ci/gpu runs them on a GPU.
+On the test double these show only that it makes the same assumptions. They test cuDNN when .ci/gpu runs them on a GPU.
 """
 
 import threading

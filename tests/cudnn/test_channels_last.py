@@ -1,4 +1,4 @@
-"""With tensor cores, images stay channels-last between cuDNN's layers, and nobody else can tell."""
+"""With tensor cores, images stay channels-last between cuDNN's layers, and other code never sees that layout."""
 
 import numpy as np
 import pytest
@@ -86,13 +86,15 @@ def test_a_write_to_the_output_is_seen_by_the_next_layer(device):
         np.testing.assert_array_equal(relu.forward(False, y), np.maximum(values, 0))
 
 
-def test_a_residual_net_turns_its_images_only_where_it_enters_and_leaves(device, monkeypatch):
+def test_a_residual_net_transposes_its_images_only_where_it_enters_and_leaves(device, monkeypatch):
     from singa_cudnn import _layout
 
-    turned, turn = [], _layout._turned
+    batches, transpose = [], _layout._transposed
     with layer.using("cudnn"), singa.precision("tf32"):
         model = zoo.resnet20(input_shape=(3, 8, 8), widths=(4, 8, 12))
-        monkeypatch.setattr(_layout, "_turned", lambda array, *sizes: turned.append(sizes[0]) or turn(array, *sizes))
+        monkeypatch.setattr(
+            _layout, "_transposed", lambda array, *sizes: batches.append(sizes[0]) or transpose(array, *sizes)
+        )
         model.train(np.ones((3, 3, 8, 8)), np.arange(3))
     # The stem has three channels, and stays row-major. Its output has two readers, and pooling has one gradient.
-    assert turned.count(3) == 5
+    assert batches.count(3) == 5

@@ -16,11 +16,11 @@ def device():
         yield device
 
 
-def is_plain(spec):
-    """Whether cuDNN has no excuse for declining `spec`."""
+def is_supported(spec):
+    """Whether `spec` is within cuDNN's limits, so that the engine must not decline it."""
     match spec:
         case specs.Fused():
-            return all(map(is_plain, spec.members))
+            return all(map(is_supported, spec.members))
         case specs.Pooling():
             return spec.mode == "average" and not spec.ceil
         case specs.Activation():
@@ -41,7 +41,7 @@ def test_matches_reference(device, monkeypatch, case):
     ran, run = [], Pass.run
     monkeypatch.setattr(Pass, "run", lambda *arguments: ran.append(run(*arguments)) or ran[-1])
     if case.check(engine="cudnn").status == "declined":
-        assert not is_plain(case.spec)
+        assert not is_supported(case.spec)
         assert dispatch.refusal(case.spec, registry.installed().find("singacuda")) is None, "it would leave the GPU"
     elif case.kind.startswith("convolution"):
         enough = any if "no_workspace" in str(case) else all

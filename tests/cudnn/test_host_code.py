@@ -101,7 +101,7 @@ def test_a_ranking_with_nothing_but_a_missing_part_is_an_error(machine):
         cuda.kernel("cudnn", convolution(), registry.open_device("cuda"))
 
 
-def test_one_variable_has_all_convolutions_timed(machine, monkeypatch):
+def test_singa_autotune_times_the_convolutions_that_prefer_fastest(machine, monkeypatch):
     monkeypatch.setenv("SINGA_AUTOTUNE", "1")
     assert algorithms(machine, convolution()) == (7, 0, 3)
     machine.cudnn.convolutions.clear()
@@ -127,7 +127,7 @@ def test_a_failure_is_raised_and_leaves_the_kernel_usable(machine, status, error
     assert set(device.to_host(kernel.forward(*arguments)[0]).flat) == {27}
 
 
-def test_short_memory_never_changes_the_algorithm_but_autotune_makes_do(machine):
+def test_short_memory_never_changes_the_algorithm_but_autotune_times_those_that_fit(machine):
     device = registry.open_device("cuda")
     arguments = cuda.upload(device, np.ones((2, 3, 6, 5)), np.ones((4, 27)), None)
     machine.capacity = machine.used() + 20_000
@@ -247,7 +247,7 @@ def test_a_descriptor_may_outlive_the_bindings():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-def test_a_missing_library_gives_the_cure(monkeypatch):
+def test_a_missing_library_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(_library, "_SONAME", "libcudnn-absent.so.9")
     with pytest.raises(EngineError, match=r"cuDNN 9 cannot be loaded .* pip install 'nvidia-cudnn-cu13"):
         _library._open.__wrapped__()

@@ -64,14 +64,16 @@ def test_drawn_spec(tuning, family, data):
 def test_matmul_keeps_to_its_part_of_each_array(tuning, sizes, transposed, margins, accumulate):
     device, (m, n, k), rng = device_for(tuning), sizes, np.random.default_rng(0)
     stores, views, matrices = [], [], []
-    for shape, turned, (offset, slack) in zip([(m, k), (k, n), (m, n)], [*transposed, False], margins, strict=True):
-        rows, columns = shape[::-1] if turned else shape
+    for shape, is_transposed, (offset, slack) in zip(
+        [(m, k), (k, n), (m, n)], [*transposed, False], margins, strict=True
+    ):
+        rows, columns = shape[::-1] if is_transposed else shape
         stores.append(np.full(offset + rows * (columns + slack), np.nan, np.float32))
         view = stores[-1][offset:].reshape(rows, -1)[:, :columns]
         if len(stores) < 3 or accumulate:
             view[...] = rng.standard_normal(view.shape)
-        views.append(view.T if turned else view)
-        matrices.append(gpukit.Matrix(device.from_host(stores[-1]), columns + slack, offset, turned))
+        views.append(view.T if is_transposed else view)
+        matrices.append(gpukit.Matrix(device.from_host(stores[-1]), columns + slack, offset, is_transposed))
 
     device.matmul(m, n, k, *matrices, accumulate=accumulate)
     a, b, c = views

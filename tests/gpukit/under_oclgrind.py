@@ -34,7 +34,7 @@ class Watched(OpenCLDevice):
         return {name: noting(name, launch) for name, launch in super().build(program).items()}
 
     def check(self, *run):
-        """Any layout but the first makes the kit call each pass only once."""
+        """Check a spec or a fused run. With a layout other than its default, the kit calls each pass only once."""
         members = tuple(dataclasses.replace(spec, training=True) for spec in run)
         spec = specs.Fused(members, training=True) if len(run) > 1 else members[0]
         assert conformance.Case(spec, layout="reversed").check("singacl", device=self).status == "passed"
@@ -124,6 +124,7 @@ def each_tile(tuning):
 
 
 def plant(file, old, new):
+    """Put a fault into the source `file`."""
     read = _program._read
     assert old in read(file)
     _program._read = lambda name: read(name).replace(old, new, 1) if name == file else read(name)

@@ -187,7 +187,7 @@ def test_filling_the_device_is_an_error_until_memory_is_dropped(monkeypatch):
     assert_works(found)
 
 
-def test_idle_buffers_make_way_before_a_new_one_is_used(monkeypatch):
+def test_idle_buffers_are_freed_before_a_new_one_is_used(monkeypatch):
     found = opencl.open_device("cpu", units=6)
     monkeypatch.setattr(found._pool, "total", 32 << 20)
     found.empty((5 << 20,))
@@ -195,7 +195,7 @@ def test_idle_buffers_make_way_before_a_new_one_is_used(monkeypatch):
     assert found._pool._pool.managed_bytes <= 32 << 20
 
 
-def test_idle_buffers_make_way_after_the_driver_runs_out_late(monkeypatch):
+def test_idle_buffers_are_freed_after_a_deferred_allocation_fails(monkeypatch):
     def no_room(*arguments, **options):
         raise cl.MemoryError("MEM_OBJECT_ALLOCATION_FAILURE")
 
@@ -210,7 +210,7 @@ def test_idle_buffers_make_way_after_the_driver_runs_out_late(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space through /proc")
-def test_the_driver_itself_running_out():
+def test_the_drivers_own_failure_to_allocate_leaves_the_device_usable():
     script = """
 import resource
 from singa import device, errors, tensor
@@ -263,7 +263,7 @@ def test_launches_and_small_uploads_do_not_wait_for_the_queue():
     np.testing.assert_array_equal(found.to_host(c.array), 2 * values)
 
 
-def test_a_failed_build_gives_the_compilers_words(monkeypatch):
+def test_a_failed_build_gives_the_compilers_log(monkeypatch):
     monkeypatch.setattr(gpukit.Program, "source", lambda *_: "__kernel void f() { nonsense; }")
     with pytest.raises(errors.EngineError, match=r"(?s)building the \w+ kernels.*nonsense"):
         device.create_opencl_device().build(next(programs(gpukit.CPU)))

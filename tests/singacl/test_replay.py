@@ -1,4 +1,4 @@
-"""From its third run on, a step on OpenCL is a recording of its launches."""
+"""A step on OpenCL is recorded at its third run, and replayed from its fourth on."""
 
 import numpy as np
 import pytest

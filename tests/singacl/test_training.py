@@ -40,10 +40,8 @@ def build(engine, head_engine=None):
 
 
 def train(model, x=X, y=Y, rule=None):
-    rule, values = (
-        rule or optimizer.SGD(lr=0.02, momentum=0.9),
-        dict(zip(model.param_names(), model.param_values(), strict=True)),
-    )
+    rule = rule or optimizer.SGD(lr=0.02, momentum=0.9)
+    values = dict(zip(model.param_names(), model.param_values(), strict=True))
     losses = []
     for _ in range(20):
         gradients, (cost, _) = model.train(x, y)

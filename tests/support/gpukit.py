@@ -54,11 +54,14 @@ def in_packs():
 EVERY_FUNCTION = *specs.Map.UNARY, *specs.Map.BINARY, *specs.Map.TERNARY
 
 
+_LISTED_SEPARATELY = "attention", "map", "moves", "plugin", "product", "update", "updates", "updates_by_argument"
+
+
 def programs(tuning, *, addresses=False):
-    """Every program that a device of this class may be asked to build, and one of the generated ones."""
+    """Every program that a device of this tuning may be asked to build, and one generated element-wise run."""
     either = False, True
     for path in sorted(_program.SOURCES.glob("*.cl")):
-        if path.stem not in ("attention", "map", "moves", "plugin", "product") and "update" not in path.stem:
+        if path.stem not in _LISTED_SEPARATELY:
             packs = {1, _program.pack_for(tuning) if "Pack " in path.read_text(encoding="utf-8") else 1}
             yield from (_program.tuned_program(path.stem, tuning, pack) for pack in sorted(packs))
     if (pack := _program.pack_for(tuning)) > 1:

@@ -26,19 +26,21 @@ BACKWARD_FILTER = Names("BackwardFilter", "BwdFilter", "BWD_FILTER")
 
 
 class Choice(NamedTuple):
+    """An algorithm, and the bytes of workspace that it needs."""
+
     algorithm: int
     workspace: int
 
 
 class Pass:
-    """One pass. `descriptors` are those of its two operands, of the convolution, and of its result."""
+    """One pass of a convolution. `descriptors` describe its two operands, the convolution, and its result."""
 
     def __init__(self, names: Names, spec: specs.Convolution, device: CudaDevice, *descriptors: Any) -> None:
         self.names, self.spec, self.device, self.descriptors = names, spec, device, descriptors
         self._convolve = getattr(lib, f"cudnnConvolution{names.function}")
-        self._untimed = spec.prefer == "autotune" or (spec.prefer == "fastest" and device.autotune)
+        self._needs_timing = spec.prefer == "autotune" or (spec.prefer == "fastest" and device.autotune)
         # Timing needs the operands, so it waits for the first run.
-        self._choices = self._usable(self._heuristics()) if self._untimed else self._predicted()
+        self._choices = self._usable(self._heuristics()) if self._needs_timing else self._predicted()
 
     @property
     def has_algorithm(self) -> bool:
@@ -46,14 +48,14 @@ class Pass:
 
     def run(self, a: Array, b: Array, result: Array) -> bool:
         """Fill `result`. Return False if no algorithm meets the spec's demands."""
-        if self._untimed:
-            self._choices, self._untimed = self._timed(a.buffer.ptr, b.buffer.ptr, result.buffer.ptr), False
+        if self._needs_timing:
+            self._choices, self._needs_timing = self._timed(a.buffer.ptr, b.buffer.ptr, result.buffer.ptr), False
         a_desc, b_desc, convolution, result_desc = self.descriptors
         for index, (algorithm, size) in enumerate(choices := self._choices):
-            # No other algorithm steps in when memory is short: results must not depend on what else is running.
-            how = convolution, algorithm, self.device.empty((size,), "uint8") if size else 0, size
+            # Running out of memory does not select another algorithm: results must not depend on what else is running.
+            method = convolution, algorithm, self.device.empty((size,), "uint8") if size else 0, size
             try:
-                queue(self.device, self._convolve, ONE, a_desc, a, b_desc, b, *how, ZERO, result_desc, result)
+                queue(self.device, self._convolve, ONE, a_desc, a, b_desc, b, *method, ZERO, result_desc, result)
                 return True
             except Unsupported:
                 self._choices = choices[index + 1 :]
@@ -88,13 +90,13 @@ class Pass:
         check(status)
         rows = list(results[0 : count[0]])
         working = [row for row in rows if not row.status]
-        if not working:  # in a sound install too, single algorithms are listed as unfit for the architecture
+        if not working:  # only then, because even a sound install lists some algorithms as unfit for the architecture
             for row in rows:
                 if is_broken_install(row.status):
                     check(row.status)
         if precision_of(self.spec, self.device) == "float32":
-            # cuDNN also ranks other math types than ours, and places that were earned with TF32 must count last. The
-            # default type allows TF32, but is also where an algorithm is listed that has only one form.
+            # cuDNN ranks each algorithm under several math types, and the rows that may use TF32 must come last. An
+            # algorithm's float32 row has FMA_MATH if there is such a row, and otherwise DEFAULT_MATH.
             exact = {result.algo for result in working if result.mathType == lib.CUDNN_FMA_MATH}
             working.sort(
                 key=lambda row: row.mathType != (lib.CUDNN_FMA_MATH if row.algo in exact else lib.CUDNN_DEFAULT_MATH)
@@ -105,14 +107,15 @@ class Pass:
         return ranking
 
     def _usable(self, algorithms: Iterable[int]) -> list[Choice]:
-        # For 5x5 filters this one uses tiles so large that it loses several digits.
+        """Those `algorithms` that are accurate, supported, and within the workspace limit."""
+        # For 5x5 filters this algorithm uses tiles so large that it loses several digits.
         inexact = getattr(lib, f"CUDNN_CONVOLUTION_{self.names.constant}_ALGO_WINOGRAD_NONFUSED")
         measure = getattr(lib, f"cudnnGetConvolution{self.names.function}WorkspaceSize")
         choices, size, limit = [], ffi.new("size_t *"), self._workspace_limit()
         for algorithm in algorithms:
             if algorithm == inexact and self.spec.kernel != (3, 3):
                 continue
-            # The ranking has a size too, but for its own math type.
+            # The ranking gives a workspace size too, but perhaps for another math type.
             status = measure(handle(self.device), *self.descriptors, algorithm, size)
             if not is_unsupported(status):
                 check(status)

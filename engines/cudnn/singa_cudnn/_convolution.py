@@ -1,7 +1,7 @@
 """Convolution, alone or with a relu.
 
-cuDNN does the three products. The bias, its gradient and the relu stay with gpukit, which does them in fewer passes.
-So does a pass for which cuDNN has no deterministic algorithm within the workspace limit.
+cuDNN does the three products. The bias, its gradient and the relu stay with gpukit, which reads memory less often
+for them. gpukit also does any product for which cuDNN has no deterministic algorithm within the workspace limit.
 """
 
 from functools import cached_property
@@ -92,7 +92,7 @@ class Convolution(parts.Convolution):
             return self._logical(dfilters, self._filters_shape).reshape(self.op.weight_shape)
         return self.passes.weight_gradient(self._logical(x, self.op.shape), self._logical(dy, self._y_shape))
 
-    # Between the arrays that others see and those that cuDNN is given.
+    # Other kernels see the logical shape, (N, C, H, W). cuDNN gets the stored array, which may be channels-last.
 
     def _stored(self, images: Array) -> Array:
         return pixels_of(images) if self._channels_last else images

@@ -51,7 +51,7 @@ def descriptor(kind: str, configure: Callable[..., int] | None = None, *settings
 
 
 def tensor(shape: specs.Shape, rank: int = 4, *, channels_last: bool = False) -> Any:
-    """The descriptor of a packed array, with axes of 1 appended, or the last ones merged, to make `rank`."""
+    """The descriptor of a contiguous array. It has `rank` axes: axes of 1 are appended, or the last ones are merged."""
     padded = [*shape, *[1] * rank]
     sizes = [*padded[: rank - 1], math.prod(padded[rank - 1 :])]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(rank)]
@@ -61,22 +61,22 @@ def tensor(shape: specs.Shape, rank: int = 4, *, channels_last: bool = False) ->
 
 
 def precision_of(spec: specs.Product, device: CudaDevice) -> str:
-    """What cuDNN may round to. For arrays of float32 it has nothing coarser than TF32."""
+    """The precision that cuDNN may round operands to. For float32 arrays it has nothing coarser than TF32."""
     return device.products("float32" if spec.precision == "float32" else "tf32").precision
 
 
 def math_type(precision: str) -> Any:
-    """cuDNN's default allows TF32, so it has to be told not to."""
+    """cuDNN's default math type allows TF32, so float32 has to be asked for."""
     return lib.CUDNN_FMA_MATH if precision == "float32" else lib.CUDNN_DEFAULT_MATH
 
 
 def address(array: Array) -> int:
-    """Null for None."""
+    """The array's device address, or 0 for None."""
     return 0 if array is None else int(array.buffer.ptr)
 
 
 def queue(device: CudaDevice, function: Callable[..., int], *arguments: Any) -> None:
-    """Call a function of cuDNN's so that a replay repeats it. The handle is added, and arrays become addresses."""
+    """Call a cuDNN function in a way that can be recorded. The handle is prepended, and arrays become addresses."""
     device.call(_call, device, function, *arguments)
 
 
@@ -86,7 +86,7 @@ def _call(device: CudaDevice, function: Callable[..., int], *arguments: Any) -> 
 
 
 def beyond_grid(shape: specs.Shape) -> str | None:
-    """For the cuDNN kernels that may put samples or channels on a grid's short axes."""
+    """A reason to decline `shape`, if any, for cuDNN kernels that may put samples or channels on a grid's y or z."""
     return f"it takes at most {LARGEST_GRID_AXIS} samples or channels" if max(shape[:2]) > LARGEST_GRID_AXIS else None
 
 

@@ -15,7 +15,7 @@ _LARGEST_WINDOW = 1000  # cuDNN states no limit, but 1,100 cells are reported to
 
 
 class _Unary(CudnnKernel[S]):
-    """cuDNN gives these calls one form: the handle, some settings, then the arrays with their descriptors."""
+    """A layer with one input. Its cuDNN calls take the handle, some settings, and then arrays with descriptors."""
 
     def bind(self, family: str, settings: tuple[Any, ...], x_shape: specs.Shape, y_shape: specs.Shape) -> None:
         self._forward, self._backward = (getattr(lib, f"cudnn{family}{way}") for way in ("Forward", "Backward"))
@@ -51,7 +51,7 @@ class Activation(_Unary[specs.Activation]):
 
     def forward(self, x: Array) -> tuple[Array, Any]:
         y, _ = super().forward(x)
-        return y, (y, y)  # as if in place, which cuDNN allows: x can then be freed
+        return y, (y, y)  # cuDNN's backward pass accepts y in place of x, so x can be freed
 
 
 class _ReLU(Activation):
@@ -71,7 +71,7 @@ class ReLU(EitherLayout):
 
 
 class Merge(EitherLayout):
-    """Not cuDNN's, but a run fuses only if all its members belong to one engine."""
+    """gpukit's kernel. It is registered here because a run fuses only if all its members belong to one engine."""
 
     for_planes = for_pixels = parts.Merge
 
@@ -153,7 +153,7 @@ class _BatchNorm(CudnnKernel[specs.BatchNorm]):
             queue(self.device, lib.cudnnBatchNormalizationForwardInference, *common, *running)
             return y, None
         statistics = self.device.empty(gamma.shape), self.device.empty(gamma.shape)
-        batch_weight = 1 - spec.momentum  # ours is the weight of the history
+        batch_weight = 1 - spec.momentum  # our momentum weighs the old statistics, and cuDNN's the new
         queue(self.device, lib.cudnnBatchNormalizationForwardTraining, *common, batch_weight, *running, *statistics)
         return y, (x, gamma, statistics)
 
@@ -171,6 +171,6 @@ class BatchNorm(EitherLayout):
 
 
 class FusedBatchNorm(EitherLayout):
-    """Not cuDNN's, which fuses only in half precision."""
+    """gpukit's kernel, because cuDNN fuses batch norm with a sum and a relu only in half precision."""
 
     for_planes = for_pixels = parts.BatchNorm

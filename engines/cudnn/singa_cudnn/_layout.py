@@ -1,6 +1,7 @@
-"""Images that stay channels-last between this engine's kernels, which is how tensor cores want them.
+"""Images that stay channels-last between this engine's kernels, the layout in which tensor cores are fastest.
 
-Nobody else can tell: such an array becomes row-major as soon as its buffer is asked for.
+Other code never sees that layout: such an array becomes row-major as soon as its buffer is asked for. Here `pixels`
+is an image batch stored channels-last, and `planes` is one stored row-major.
 """
 
 import functools
@@ -12,7 +13,7 @@ from typing import Any, ClassVar
 from singa.engine import Array, DeviceArray, Kernel, specs
 from singa_gpukit import GpuDevice, parts
 
-_turning = threading.Lock()
+_conversion_lock = threading.Lock()
 
 
 class ChannelsLast(DeviceArray):
@@ -32,11 +33,10 @@ class ChannelsLast(DeviceArray):
         return self._row_major().reshape(shape)
 
     def _row_major(self) -> DeviceArray:
-        with _turning:
+        with _conversion_lock:
             if self.pixels is not None:
-                self._planes: DeviceArray = _turned(
-                    self.pixels, self.shape[0], math.prod(self.shape[2:]), self.shape[1]
-                )
+                batch, channels, *image = self.shape
+                self._planes: DeviceArray = _transposed(self.pixels, batch, math.prod(image), channels)
                 self.pixels = None  # the buffer may be written to, so it has to be the only copy
         return self._planes
 
@@ -46,18 +46,20 @@ def pixels_shape(shape: specs.Shape) -> specs.Shape:
 
 
 def held_pixels(array: Array) -> Array | None:
+    """The matrix of pixels if `array` is stored channels-last, and otherwise None."""
     return array.pixels if type(array) is ChannelsLast else None
 
 
 def pixels_of(images: Array) -> Array:
-    """`images` in either layout, as a matrix of pixels."""
+    """`images` as a matrix of pixels. They are transposed unless they are stored that way."""
     if (pixels := held_pixels(images)) is not None:
         return pixels
     shape = images.shape
-    return _turned(images, shape[0], shape[1], math.prod(shape[2:])).reshape(pixels_shape(shape))
+    return _transposed(images, shape[0], shape[1], math.prod(shape[2:])).reshape(pixels_shape(shape))
 
 
-def _turned(matrices: Array, count: int, rows: int, columns: int) -> Array:
+def _transposed(matrices: Array, count: int, rows: int, columns: int) -> Array:
+    """Transpose each of `count` matrices."""
     if rows == 1 or columns == 1:
         return matrices
     return _transposition(matrices.device, (count, rows, columns)).forward(matrices)[0]
@@ -94,7 +96,7 @@ class EitherLayout(Kernel[Any]):
 
     def _forward(self, targets: list[Array] | None, *arguments: Array) -> tuple[Array, Any]:
         shape, kernel = arguments[0].shape, self._on_planes
-        if turned := len(shape) == 4 and any(held_pixels(each) for each in arguments):
+        if is_channels_last := len(shape) == 4 and any(held_pixels(each) for each in arguments):
             kernel = self._on_pixels
             arguments = tuple(pixels_of(each) if each.shape == shape else each for each in arguments)
         if targets is None:
@@ -102,14 +104,14 @@ class EitherLayout(Kernel[Any]):
         else:
             assert kernel.forward_into
             y, saved = kernel.forward_into(targets, *arguments)
-        return (ChannelsLast(y, shape), (saved, shape)) if turned else (y, (saved, None))
+        return (ChannelsLast(y, shape), (saved, shape)) if is_channels_last else (y, (saved, None))
 
     def backward(self, kept: tuple[Any, specs.Shape | None], dy: Array, wanted: tuple[bool, ...]) -> tuple[Array, ...]:
         saved, shape = kept
         if shape is None:
             return self._on_planes.backward(saved, dy, wanted)
         gradients = self._on_pixels.backward(saved, pixels_of(dy), wanted)
-        # One array that is the gradient of several arguments stays one, so that it is turned at most once.
+        # An array that is the gradient of several arguments is wrapped once, so that it is transposed at most once.
         images = {each: ChannelsLast(each, shape) for each in gradients if each is not None and len(each.shape) == 2}
         return tuple(images.get(each, each) for each in gradients)
 

@@ -41,7 +41,7 @@ def locate() -> str:
 def _open() -> Any:
     # At exit cffi may close the library before the last descriptor is destroyed, so it must never be unloaded.
     flags = ffi.RTLD_NOW | getattr(ffi, "RTLD_NODELETE", 0)
-    # The library loads its parts by name, so a second copy would get those of the first. PyTorch may have loaded one.
+    # Use a copy that is already loaded, perhaps by PyTorch. cuDNN loads its parts by name, so two copies would mix.
     with contextlib.suppress(OSError, AttributeError):
         return ffi.dlopen(_SONAME, flags | ffi.RTLD_NOLOAD)
     try:

@@ -26,7 +26,7 @@ _MODES = {"relu": "CUDNN_RNN_RELU", "tanh": "CUDNN_RNN_TANH", "lstm": "CUDNN_LST
 
 
 class _Batch(NamedTuple):
-    """All that depends on the sequences' lengths."""
+    """The descriptors and buffer sizes that depend on the sequences' lengths."""
 
     lengths: Array
     ragged: bool
@@ -87,10 +87,10 @@ class Recurrent(CudnnKernel[specs.Recurrent]):
         return outputs, (operands, outputs[0], [reserve])
 
     def backward(self, saved: tuple[_Operands, Array, list[Any]], gradients: Arrays, wanted: Wanted) -> Arrays:
-        (operands, y, unspent), (dy, *final), layout, state = saved, gradients, self._layout, self._state
+        (operands, y, unused_reserve), (dy, *final), layout, state = saved, gradients, self._layout, self._state
         batch, x, weights, hx, cx = operands
-        # A backward pass overwrites the reserve. Rather than copy it each time, a second one runs forward again.
-        reserve = unspent.pop() if unspent else self._run(operands)[1]
+        # A backward pass overwrites the reserve space. A second backward pass, which is rare, makes it again.
+        reserve = unused_reserve.pop() if unused_reserve else self._run(operands)[1]
         dy = zeros(self.device, self._y_shape) if dy is None else self._without_padding(dy, batch)
         (dhy, dcy), dx, (dhx, dcx) = self._states_or_zeros(*final), self.device.empty(x.shape), self._new_states()
         workspace = self._scratch(batch.workspace_size)
@@ -104,7 +104,7 @@ class Recurrent(CudnnKernel[specs.Recurrent]):
         check(status)
         dweights = None
         if wanted[1]:
-            dweights = layout.zeros()  # not every release of cuDNN can overwrite it
+            dweights = layout.zeros()  # some releases of cuDNN can only add to the gradient
             status = lib.cudnnRNNBackwardWeights_v8(
                 *(handle(self.device), self._rnn, lib.CUDNN_WGRAD_MODE_ADD, address(batch.lengths)),
                 *(batch.x, address(x), state, address(hx), batch.y, address(y)),
@@ -139,7 +139,7 @@ class Recurrent(CudnnKernel[specs.Recurrent]):
         return _Batch(self.device.from_host(lengths), lengths.min() < spec.steps, x, y, sizes[0], sizes[1])
 
     def _without_padding(self, array: Array, batch: _Batch) -> Array:
-        """cuDNN multiplies whole arrays, so a NaN in the padding would spread; and it fills only `y`'s padding."""
+        """Zero the padding. cuDNN multiplies whole arrays, so a NaN there would spread, and it clears only `y`'s."""
         return without_padding(self.device, array, batch.lengths) if batch.ragged else array
 
     def _states_or_zeros(self, h: Array, c: Array) -> tuple[Array, Array]:

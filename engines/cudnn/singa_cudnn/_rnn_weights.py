@@ -1,4 +1,4 @@
-"""Between our layout of recurrent weights, which checkpoints hold, and cuDNN's, which it does not promise."""
+"""Converting recurrent weights between our layout, which checkpoints store, and cuDNN's, which may change."""
 
 import math
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
 
 class WeightLayout:
-    """Where cuDNN wants each weight of the stack `rnn`. If that is where we keep it, nothing is copied."""
+    """Where cuDNN expects each weight of the stack `rnn`. If that layout `is_ours`, nothing needs to be copied."""
 
     def __init__(self, spec: specs.Recurrent, device: CudaDevice, rnn: Any) -> None:
         self.spec, self.device = spec, device

@@ -1,4 +1,4 @@
-"""The entry point."""
+"""Registration with the core. cuDNN is loaded only when the engine is used."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,8 @@ _OWN = {
     "tanh": "_layers:Activation",
 }
 
-# cuDNN's dropout would draw other masks. Several operations in one call are never handed to the fallback engine.
+# gpukit's kernels, registered as this engine's own. cuDNN's dropout would draw different masks from the other engines.
+# The core never looks for `updates` in a fallback engine.
 _BORROWED = ("dropout", "updates")
 
 

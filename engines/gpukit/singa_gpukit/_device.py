@@ -1,4 +1,4 @@
-"""What OpenCL and CUDA each supply."""
+"""The base class of the OpenCL and CUDA devices, and its matrix products."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,23 +16,25 @@ class Products(NamedTuple):
 
 
 class GpuDevice(LaunchingDevice):
-    """A device that runs `KERNELS`. Beyond the four methods of any device, it implements `build`.
+    """A device that runs `KERNELS`. A subclass implements `build`, and the four methods of any `Device`.
 
-    Kernels drop their buffers while work on them is still queued. That is safe if memory is reused in queue order.
+    Kernels drop their buffers while work on them is still queued, so the device must reuse memory in queue order.
     """
 
     def matmul(self, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix, *, accumulate: bool = False) -> None:
         """Queue ``c = a · b``, or ``c += a · b``. `a` is ``(m, k)``, `b` is ``(k, n)``, and `c` is never transposed.
 
-        A device with a BLAS library overrides this and `batched_matmul`: every plain product comes through them.
+        A device with a BLAS library overrides this and `batched_matmul`. All products but those of convolution and
+        attention go through them.
+
         Without `accumulate`, `c` may start as NaN. No size is 0, and `leading` is at least a stored row's length.
         """
         multiply(self, m, n, k, a, b, c, accumulate=accumulate)
 
     def batched_matmul(self, batch: int, m: int, n: int, k: int, a: Matrix, b: Matrix, c: Matrix) -> None:
-        """Queue ``c = a · b`` for `batch` sets of matrices, which follow each other with no gaps."""
+        """Queue ``c = a · b`` for `batch` sets of matrices. Each array holds its matrices one after another."""
         multiply(self, m, n, k, a, b, c, batch=batch)
 
     def products(self, precision: str) -> Products:
-        """The two products for a kernel that may round to `precision`. A device with tensor cores overrides this."""
+        """The products for a kernel whose spec permits `precision`. A device with tensor cores overrides this."""
         return Products("float32", self.matmul, self.batched_matmul)

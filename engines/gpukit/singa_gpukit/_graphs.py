@@ -1,4 +1,4 @@
-"""Repeating a recorded step as graphs, which a device queues in one call each, but only on fixed addresses."""
+"""Replaying a recorded step as captured graphs. A graph is queued in one call, but its addresses are fixed."""
 
 import functools
 import itertools
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from singa.engine import DeviceArray
-from singa_gpukit._launching import LaunchingDevice, ceil_div
-from singa_gpukit._playback import Command, Place, Player, Slot, Stretch, map_outputs
+from singa_gpukit._launching import LaunchingDevice
+from singa_gpukit._playback import Command, Operand, Player, Register, Stretch, map_outputs
 from singa_gpukit._program import tuned_program
 from singa_gpukit._recorder import Recorder
 
@@ -17,55 +17,57 @@ _Part = Callable[[Sequence[Any]], None]
 
 
 class _GraphPlayer(Player):
-    """Outputs are computed in the working memory and copied out. An input is read where it is, as parameters can be,
-    until it has once come at another address. From then on it is copied in.
+    """A player whose commands always see the same addresses.
 
-    A graph would freeze the values that come from the host, so a command that takes one runs between two graphs.
+    Outputs are computed in the working memory, and copied out. An input is read in place for as long as its address
+    stays the same, as a parameter's does. Once it has moved, it is copied in at every replay.
+
+    A graph would freeze values from the host, so a command that takes such a value runs between two graphs.
     """
 
-    def __init__(self, device: Any, slots: Sequence[Slot], stretches: Sequence[Stretch]) -> None:
-        super().__init__(device, slots, stretches)
-        self._addresses: dict[int, int] = {}  # by slot, as are the copies
-        self._copies: dict[int, DeviceArray] = {}
+    def __init__(self, device: Any, registers: Sequence[Register], stretches: Sequence[Stretch]) -> None:
+        super().__init__(device, registers, stretches)
+        self._addresses: dict[int, int] = {}  # by register
+        self._copies: dict[int, DeviceArray] = {}  # by register
         self._parts: dict[int, list[_Part]] = {}  # by stretch
 
     @classmethod
-    def owns(cls, slot: Slot) -> bool:
-        return not slot.is_input
+    def owns(cls, register: Register) -> bool:
+        return not register.is_input
 
     def play(self, number: int, values: list[Any], inputs: Sequence[Any]) -> list[Any]:
-        stretch, device, arriving = self.stretches[number], self.device, []
-        for slot, item in zip(stretch.inputs, inputs, strict=True):
-            copy = self._copy_for(slot, item) if isinstance(item, DeviceArray) else None
-            values[slot] = item if copy is None else copy
+        stretch, device, copies_in = self.stretches[number], self.device, []
+        for register, item in zip(stretch.inputs, inputs, strict=True):
+            copy = self._copy_for(register, item) if isinstance(item, DeviceArray) else None
+            values[register] = item if copy is None else copy
             if copy is not None:
-                arriving.append((item, copy))
-        _move_all(device, arriving)
+                copies_in.append((item, copy))
+        _move_all(device, copies_in)
         if number not in self._parts:
             self._parts[number] = list(self._captured(stretch.commands, values))
         for part in self._parts[number]:
             part(values)
-        leaving = []
+        copies_out = []
 
-        def fresh(place: Place) -> Any:
-            if not isinstance(found := place.find(values), DeviceArray):
+        def copied_out(operand: Operand) -> Any:
+            if not isinstance(found := operand.find(values), DeviceArray):
                 return found
-            leaving.append((found, copy := device.empty(found.shape, found.dtype)))
+            copies_out.append((found, copy := device.empty(found.shape, found.dtype)))
             return copy
 
-        outputs = map_outputs(fresh, stretch.outputs)
-        _move_all(device, leaving)
+        outputs = map_outputs(copied_out, stretch.outputs)
+        _move_all(device, copies_out)
         return outputs
 
-    def _copy_for(self, slot: int, array: DeviceArray) -> DeviceArray | None:
-        """Where the graphs read this input, if not in place."""
-        if slot not in self._copies:
+    def _copy_for(self, register: int, array: DeviceArray) -> DeviceArray | None:
+        """The array into which this input must be copied, or None if the graphs read it in place."""
+        if register not in self._copies:
             address = self.device.address(array)
-            if self._addresses.setdefault(slot, address) == address:
+            if self._addresses.setdefault(register, address) == address:
                 return None
-            self._copies[slot] = self.device.empty(array.shape, array.dtype)
+            self._copies[register] = self.device.empty(array.shape, array.dtype)
             self._parts.clear()
-        return self._copies[slot]
+        return self._copies[register]
 
     def _captured(self, commands: Sequence[Command], values: Sequence[Any]) -> Iterator[_Part]:
         for takes_host_values, group in itertools.groupby(commands, lambda command: command.takes_host_values):
@@ -77,7 +79,7 @@ class _GraphPlayer(Player):
 
 
 class GraphRecorder(Recorder):
-    """For a device that `has_addresses`, and implements `capture`."""
+    """A `Recorder` that replays steps as graphs. The device must set `has_addresses`, and implement `capture`."""
 
     _player = _GraphPlayer
 
@@ -92,12 +94,12 @@ def _launch(graph: Callable[[], None], values: Sequence[Any]) -> None:
 
 
 def _move_all(device: LaunchingDevice, pairs: Sequence[tuple[DeviceArray, DeviceArray]]) -> None:
-    """Copy each pair's first array to its second. Their elements are whole words."""
+    """Copy each pair's first array to its second, in one launch. Their sizes must be multiples of 4 bytes."""
     moves, groups = list[int](), 0
     for source, target in pairs:
         if words := source.nbytes // 4:
             moves += device.address(source), device.address(target), words, groups
-            groups += ceil_div(words, device.tuning.span)
+            groups += device.groups(words)
     if groups:
         launch = device._function(tuned_program("moves", device.tuning), "move_all")
         launch(groups, device.from_host(np.array(moves, np.uint64)), len(moves) // 4)

@@ -18,12 +18,15 @@ from singa_gpukit._recording import Recordings
 from singa_gpukit._tuning import Tuning
 
 THIN_SPAN = 256
-"""As in common.h."""
+"""Elements for each work-group of a FOR_EACH_THIN loop. It must equal the macro in common.h."""
+
+COALESCED = 32
+"""How many consecutive floats neighbouring work-items should read together."""
 
 IDENTITY = 1.0
 """The slope that makes a kernel's built-in relu do nothing."""
 
-_PROGRAMS_KEPT = 1024  # generated ones have no end
+_PROGRAM_CACHE_SIZE = 1024  # bounded, because there is no limit to the number of generated programs
 
 Launcher: TypeAlias = Callable[..., None]
 """``launcher(groups, *arguments)`` queues a kernel function, from any thread.
@@ -40,22 +43,25 @@ class LaunchingDevice(Device):
     """The sizes that this device's programs are built for."""
 
     has_addresses = False
-    """Whether kernels may follow pointers that they find in memory. OpenCL 1.2 has no such thing."""
+    """Whether kernels can follow pointers that are stored in device memory. In OpenCL 1.2 they cannot."""
 
     _argument_bytes = 256
-    """How large a kernel's arguments may be in all. Every OpenCL device takes this much; a subclass may raise it."""
+    """The limit on the total size of a kernel's arguments. The default is that of OpenCL's embedded profile."""
 
     recorder: type[Recorder] | None = None
-    """Who records steps for replay. Set it if the device's library calls go through `call`. It is not inherited."""
+    """The class that records steps for replay. Set it only if all the device's library calls go through `call`.
+
+    It is not inherited, because a subclass may hand its products to a library.
+    """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.recorder = vars(cls).get("recorder")  # a subclass may hand its products to a library
+        cls.recorder = vars(cls).get("recorder")
 
     def __init__(self, id: int, tuning: Tuning) -> None:
         super().__init__(id)
         self.tuning = tuning
-        self._built = functools.lru_cache(_PROGRAMS_KEPT)(self.build)
+        self._built = functools.lru_cache(_PROGRAM_CACHE_SIZE)(self.build)
         self._build_lock = threading.Lock()
         self._recordings = Recordings()
 
@@ -76,20 +82,21 @@ class LaunchingDevice(Device):
         return ceil_div(count, self.tuning.span)
 
     def address(self, array: DeviceArray) -> int:
-        """Where `array` starts, in 64 bits. Only a device that `has_addresses` implements this."""
+        """The 64-bit address of `array`'s first element. Only a device that `has_addresses` implements this."""
         raise NotImplementedError
 
     def publish(self) -> None:
-        """Called once a kernel has queued the filling of arrays that it keeps, and that any thread may then read.
+        """Make the work queued so far visible to every queue. A kernel calls this after filling an array that it keeps.
 
-        With one queue there is nothing to do. A device with several waits here, because their users cannot order work
-        that they do not know of.
+        With one queue there is nothing to do. A device with several must wait here, because the kernel may next run on
+        another queue, which knows nothing of that work.
         """
 
     def call(self, function: Callable[..., None], *arguments: Any) -> None:
         """Run ``function(*arguments)``, which queues work. A replayed step calls it again, with that step's arguments.
 
-        So whatever differs between steps must be an argument by itself: an array, a `Draw` or a loss's scale.
+        Each value that differs between steps (an array, a `Draw` or a loss's scale) must therefore be a separate
+        argument, and not part of a tuple or a closure.
         """
         if recorder := recorder_of(self):
             recorder._call(function, arguments)
@@ -97,14 +104,14 @@ class LaunchingDevice(Device):
             function(*arguments)
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Call `work`, but hold back what it queues. Return a function that queues all that, as often as it is called.
+        """Capture the launches of `work` without running them, and return a function that queues them at each call.
 
-        `work` neither allocates, copies nor waits. Only a device whose `recorder` is `GraphRecorder` implements this.
+        `work` does not allocate, copy or wait. Only a device whose `recorder` is `GraphRecorder` implements this.
         """
         raise NotImplementedError
 
     def current_queue(self) -> Hashable:
-        """What tells the calling thread's queue from the others, on a device that has several."""
+        """A key that identifies the calling thread's queue, on a device that has several."""
         return None
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = "float32") -> Array:
@@ -129,6 +136,11 @@ def ceil_div(n: int, d: int) -> int:
     return -(-n // d)
 
 
+def power_of_two(size: int) -> int:
+    """The least power of two that is not below `size`."""
+    return 1 << (size - 1).bit_length()
+
+
 def divisors(*sizes: int) -> list[int]:
     """The fields of a ``Divisor`` for each size (Granlund and Montgomery, 1994)."""
     fields: list[int] = []
@@ -139,7 +151,7 @@ def divisors(*sizes: int) -> list[int]:
 
 
 def upload_plan(device: LaunchingDevice, *fields: int) -> Array:
-    """A struct of 32-bit integers in device memory. Negative and overlong fields wrap around."""
+    """Upload a plan: a constant struct of 32-bit integers that a kernel function reads. Fields wrap modulo 2³²."""
     recorder = recorder_of(device)
     with recorder._paused() if recorder else contextlib.nullcontext():  # a plan outlives the step that first needs it
         plan = device.from_host(np.array([field & 0xFFFFFFFF for field in fields], np.uint32))

@@ -1,4 +1,8 @@
-"""Repeating a recorded step: its commands again, on new inputs, fresh outputs, and memory of its own in between."""
+"""Replaying a recorded step.
+
+Each replay runs the same commands on new inputs and newly allocated outputs. Intermediate arrays lie in working memory
+that is allocated once.
+"""
 
 import bisect
 import heapq
@@ -10,7 +14,7 @@ from singa.engine import DeviceArray, RowSparse
 
 
 @dataclass(eq=False)
-class Slot:
+class Register:
     """An input of the step, or an array that it allocates. It is in use from command `first` to command `last`."""
 
     nbytes: int
@@ -20,16 +24,16 @@ class Slot:
     is_output: bool = False
 
 
-class Place(NamedTuple):
-    """What a slot holds, seen in some shape. The shape and the dtype are None if it is no array."""
+class Operand(NamedTuple):
+    """A reference to a register's contents, in some shape. `shape` and `dtype` are None for a number or a `Draw`."""
 
-    slot: int
+    register: int
     shape: tuple[int, ...] | None
     dtype: Any
 
     def find(self, values: Sequence[Any]) -> Any:
-        """`values` has the contents of each slot."""
-        value = values[self.slot]
+        """The operand's value, where `values` has the contents of each register."""
+        value = values[self.register]
         if self.shape is None or (value.shape == self.shape and value.dtype == self.dtype):
             return value
         if isinstance(value, DeviceArray):
@@ -42,92 +46,97 @@ class Command(NamedTuple):
 
     function: Callable[..., None]
     arguments: list[Any]
-    places: list[tuple[int, Place]]
-    """The positions that are still open among `arguments`, and what goes there."""
+    operands: list[tuple[int, Operand]]
+    """The arguments that each replay must fill in, by position."""
     takes_host_values: bool
-    """Whether one of those is a number, a `Draw` or a NumPy array."""
+    """Whether one of the operands is a number, a `Draw` or a NumPy array."""
 
     def bound(self, values: Sequence[Any]) -> "Command":
-        """The same command, with those places filled in for which `values` has something."""
-        arguments, places = self.arguments.copy(), []
-        for at, place in self.places:
-            if values[place.slot] is None:
-                places.append((at, place))
+        """The same command, with every operand filled in whose register is not None in `values`."""
+        arguments, operands = self.arguments.copy(), []
+        for at, operand in self.operands:
+            if values[operand.register] is None:
+                operands.append((at, operand))
             else:
-                arguments[at] = place.find(values)
-        return self._replace(arguments=arguments, places=places)
+                arguments[at] = operand.find(values)
+        return self._replace(arguments=arguments, operands=operands)
 
     def run(self, values: Sequence[Any]) -> None:
-        function, arguments, places, _ = self
-        if places:
+        function, arguments, operands, _ = self
+        if operands:
             arguments = arguments.copy()
-            for at, place in places:
-                arguments[at] = place.find(values)
+            for at, operand in operands:
+                arguments[at] = operand.find(values)
         function(*arguments)
 
 
 class Stretch(NamedTuple):
+    """Consecutive commands that replace one run of kernel calls. `inputs` are numbers of registers."""
+
     inputs: list[int]
     commands: list[Command]
     outputs: list[Any]
-    """Each is a `Place`, or a `RowSparse` of two."""
+    """Each is an `Operand`, or a `RowSparse` of two."""
 
 
 class Player:
-    """A recording's working memory, and its commands bound to that. It serves one repetition at a time.
+    """A recording's working memory, and the commands bound to that memory. It serves one replay at a time.
 
-    The next may start as soon as this one is queued, if it goes to the same queue.
+    The next replay may start as soon as this one is queued, provided that it goes to the same queue.
     """
 
-    def __init__(self, device: Any, slots: Sequence[Slot], stretches: Sequence[Stretch]) -> None:
+    def __init__(self, device: Any, registers: Sequence[Register], stretches: Sequence[Stretch]) -> None:
         self.device, self.queue = device, device.current_queue()
-        sizes, block_of = self.plan(slots)
+        sizes, block_of = self.plan(registers)
         blocks = [device.empty((size,), "uint8") for size in sizes]
-        self.memory: list[Any] = [blocks[block_of[slot]] if slot in block_of else None for slot in slots]
-        """For each slot, the array that is its own, or None if each repetition has another."""
+        self.memory: list[Any] = [blocks[block_of[each]] if each in block_of else None for each in registers]
+        """For each register, its block of the working memory, or None if each replay supplies its contents."""
         self.stretches = [
             each._replace(commands=[command.bound(self.memory) for command in each.commands]) for each in stretches
         ]
 
     @classmethod
-    def owns(cls, slot: Slot) -> bool:
-        """Whether `slot` lies in the working memory."""
-        return not (slot.is_input or slot.is_output)
+    def owns(cls, register: Register) -> bool:
+        """Whether `register` lies in the working memory."""
+        return not (register.is_input or register.is_output)
 
     @classmethod
-    def plan(cls, slots: Sequence[Slot]) -> tuple[list[int], dict[Slot, int]]:
-        """The sizes of the working memory's blocks, and the block of each slot. Slots take turns in a block."""
+    def plan(cls, registers: Sequence[Register]) -> tuple[list[int], dict[Register, int]]:
+        """The sizes of the working memory's blocks, and the block of each register.
+
+        Registers whose lifetimes do not overlap share a block, unless the block is over twice as large as needed.
+        """
         sizes, block_of = list[int](), {}
         free, busy = list[tuple[int, int]](), list[tuple[int, int]]()  # blocks by size, and by their last use
-        for slot in filter(cls.owns, slots):
-            while busy and busy[0][0] < slot.first:
+        for register in filter(cls.owns, registers):
+            while busy and busy[0][0] < register.first:
                 block = heapq.heappop(busy)[1]
                 bisect.insort(free, (sizes[block], block))
-            at = bisect.bisect_left(free, (slot.nbytes, 0))
-            if at < len(free) and free[at][0] <= 2 * slot.nbytes:
+            at = bisect.bisect_left(free, (register.nbytes, 0))
+            if at < len(free) and free[at][0] <= 2 * register.nbytes:
                 block = free.pop(at)[1]
             else:
                 block = len(sizes)
-                sizes.append(slot.nbytes)
-            block_of[slot] = block
-            heapq.heappush(busy, (slot.last, block))
+                sizes.append(register.nbytes)
+            block_of[register] = block
+            heapq.heappush(busy, (register.last, block))
         return sizes, block_of
 
     def play(self, number: int, values: list[Any], inputs: Sequence[Any]) -> list[Any]:
-        """Queue stretch `number`, and return its outputs. `values` starts a repetition as a copy of `memory`."""
+        """Queue stretch `number`, and return its outputs. At the start of a replay, `values` is a copy of `memory`."""
         stretch = self.stretches[number]
-        for slot, item in zip(stretch.inputs, inputs, strict=True):
-            values[slot] = item
-        outputs = map_outputs(lambda place: self._fresh(place, values), stretch.outputs)
+        for register, item in zip(stretch.inputs, inputs, strict=True):
+            values[register] = item
+        outputs = map_outputs(lambda operand: self._allocate_output(operand, values), stretch.outputs)
         for command in stretch.commands:
             command.run(values)
         return outputs
 
-    def _fresh(self, place: Place, values: list[Any]) -> Any:
-        if values[place.slot] is None:
-            values[place.slot] = self.device.empty(place.shape, place.dtype)
-        return place.find(values)
+    def _allocate_output(self, operand: Operand, values: list[Any]) -> Any:
+        if values[operand.register] is None:
+            values[operand.register] = self.device.empty(operand.shape, operand.dtype)
+        return operand.find(values)
 
 
-def map_outputs(function: Callable[[Place], Any], outputs: Sequence[Any]) -> list[Any]:
+def map_outputs(function: Callable[[Operand], Any], outputs: Sequence[Any]) -> list[Any]:
     return [RowSparse(*map(function, each)) if type(each) is RowSparse else function(each) for each in outputs]

@@ -9,9 +9,10 @@ from singa_gpukit._launching import IDENTITY, THIN_SPAN, LaunchingDevice, ceil_d
 from singa_gpukit._program import product_program
 from singa_gpukit._tuning import Tile, Tuning
 
-_FETCH_COST = 24  # of bringing one element into local memory, in multiply-adds
+_FETCH_COST = 24  # the cost of bringing one element into local memory, in multiply-adds
 _SHORTEST_SPLIT = 64
 _LONGEST_SUM = 16384  # a float32 running sum stays accurate over this many terms
+_MOST_PARTIAL_SUMS = 2**24  # 64 MiB
 
 
 class Matrix(NamedTuple):
@@ -27,7 +28,7 @@ class Matrix(NamedTuple):
 
 
 class Form(NamedTuple):
-    """An affine function of an index's three digits."""
+    """An affine function of an index's three digits: ``start + outer · i + middle · j + inner · k``."""
 
     outer: int = 0
     middle: int = 0
@@ -36,7 +37,10 @@ class Form(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """An index with three digits of these `sizes`, and what it adds to the offsets and to B's pixel coordinates."""
+    """The rows, the columns or the depth of a product. Its index is a mixed-radix number with digits of these `sizes`.
+
+    The forms give what the index adds to the offsets in A, B and C, and to the pixel coordinates y and x in B.
+    """
 
     sizes: tuple[int, int, int]
     a: Form = Form()
@@ -58,8 +62,8 @@ class Axis(NamedTuple):
 class Product:
     """``C[row, column] = Σ A[row, depth] · B[depth, column]``, for each of `batch` sets of operands.
 
-    With an `image`, ``(height, width)``, B is 0 wherever its coordinates fall outside. Without, each axis is only its
-    inner digit, and the operands are matrices with one unit stride.
+    With an `image`, ``(height, width)``, B is 0 wherever its pixel coordinates fall outside that image. Without one,
+    each axis has only its inner digit, and the operands are plain matrices.
     """
 
     def __init__(
@@ -109,11 +113,11 @@ class Product:
         slope: float = IDENTITY,
     ) -> None:
         """Queue ``c = relu(product + bias)``, with a bias for each row."""
-        ending = c, starts[2], bias, accumulate, slope
+        epilogue = c, starts[2], bias, accumulate, slope
         partials = self._device.empty((self._splits, self._outputs)) if self._splits > 1 else None
-        self._product(self._groups, self._plan, a, starts[0], b, starts[1], *ending, partials)
+        self._product(self._groups, self._plan, a, starts[0], b, starts[1], *epilogue, partials)
         if partials is not None:
-            self._add_splits(ceil_div(self._outputs, THIN_SPAN), self._plan, partials, self._outputs, *ending)
+            self._add_splits(ceil_div(self._outputs, THIN_SPAN), self._plan, partials, self._outputs, *epilogue)
 
 
 def _choose(tuning: Tuning, rows: int, columns: int, depth: int, batch: int) -> tuple[Tile, int]:
@@ -121,15 +125,16 @@ def _choose(tuning: Tuning, rows: int, columns: int, depth: int, batch: int) -> 
     outputs = batch * rows * columns
 
     def options(tile: Tile) -> list[tuple[float, Tile, int]]:
+        """The estimated cost, the tile and the length, for several numbers of splits."""
         tiles = batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
-        # Two work-groups on a unit hide each other's waits. The partial sums are kept to 64 MiB.
-        most = max(1, min(depth // _SHORTEST_SPLIT, 2**24 // outputs))
+        most = max(1, min(depth // _SHORTEST_SPLIT, _MOST_PARTIAL_SUMS // outputs))
         fewest = ceil_div(depth, _LONGEST_SUM)
         found = []
         for wanted in {1, tuning.units // tiles, 2 * tuning.units // tiles, 4 * tuning.units // tiles}:
             length = ceil_div(depth, min(max(wanted, fewest), most) * tile.depth) * tile.depth
             splits, area = ceil_div(depth, length), tile.rows * tile.columns
             work = (area + _FETCH_COST * (tile.rows + tile.columns)) * length + _FETCH_COST * area
+            # A unit with only one work-group cannot hide that group's waits for memory.
             rounds = max(ceil_div(tiles * splits, tuning.units), 1.5)
             adding = 0 if splits == 1 else 2 * _FETCH_COST * splits * outputs / tuning.units
             found.append((rounds * work + adding, tile, length))

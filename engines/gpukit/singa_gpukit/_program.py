@@ -50,7 +50,7 @@ class Program:
 
     @property
     def cuda_options(self) -> tuple[str, ...]:
-        """What NVRTC needs beside the source. OpenCL has a pragma for the same."""
+        """The options for NVRTC. OpenCL needs none, because `source` has a pragma with the same effect."""
         return ("--fmad=false",) if self.name in _UNCONTRACTED else ()
 
     def source(self, language: Literal["opencl", "cuda"]) -> str:
@@ -70,7 +70,7 @@ class Program:
 
 
 def pack_for(tuning: Tuning, *sizes: int) -> int:
-    """How many floats a work-item moves at a time, if these `sizes` must be whole packs. A CPU needs no packs."""
+    """How many floats a work-item moves at a time: 4 on a GPU if all `sizes` are multiples of 4, and otherwise 1."""
     return 4 if tuning.group > 1 and not any(size % 4 for size in sizes) else 1
 
 
@@ -108,7 +108,7 @@ def product_program(tuning: Tuning, tile: Tile, a_along_depth: bool, b_along_dep
 
 
 def attention_program(tuning: Tuning, width: int) -> Program:
-    """`ATTENTION_SLICES` are the widths that it is built for. A head that is wider than all takes several slices."""
+    """The program with the narrowest slice that holds a head. A head wider than every slice is done in several."""
     size = next((size for size in ATTENTION_SLICES if size >= width), ATTENTION_SLICES[-1])
     return tuned_program("attention", tuning, VECTOR=tuning.vector, TILE=64 if tuning.group >= 256 else 32, SLICE=size)
 
@@ -122,12 +122,12 @@ def updates_program(tuning: Tuning, rule: str) -> Program:
 
 
 def members_per_launch(argument_bytes: int) -> int:
-    """How many parameters `updates_by_argument_program` can take, if a kernel may have so many bytes of arguments."""
+    """How many parameters `updates_by_argument_program` can take, given the limit on a kernel's arguments."""
     return (argument_bytes // 8 - len(_SHARED_ARGUMENTS)) // len(_MEMBER_ARRAYS)
 
 
 def updates_by_argument_program(tuning: Tuning, rule: str, members: int) -> Program:
-    """Its kernel takes the arrays of `members` parameters, and each work-group picks out those of its own."""
+    """The kernel takes the arrays of `members` parameters, and each work-group selects those of its own parameter."""
     arrays = [f"GLOBAL Pack *{name}_{n}" for n in range(members) for name in _MEMBER_ARRAYS]
     cases = [" ".join(f"{name} = {name}_{n};" for name in _MEMBER_ARRAYS) for n in range(members)]
     lines = [
@@ -143,6 +143,7 @@ def updates_by_argument_program(tuning: Tuning, rule: str, members: int) -> Prog
 
 @functools.cache
 def _read(file: str) -> str:
+    """The text of a source file, with its includes expanded."""
     text = (SOURCES / file).read_text(encoding="utf-8")
     return re.sub(r'^#include "(.+)"$', lambda match: _read(match[1]), text, flags=re.MULTILINE)
 

@@ -1,4 +1,4 @@
-"""A recorded step, and the limit on the memory that all those of a device hold between their repetitions."""
+"""A recorded step, and the limit on the memory that a device's recordings hold between replays."""
 
 import itertools
 import threading
@@ -7,21 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from singa.errors import DeviceMemoryError
-from singa_gpukit._playback import Player, Slot, Stretch
+from singa_gpukit._playback import Player, Register, Stretch
 
 # Together, recordings hold at most a quarter of the device. Within that they hold 256 MiB or four times the largest,
 # which is room for a training step, its short last batch, and the same two in evaluation.
 _DEVICE_SHARE, _SMALLEST_LIMIT, _TIMES_THE_LARGEST = 4, 256 << 20, 4
-_MOST_IDLE_PLAYERS = 8  # of one recording, for that many threads or streams
+_MOST_IDLE_PLAYERS = 8  # for each recording; each thread or stream that replays it needs its own
 
 _clock = itertools.count()
 
 
 class Recording:
-    def __init__(self, device: Any, player: type[Player], slots: list[Slot], stretches: list[Stretch]) -> None:
-        self._device, self._player, self._slots, self._stretches = device, player, slots, stretches
+    """One step's commands, and the idle players that hold working memory for them."""
+
+    def __init__(self, device: Any, player: type[Player], registers: list[Register], stretches: list[Stretch]) -> None:
+        self._device, self._player, self._registers, self._stretches = device, player, registers, stretches
         self._recordings: Recordings = device._recordings
-        self.nbytes = sum(player.plan(slots)[0])
+        self.nbytes = sum(player.plan(registers)[0])
         """The working memory of one player."""
         self.ceiling: int = device.memory()[1] // _DEVICE_SHARE
         self.is_too_large = self.nbytes > self.ceiling
@@ -30,7 +32,7 @@ class Recording:
         self.is_dropped = False
 
     def start(self) -> Callable[[Sequence[Any]], Sequence[Any]] | None:
-        """Begin a repetition. None if the recording has had to give up its memory."""
+        """Begin a replay, and return a function that plays the next stretch. None if there is no memory for it."""
         if (player := self._claim()) is None:
             return None
         values, numbers = player.memory.copy(), itertools.count()
@@ -55,20 +57,20 @@ class Recording:
                     return self.idle.pop(at)
             self._recordings.make_room_for(self)
         try:
-            return self._player(self._device, self._slots, self._stretches)
+            return self._player(self._device, self._registers, self._stretches)
         except DeviceMemoryError:
             return None
 
 
 class Recordings:
-    """Those of one device that hold memory. One that is dropped lets its step run unrecorded for a while."""
+    """The recordings that hold memory on one device. The step of a dropped one runs unrecorded for a while."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._all = weakref.WeakSet[Recording]()
 
     def make_room_for(self, new: Recording) -> None:
-        """Drop those that have been idle for longest, until one more player of `new` fits. The caller has the lock."""
+        """Drop the least recently used recordings until one more player of `new` fits. The caller holds the lock."""
         self._all.add(new)
         largest = max(each.nbytes for each in self._all)
         room = min(new.ceiling, max(_SMALLEST_LIMIT, _TIMES_THE_LARGEST * largest)) - new.nbytes
@@ -78,7 +80,7 @@ class Recordings:
                 self._drop(each)
 
     def drop_all(self) -> bool:
-        """Returns whether that has freed anything."""
+        """Drop every recording that has an idle player, and return whether there was one."""
         with self.lock:
             holders = [each for each in self._all if each.idle]
             for each in holders:

@@ -16,7 +16,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuning:
-    """What the kernels are compiled for. `dataclasses.replace` fits `units` to the hardware at hand."""
+    """The sizes that the kernels are compiled for. Use `dataclasses.replace` to set `units` for the actual device."""
 
     name: str
 
@@ -24,7 +24,7 @@ class Tuning:
     """Work-items in a work-group, for every kernel. A power of two."""
 
     span: int
-    """Elements that a work-group takes of an element-by-element job."""
+    """Elements that one work-group takes in an element-wise kernel."""
 
     vector: int
     """Floats in the vectors of a matrix product."""
@@ -33,7 +33,7 @@ class Tuning:
     """The tiles that a matrix product chooses from."""
 
     units: int
-    """Compute units (multiprocessors, cores). Long sums are split until all have work. It changes no program."""
+    """Compute units (multiprocessors, cores). Long sums are split until all have work. No program depends on it."""
 
 
 GPU = Tuning(
@@ -53,4 +53,4 @@ GPU_64 = replace(GPU, name="gpu64", group=64, span=256, tiles=(Tile(32, 64, 16, 
 """For a GPU that cannot run work-groups of 128 either."""
 
 CPU = Tuning("cpu", group=1, span=8192, vector=8, tiles=(Tile(64, 64, 32, 4, 16),), units=4)
-"""One work-item in a group, so that each loop over a group's elements is a plain loop for the compiler to vectorise."""
+"""One work-item in each group, which turns every kernel into plain loops that the compiler can vectorise."""

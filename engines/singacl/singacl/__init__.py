@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Every singa program imports this package, so PyOpenCL waits until the device is asked for."""
+        """Every singa program imports this package, so PyOpenCL is imported only when the device is needed."""
         if name != "OpenCLDevice":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from singacl._device import OpenCLDevice

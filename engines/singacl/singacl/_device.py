@@ -23,7 +23,10 @@ _MOST_ARGUMENT_BYTES = 1024  # OpenCL's full profile promises this much, and no 
 
 
 class OpenCLDevice(GpuDevice):
-    """Ids number the devices of all platforms. Work is only queued; `download` and `synchronize` wait for it."""
+    """An OpenCL device. Ids number the devices of all platforms.
+
+    Launches are asynchronous: `download` and `synchronize` wait for them.
+    """
 
     kind = "opencl"
     recorder = Recorder
@@ -67,7 +70,7 @@ class OpenCLDevice(GpuDevice):
 
     @property
     def queue(self) -> cl.CommandQueue:
-        """The in-order queue of all work, for engines that call PyOpenCL. That takes an array's `buffer` as it is."""
+        """The in-order queue of all work, for engines that call PyOpenCL. PyOpenCL accepts an array's `buffer`."""
         _fork.check()
         return self._queue
 
@@ -122,7 +125,7 @@ class OpenCLDevice(GpuDevice):
             raise self._failure("queued work", error) from error
 
     def build(self, program: Program) -> Mapping[str, Launcher]:
-        """PyOpenCL or the driver keeps the binary on disk, so that only the first process pays for it."""
+        """PyOpenCL or the driver caches the binary on disk, so only the first process compiles it."""
         _fork.check()
         try:
             with warnings.catch_warnings():
@@ -152,7 +155,7 @@ class OpenCLDevice(GpuDevice):
                 try:
                     kernel(queue, (groups * group,), (group,), *values)
                     self._launches += 1
-                    if self._launches % _LAUNCHES_PER_FLUSH == 0:  # some drivers start nothing until told to
+                    if self._launches % _LAUNCHES_PER_FLUSH == 0:  # some drivers start no work before a flush
                         queue.flush()
                 except cl.Error as error:
                     raise self._failure(f"the kernel {kernel.function_name}", error) from error
@@ -161,12 +164,12 @@ class OpenCLDevice(GpuDevice):
 
     def _failure(self, what: str, error: Exception) -> Exception:
         if isinstance(error, cl.MemoryError):
-            self._pool.ran_short = True  # releasing now would miss the buffers of the work that failed
+            self._pool.ran_short = True  # release later, once the failed work has dropped its buffers
             return DeviceMemoryError(f"{self} ran out of memory in {what} ({error}). Use a smaller batch.")
         return EngineError(f"{self} failed in {what}: {error}")
 
     def _drain(self) -> None:
-        """A driver that is still at work while the interpreter unloads it can crash."""
+        """Wait for the queue at exit. A driver can crash if the interpreter unloads it while it is at work."""
         if not _fork.is_child:
             self._queue.finish()
 

@@ -6,18 +6,18 @@ import os
 from singa.errors import EngineError
 
 is_child = False
-_kept: list[object] = []
+_never_freed: list[object] = []
 
 
 def watch() -> None:
-    """Call this when the drivers are loaded. A child that is forked before then can load its own."""
+    """Start watching for forks. Call this as the drivers load: a child that is forked earlier can load its own."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_enter_child)
 
 
 def keep_in_children(owner: object) -> None:
     """Never free `owner` in a child, not even at its exit: freeing a queue waits for the driver."""
-    _kept.append(owner)
+    _never_freed.append(owner)
 
 
 def check() -> None:
@@ -31,4 +31,4 @@ def check() -> None:
 def _enter_child() -> None:
     global is_child
     is_child = True
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_never_freed))  # so that it outlives the module at exit

@@ -1,4 +1,4 @@
-"""The machine's OpenCL devices: finding them, choosing one, and telling which class it is of."""
+"""The machine's OpenCL devices: finding them, and choosing a device and its tuning."""
 
 import dataclasses
 import functools
@@ -35,7 +35,7 @@ def platforms() -> list[cl.Platform]:
 
 @functools.cache
 def devices() -> list[cl.Device]:
-    """The devices of all platforms, in the drivers' order. A device's id is its place here."""
+    """The devices of all platforms, in the drivers' order. A device's id is its index in this list."""
     found: list[cl.Device] = []
     cause = "the installed drivers offer none"
     for platform in platforms():
@@ -61,7 +61,7 @@ def default_id() -> int:
             raise EngineError(
                 f"PYOPENCL_CTX={choice!r} names no device ({error}). Unset it, or use one of: {_choices()}"
             ) from error
-    grades = [(not _is_gpu(device), bool(device.host_unified_memory)) for device in found]
+    grades = [(not _is_gpu(device), bool(device.host_unified_memory)) for device in found]  # lower is better
     best = [id for id, grade in enumerate(grades) if grade == min(grades)]
     return best[distributed.local_rank() % len(best)]
 

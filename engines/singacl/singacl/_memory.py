@@ -5,7 +5,7 @@ from typing import Any
 from singa.errors import DeviceMemoryError
 from singacl._hardware import cl, is_cpu
 
-_SLACK = 64 << 20
+_SLACK = 64 << 20  # the pool holds at most twice the peak use, plus this
 
 
 class Pool:
@@ -15,13 +15,13 @@ class Pool:
         from pyopencl.tools import ImmediateAllocator, MemoryPool
 
         self._queue, self._owner = queue, owner
-        # Drivers put off an allocation until its first use. This allocator makes a failure show at once, except on
-        # PoCL, which would abort at the launch unless it is asked for host memory.
+        # Drivers defer an allocation until its first use, but ImmediateAllocator makes it fail at once. PoCL also needs
+        # ALLOC_HOST_PTR for that, or it aborts at the launch.
         flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if is_cpu(queue.device) else 0)
         self._pool = MemoryPool(ImmediateAllocator(queue, flags))
         self._largest: int = queue.device.max_mem_alloc_size
         self._peak = 0
-        self.ran_short = False  # the driver has found no room for a buffer that it had granted
+        self.ran_short = False  # set when a deferred allocation fails at a launch or a copy
         self.total: int = queue.device.global_mem_size
 
     @property
@@ -35,11 +35,11 @@ class Pool:
         if needed > self.total:  # a CPU driver would grant it, and the process would be killed later
             raise self._no_room(nbytes, "that is more than is free")
         buffer = self._take(nbytes)
-        # Sizes that never come again, as with ever-changing shapes, must not pile up. The new buffer counts too: a
-        # GPU's driver may grant more than it has, and then fail at the launch or page to the host.
+        # Idle buffers must not pile up when shapes keep changing. The check includes the new buffer, because a GPU's
+        # driver may grant more than it has, and then fail at the launch or page to the host.
         self._peak = max(self._peak, needed)
-        hoarding = self._pool.managed_bytes > min(2 * self._peak + _SLACK, self.total)
-        if (hoarding or self.ran_short) and self._pool.held_blocks:
+        is_too_large = self._pool.managed_bytes > min(2 * self._peak + _SLACK, self.total)
+        if (is_too_large or self.ran_short) and self._pool.held_blocks:
             self._release()
         return buffer
 

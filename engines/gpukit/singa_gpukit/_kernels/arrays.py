@@ -9,15 +9,14 @@ from singa.engine import Array, specs
 from singa.errors import EngineError
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import LARGEST_ARRAY, GpuKernel, ProductKernel, Result, function
-from singa_gpukit._launching import ceil_div, divisors, upload_plan
+from singa_gpukit._launching import COALESCED, ceil_div, divisors, power_of_two, upload_plan
 from singa_gpukit._product import Matrix
 from singa_gpukit._tuning import Tuning
 
 _REDUCTIONS = ("sum", "max", "min")  # in the order of arrays.cl's enum
-_RUN = 32  # floats that neighbouring work-items should read in a row
 _FEWEST_TERMS, _MOST_TERMS = 8, 256  # for one work-item
 _GROUPS_PER_UNIT = 8
-_TILE = 32
+_TILE = 32  # as in arrays.cl
 
 
 class _Pass(NamedTuple):
@@ -56,11 +55,11 @@ class ReduceAxes(GpuKernel[specs.ReduceAxes]):
 
 
 def _passes(tuning: Tuning, outer: int, length: int, inner: int) -> Iterator[_Pass]:
-    """Reduce the middle axis of ``(outer, length, inner)``."""
+    """The passes that reduce the middle axis of ``(outer, length, inner)``."""
     work_items = _GROUPS_PER_UNIT * tuning.units * tuning.group
     terms = min(max(outer * length * inner // work_items, _FEWEST_TERMS), _MOST_TERMS)
-    lanes = min(tuning.group, _RUN, 1 << (inner - 1).bit_length())
-    team = min(tuning.group // lanes, 1 << (ceil_div(length, _FEWEST_TERMS) - 1).bit_length())
+    lanes = min(tuning.group, COALESCED, power_of_two(inner))
+    team = min(tuning.group // lanes, power_of_two(ceil_div(length, _FEWEST_TERMS)))
     parts = ceil_div(length, team * terms)
     yield _Pass(outer * parts * inner, length, inner, min(team * terms, length), parts, lanes, team)
     if parts > 1:
@@ -84,25 +83,29 @@ class BatchedMatmul(ProductKernel[specs.BatchedMatmul]):
 
 
 class _CopyAxis(NamedTuple):
+    """One axis of a copy, and its strides in the target and in the source."""
+
     size: int
     target: int
     source: int
 
 
 class StridedCopy(GpuKernel[specs.StridedCopy]):
+    """If the target and the source are densest along different axes, tiles are transposed in local memory."""
+
     def __init__(self, spec: specs.StridedCopy, device: GpuDevice) -> None:
         super().__init__(spec, device)
         axes = _merged_axes(spec)
         long = [axis for axis in axes if axis.source and axis.size >= _TILE // 4]
         densest = min(long, key=lambda axis: abs(axis.source), default=axes[0])  # in the source
         if axes[0] in long and densest is not axes[0]:
-            turned, others = [axes[0], densest], [axis for axis in axes[1:] if axis is not densest]
-            axes = [axis._replace(size=ceil_div(axis.size, _TILE)) for axis in turned] + others
-            self._name, self._sizes = "arrays.copy_turned", [axis.size for axis in turned]
+            tiled, others = [axes[0], densest], [axis for axis in axes[1:] if axis is not densest]
+            axes = [axis._replace(size=ceil_div(axis.size, _TILE)) for axis in tiled] + others
+            self._name, self._sizes = "arrays.copy_transposed", [axis.size for axis in tiled]
             self._groups = math.prod(axis.size for axis in axes)
         else:
             self._name, self._sizes = "arrays.copy_strided", [math.prod(spec.shape)]
-            self._groups = ceil_div(self._sizes[0], device.tuning.span)
+            self._groups = device.groups(self._sizes[0])
         fields = (field for size, *strides in axes for field in (*divisors(size), *strides))
         self._axes = upload_plan(device, *fields), len(axes)
 
@@ -113,7 +116,7 @@ class StridedCopy(GpuKernel[specs.StridedCopy]):
             yield sum((size - 1) * abs(stride) for size, stride in zip(op.shape, strides, strict=True))
 
     def forward(self, target: Array, source: Array, target_start: int, source_start: int) -> Result:
-        if (size := max(target.size, source.size)) > LARGEST_ARRAY:  # the spec does not tell, so this is not declined
+        if (size := max(target.size, source.size)) > LARGEST_ARRAY:  # the spec lacks these sizes, so `declines` cannot
             raise EngineError(f"{self.device} cannot index an array of {size:,} elements: {LARGEST_ARRAY:,} at most.")
         places = target, target_start, source, source_start
         function(self.device, self._name)(self._groups, *self._axes, *places, *self._sizes)
@@ -121,7 +124,7 @@ class StridedCopy(GpuKernel[specs.StridedCopy]):
 
 
 def _merged_axes(op: specs.StridedCopy) -> list[_CopyAxis]:
-    """At least one axis, the densest in the target first. Axes that continue each other in both arrays become one."""
+    """At least one axis, by increasing stride in the target. Axes that are contiguous in both arrays are merged."""
     axes = map(_CopyAxis, op.shape, op.target_strides, op.source_strides)
     merged: list[_CopyAxis] = []
     for axis in sorted((axis for axis in axes if axis.size > 1), key=lambda axis: abs(axis.target)):

@@ -1,4 +1,4 @@
-"""Attention. Beside its inputs and output, the backward pass keeps two floats for each query."""
+"""Attention. The backward pass needs the inputs, the output and two floats for each query, but no scores."""
 
 import math
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ from typing import Any
 from singa.engine import Array, Draw, specs
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
-from singa_gpukit._kernels.random import coordinates
+from singa_gpukit._kernels.random import philox_words
 from singa_gpukit._kernels.sweep import by_row
 from singa_gpukit._launching import ceil_div, upload_plan
 from singa_gpukit._program import attention_program
 
-_SOFTMAX = _FAVOURITE = 2  # words in those structs of attention.cl
+_SOFTMAX_WORDS = _DOMINANT_WORDS = 2  # the sizes of attention.cl's Softmax and Dominant
 _INPUTS = 7  # q, k, v, the mask, its open tiles and the two lengths
 
 
@@ -31,7 +31,9 @@ class Attention(GpuKernel[specs.Attention]):
 
     @classmethod
     def sizes(cls, op: specs.Attention) -> Iterable[int]:
-        return map(math.prod, [op.query_shape, op.key_shape, op.mask_shape or (), (*op.query_shape[:3], _SOFTMAX)])
+        return map(
+            math.prod, [op.query_shape, op.key_shape, op.mask_shape or (), (*op.query_shape[:3], _SOFTMAX_WORDS)]
+        )
 
     def forward(
         self,
@@ -44,9 +46,9 @@ class Attention(GpuKernel[specs.Attention]):
         draw: Draw | None,
     ) -> Result:
         op, device = self.op, self.device
-        y, softmaxes = device.empty(op.query_shape), device.empty((*op.query_shape[:3], _SOFTMAX))
-        hidden = mask, self._open_tiles(mask), self.indices(query_lengths), self.indices(key_lengths)
-        shared = draw or Draw(0, 0, 0), q, k, v, *hidden, softmaxes
+        y, softmaxes = device.empty(op.query_shape), device.empty((*op.query_shape[:3], _SOFTMAX_WORDS))
+        masking = mask, self._open_tiles(mask), self.indices(query_lengths), self.indices(key_lengths)
+        shared = draw or Draw(0, 0, 0), q, k, v, *masking, softmaxes
         device.call(self._launch, "attend", self._query_groups, *shared, y)
         return y, (shared, y)
 
@@ -54,20 +56,21 @@ class Attention(GpuKernel[specs.Attention]):
         (shared, y), op, device = saved, self.op, self.device
         means = device.empty(op.query_shape[:3])
         by_row(device, means.size, op.width)("normalization.row_dots", y, dy, means)
-        dq, favourites = device.empty(op.query_shape), device.empty((means.size, _FAVOURITE))
-        device.call(self._launch, "query_gradient", self._query_groups, *shared, means, dy, favourites, dq)
+        dq, dominants = device.empty(op.query_shape), device.empty((means.size, _DOMINANT_WORDS))
+        device.call(self._launch, "query_gradient", self._query_groups, *shared, means, dy, dominants, dq)
         dk = dv = None
         if wanted[1] or wanted[2]:
             dk, dv = device.empty(op.key_shape), device.empty(op.key_shape)
-            device.call(self._launch, "key_gradients", self._key_groups, *shared, means, dy, favourites, dk, dv)
+            device.call(self._launch, "key_gradients", self._key_groups, *shared, means, dy, dominants, dk, dv)
         return dq, dk, dv
 
     def _launch(self, name: str, groups: int, draw: Draw, *arrays: Array) -> None:
         op, inputs, others = self.op, arrays[:_INPUTS], arrays[_INPUTS:]
-        dropout = 1 / (1 - op.rate), *coordinates(draw), draw.offset % 2**32, draw.offset >> 32, op.threshold
+        dropout = 1 / (1 - op.rate), *philox_words(draw), draw.offset % 2**32, draw.offset >> 32, op.threshold
         self._functions[name](groups, self._plan, *inputs, op.scale, *dropout, *others)
 
     def _open_tiles(self, mask: Array | None) -> Array | None:
+        """For each tile of the mask, whether it leaves any key visible."""
         if mask is None:
             return None
         flags = self.device.empty(self._mask_tiles, "int32")

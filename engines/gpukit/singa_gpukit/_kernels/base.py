@@ -1,4 +1,4 @@
-"""What the kernels share: the limits of all of them, and the ways to launch one."""
+"""The base class of the GPU kernels, with their size limit, and helpers that launch kernel functions."""
 
 import functools
 import math
@@ -22,7 +22,11 @@ LARGEST_ARRAY = 2**31 - 2**20
 
 
 class GpuKernel(Kernel[S]):
-    """A float32 kernel. If its spec is a fused run, `op` is the first member, and `slope` that of the last: a relu."""
+    """A float32 kernel on a `GpuDevice`.
+
+    If its spec is a fused run, `op` is the first member, and `slope` is the negative slope of the relu that ends it.
+    Otherwise `op` is the spec itself, and `slope` is 1, which changes nothing.
+    """
 
     device: GpuDevice
 
@@ -50,7 +54,7 @@ class GpuKernel(Kernel[S]):
 
     @classmethod
     def sizes(cls, op: Any) -> Iterable[int]:
-        """The element counts and coordinates that the kernel computes with."""
+        """The element counts and coordinates that must fit a 32-bit index. `declines` checks them."""
         return [math.prod(op.shape)]
 
     def each(self, name: str, size: int, *arguments: Any) -> None:
@@ -62,11 +66,11 @@ class GpuKernel(Kernel[S]):
         stream(self.device, name, size, *arguments)
 
     def rectified_output(self, y: Array) -> Array | None:
-        """`y` if a fused relu needs it for its gradient. Otherwise its memory can go back to the pool sooner."""
+        """`y` if a fused relu needs it for its gradient, or else None, so that its memory can be freed sooner."""
         return None if self.slope == IDENTITY else y
 
     def rectified_gradient(self, y: Array, dy: Array) -> Array:
-        """The gradient before the relu that gave `y`."""
+        """The gradient at the input of the relu that gave `y`: `dy` where ``y > 0``, and ``slope · dy`` elsewhere."""
         if self.slope == IDENTITY:
             return dy
         dx = self.device.empty(dy.shape)
@@ -74,12 +78,12 @@ class GpuKernel(Kernel[S]):
         return dx
 
     def indices(self, values: Array | None) -> Array | None:
-        """An index array from the host, on the device."""
+        """Upload a host array of indices as int32. None stays None."""
         return None if values is None else self.device.from_host(values.astype(np.int32, copy=False))
 
 
 class ProductKernel(GpuKernel[S]):
-    """A kernel whose products are the device's own, at the precision that its spec permits."""
+    """A kernel that uses the device's matrix products, at the precision that its spec permits."""
 
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
@@ -93,17 +97,18 @@ def _first_member(spec: Any) -> Any:
 
 @functools.cache
 def function(device: GpuDevice, name: str, pack: int = 1, **defines: int) -> Launcher:
-    """The kernel function that `name` gives as ``"program.function"``."""
+    """The launcher of the kernel function `name`, which has the form ``"program.function"``."""
     program, entry = name.split(".")
     return device._function(tuned_program(program, device.tuning, pack, **defines), entry)
 
 
 def each(device: GpuDevice, name: str, size: int, *arguments: Any) -> None:
+    """Launch a function that loops with FOR_EACH over `size` elements."""
     function(device, name)(ceil_div(size, device.tuning.span), *arguments)
 
 
 def stream(device: GpuDevice, name: str, size: int, *arguments: Any, run: int = 0) -> None:
-    """As `each`, in packs if `size` and the length of any `run` allow."""
+    """Launch a function that loops with FOR_PACKS. Packs are used if `size` and `run` are both multiples of 4."""
     function(device, name, pack_for(device.tuning, size, run))(ceil_div(size, device.tuning.span), *arguments)
 
 
@@ -115,5 +120,5 @@ def zeros(device: GpuDevice, shape: specs.Shape) -> Array:
 
 
 def copy(device: GpuDevice, target: Array, source: Array, size: int, to: int = 0, start: int = 0) -> None:
-    """Copy `size` elements in a row, from `start` in `source` to `to` in `target`."""
+    """Queue ``target[to : to + size] = source[start : start + size]``, with both arrays taken as flat."""
     each(device, "tensor.copy", size, target, to, 0, source, start, 0, size, size)

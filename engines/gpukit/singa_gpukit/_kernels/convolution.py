@@ -15,7 +15,7 @@ from singa_gpukit._kernels.window import window_fields, window_sizes
 from singa_gpukit._launching import ceil_div, divisors, upload_plan
 from singa_gpukit._product import Axis, Form, Product
 
-_NARROW = 4  # channels and filters in a group, up to which direct loops beat a tile
+_NARROW = 4  # direct loops beat tiles if a group has at most this many channels and filters
 
 
 class ConvolutionPasses(ABC):
@@ -27,15 +27,15 @@ class ConvolutionPasses(ABC):
 
     @abstractmethod
     def input_gradient(self, weight: Array, dy: Array) -> Array:
-        """The gradient of x."""
+        """Return the gradient of x, as a new array."""
 
     @abstractmethod
     def weight_gradient(self, x: Array, dy: Array) -> Array:
-        """The gradient of the weight."""
+        """Return the gradient of the weight, as a new array."""
 
 
 class Convolution(GpuKernel[specs.Convolution]):
-    """A convolution, alone or with a relu. A subclass may put its own `passes` in place of these."""
+    """A convolution, alone or with a relu. A subclass may replace `passes` with its own."""
 
     def __init__(self, spec: Any, device: GpuDevice) -> None:
         super().__init__(spec, device)
@@ -72,7 +72,7 @@ class _Phase(NamedTuple):
     taps: int
     tap_step: int
     first_window: int
-    """The one that has the first tap on the first cell. Each later cell adds 1, and each later tap `window_step`."""
+    """The window whose first tap is on the first cell. Each later cell adds 1, and each later tap `window_step`."""
     window_step: int
 
 
@@ -86,7 +86,7 @@ def _phases(size: int, kernel: int, stride: int, pad: int, dilation: int) -> Ite
 
 
 class _Implicit(ConvolutionPasses):
-    """Each group is one of a batch of products. The plans are made on first use, so inference makes only one."""
+    """Each pass is a batch of products, one for each group. A pass is planned on first use."""
 
     def __init__(self, op: specs.Convolution, device: GpuDevice) -> None:
         self._op, self._device = op, device
@@ -98,7 +98,7 @@ class _Implicit(ConvolutionPasses):
         self._plane, self._out_plane, self._fan_in = height * width, out_height * out_width, op.weight_shape[1]
         self._x_group, self._y_group = self._channels * self._plane, self._filters * self._out_plane
         self._weight_group = self._filters * self._fan_in
-        # The two axes of the matrix of windows, with what they add to an offset in x.
+        # The two axes of the im2col matrix, which is never stored, and what each adds to an offset in x.
         self._pixels = Axis(
             (samples, out_height, out_width),
             b=Form(channels * self._plane, stride_y * width, stride_x, start=-pad_y * width - pad_x),
@@ -153,7 +153,10 @@ class _Implicit(ConvolutionPasses):
 
     @cached_property
     def _input_gradient(self) -> tuple[list[Product], bool]:
-        """One product for each pair of phases, so that a stride wastes no work; and whether they reach every cell."""
+        """The products, and whether they write every cell of dx.
+
+        There is one for each pair of a vertical and a horizontal phase, so that a stride wastes no work.
+        """
         op = self._op
         axes = zip(op.shape[2:], op.kernel, op.stride, op.pad, op.dilation, strict=True)
         pairs = list(itertools.product(*(_phases(*axis) for axis in axes)))

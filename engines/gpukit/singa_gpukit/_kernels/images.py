@@ -1,4 +1,4 @@
-"""Transposed convolution, group normalization and resizing."""
+"""Transposed convolution and resizing."""
 
 import math
 from collections.abc import Iterable
@@ -8,17 +8,15 @@ import numpy as np
 
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
-from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted, stream
+from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, Wanted
 from singa_gpukit._kernels.convolution import Convolution
-from singa_gpukit._kernels.sweep import by_channel, by_row
+from singa_gpukit._kernels.pointwise import add_bias_and_rectify
+from singa_gpukit._kernels.sweep import by_channel
 from singa_gpukit._launching import IDENTITY, divisors, upload_plan
-from singa_gpukit._program import pack_for
-
-_STATISTICS = 3  # floats in that struct of moments.h
 
 
 class ConvTranspose(GpuKernel[specs.ConvTranspose]):
-    """The passes of the adjoint convolution, with the forward one and the input's gradient swapped."""
+    """Uses the adjoint convolution's passes, with its forward pass and its input gradient exchanged."""
 
     def __init__(self, spec: specs.ConvTranspose, device: GpuDevice) -> None:
         super().__init__(spec, device)
@@ -30,9 +28,7 @@ class ConvTranspose(GpuKernel[specs.ConvTranspose]):
 
     def forward(self, x: Array, weight: Array, bias: Array | None) -> Result:
         y = self._passes.input_gradient(weight, x)
-        if bias is not None:
-            plane = math.prod(y.shape[2:])
-            stream(self.device, "images.add_bias", y.size, y, bias, y.size, plane, bias.size, run=plane)
+        add_bias_and_rectify(self.device, y, bias)
         return y, (x, weight)
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
@@ -45,34 +41,6 @@ class ConvTranspose(GpuKernel[specs.ConvTranspose]):
             self._passes.weight_gradient(dy, x) if wanted[1] else None,
             by_channel(self.device, dy.shape).sum(dy) if self.op.bias and wanted[2] else None,
         )
-
-
-class GroupNorm(GpuKernel[specs.GroupNorm]):
-    def __init__(self, spec: specs.GroupNorm, device: GpuDevice) -> None:
-        super().__init__(spec, device)
-        (batch, channels), plane = spec.shape[:2], math.prod(spec.shape[2:])
-        self._group, self._layout = channels // spec.groups, (plane, channels)
-        packed = pack_for(device.tuning, plane) > 1
-        self._groups = by_row(device, batch * spec.groups, self._group * plane, packed=packed)
-        self._planes = by_row(device, batch * channels, plane, packed=packed)
-
-    @classmethod
-    def sizes(cls, op: specs.GroupNorm) -> Iterable[int]:
-        return math.prod(op.shape), _STATISTICS * op.shape[0] * op.groups
-
-    def forward(self, x: Array, gamma: Array, beta: Array) -> Result:
-        y, statistics = self.device.empty(x.shape), self.device.empty((self._groups.channels, _STATISTICS))
-        self._groups("images.groupnorm_forward", x, gamma, beta, *self._layout, self.op.epsilon, statistics, y)
-        return y, (x, statistics, gamma)
-
-    def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
-        (x, statistics, gamma), device, dx = saved, self.device, None
-        inputs, shares = (x, statistics, self._group, dy), [device.empty(x.shape[:2]) for _ in range(2)]
-        self._planes("images.groupnorm_shares", *inputs, *shares)
-        if wanted[0]:
-            dx = device.empty(x.shape)
-            self._groups("images.groupnorm_backward", *inputs, *shares, gamma, *self._layout, dx)
-        return dx, *map(by_channel(device, x.shape[:2]).sum, shares)
 
 
 class Resize(GpuKernel[specs.Resize]):
@@ -95,6 +63,7 @@ class Resize(GpuKernel[specs.Resize]):
         return self._plans(transposed=True)
 
     def _plans(self, *, transposed: bool) -> Arrays:
+        """The `size`, `starts` and `taps` that resize.cl takes."""
         rows, columns = (self.op.taps(axis, transposed=transposed) for axis in (0, 1))
         starts = np.concatenate([rows.starts[:-1], columns.starts + rows.starts[-1]])
         bits = np.concatenate([rows.weights, columns.weights]).astype(np.float32).view(np.uint32)
@@ -104,5 +73,5 @@ class Resize(GpuKernel[specs.Resize]):
 
     def _resized(self, plans: Arrays, x: Array, shape: specs.Shape) -> Array:
         y = self.device.empty(shape)
-        self.each("images.resize", y.size, *plans, x, *x.shape[2:], y, y.size)
+        self.each("resize.resize", y.size, *plans, x, *x.shape[2:], y, y.size)
         return y

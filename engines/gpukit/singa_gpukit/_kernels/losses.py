@@ -8,7 +8,7 @@ from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import Arrays, GpuKernel, Result, S, Wanted
 from singa_gpukit._kernels.sweep import by_row
 
-_ROW = 3  # floats in that struct of losses.cl
+_ROW_FLOATS = 3  # the size of losses.cl's Row
 
 
 class _ByRow(GpuKernel[S]):
@@ -21,7 +21,7 @@ class _ByRow(GpuKernel[S]):
         return [op.rows * op.columns]
 
     def score(self, name: str, *arguments: Any) -> Array:
-        """The numbers, one for each row, that a function of losses.cl writes to its last parameter."""
+        """Launch a function of losses.cl, and return the array of one number for each row that it writes."""
         y = self.device.empty((self._sweep.channels,))
         self._sweep(f"losses.{name}", *arguments, y)
         return y
@@ -37,7 +37,7 @@ class SoftmaxCrossEntropy(_ByRow[specs.SoftmaxCrossEntropy]):
         op = self.op
         targets = (None, target) if op.distributions else (self.indices(target), None)
         smoothing = 1 - op.smoothing, op.smoothing / op.columns
-        saved = x, *targets, self.indices(keep), class_weights, *smoothing, self.device.empty((op.rows, _ROW))
+        saved = x, *targets, self.indices(keep), class_weights, *smoothing, self.device.empty((op.rows, _ROW_FLOATS))
         return self.score("softmax_loss", *saved), saved
 
     def backward(self, saved: Arrays, scale: float, wanted: Wanted) -> Arrays:

@@ -56,7 +56,7 @@ class Map(GpuKernel[specs.Map]):
 
 
 def map_program(op: specs.Map, tuning: Tuning) -> Program:
-    """The program depends on the instructions and on who is broadcast, and on sizes only through its pack."""
+    """The program depends on the instructions, on which inputs are broadcast, and on the pack, but not on sizes."""
     sizes, _ = _merged_axes(op)
     pack = pack_for(tuning, sizes[0] if sizes else 1)
     return generated_program("map", tuning, pack, "\n".join(_kernel_lines(op, pack)))
@@ -76,7 +76,7 @@ def _kernel_lines(op: specs.Map, pack: int) -> Iterator[str]:
     """Register n is ``rn``, and the coordinate on merged axis n is ``cn``. Axis 0 is counted in packs."""
     _, patterns = _merged_axes(op)
     inputs = range(len(op.input_shapes))
-    # Broadcast inputs stay plain floats, and so do all if a pack is one float: PoCL is slow at indexing structs.
+    # An input is a plain float array if it is broadcast, or if a pack is one float: PoCL is slow at indexing structs.
     packed = [pack > 1 and patterns[0][n] for n in inputs]
     first_result = len(inputs) + op.number_count
     parameters = [
@@ -109,7 +109,7 @@ def _kernel_lines(op: specs.Map, pack: int) -> Iterator[str]:
 
 
 def _index(extends: list[bool]) -> str:
-    """Where element i is found in an input that `extends` along these merged axes."""
+    """The C expression for the index of element i in an input that `extends` along these merged axes."""
     if all(extends):
         return "i"
     index = ""

@@ -11,13 +11,10 @@ from singa_gpukit._launching import IDENTITY
 
 
 def add(device: GpuDevice, first: Array, *others: Array, slope: float = IDENTITY) -> Array:
-    """The relu of the sum of some arrays. One array alone is returned as it is."""
+    """The sum of some arrays, through a relu of that `slope`. A single array is returned unchanged."""
     for number, other in enumerate(others, 1):
-        total = device.empty(first.shape)
-        last = number == len(others)
-        stream(
-            device, "pointwise.add_rectify", total.size, first, other, total, total.size, slope if last else IDENTITY
-        )
+        total, own_slope = device.empty(first.shape), slope if number == len(others) else IDENTITY
+        stream(device, "pointwise.add_rectify", total.size, first, other, total, total.size, own_slope)
         first = total
     return first
 
@@ -31,7 +28,7 @@ def add_bias_and_rectify(device: GpuDevice, y: Array, bias: Array | None, slope:
 
 
 class ReLU(GpuKernel[specs.Activation]):
-    """With any negative slope."""
+    """``y = x`` where ``x > 0``, and ``negative_slope · x`` elsewhere."""
 
     def __init__(self, spec: specs.Activation, device: GpuDevice) -> None:
         super().__init__(spec, device)
@@ -46,9 +43,7 @@ class ReLU(GpuKernel[specs.Activation]):
         return (self.rectified_gradient(y, dy),)
 
 
-class Squash(GpuKernel[specs.Activation]):
-    """Sigmoid and tanh."""
-
+class SigmoidOrTanh(GpuKernel[specs.Activation]):
     def forward(self, x: Array) -> Result:
         y = self.device.empty(x.shape)
         self.stream("pointwise.squash_forward", x.size, x, y, x.size, self.op.mode == "tanh")

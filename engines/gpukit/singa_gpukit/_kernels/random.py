@@ -11,7 +11,7 @@ _WORD = 2**32 - 1
 _DISTRIBUTIONS = ("uniform", "bernoulli", "gaussian")
 
 
-def coordinates(draw: Draw) -> tuple[int, ...]:
+def philox_words(draw: Draw) -> tuple[int, ...]:
     """The two words of Philox's key, and the last two of its counter."""
     return draw.seed & _WORD, draw.seed >> 32, draw.call & _WORD, draw.stream & _WORD
 
@@ -28,8 +28,8 @@ class Dropout(GpuKernel[specs.Dropout]):
         op = self.op
         block, skip = divmod(draw.offset, 4)
         mask = (op.threshold, 1 / (1 - op.rate)) if op.rate < 1 else (0, 0.0)
-        place = *coordinates(draw), block & _WORD, block >> 32, skip
-        stream(self.device, "random.dropout", skip + x.size, x, y, x.size, *place, *mask, run=skip)
+        position = *philox_words(draw), block & _WORD, block >> 32, skip
+        stream(self.device, "random.dropout", skip + x.size, x, y, x.size, *position, *mask, run=skip)
 
     def backward(self, draw: Draw, dy: Array, wanted: Wanted) -> Arrays:
         return self.forward(dy, draw)[:1]
@@ -48,6 +48,6 @@ class Random(GpuKernel[specs.Random]):
     def _fill(self, y: Array, draw: Draw, a: float, b: float) -> None:
         op = self.op
         if op.distribution == "bernoulli":
-            a = math.ceil(a * 2**24) / 2**24  # exact in float32, and above the same values of u
+            a = math.ceil(a * 2**24) / 2**24  # exact in float32, and `u < a` holds for the same values of u
         distribution = _DISTRIBUTIONS.index(op.distribution)
-        self.each("random.sample", ceil_div(op.size, 4), y, op.size, *coordinates(draw), distribution, a, b)
+        self.each("random.sample", ceil_div(op.size, 4), y, op.size, *philox_words(draw), distribution, a, b)

@@ -1,4 +1,4 @@
-"""The host's half of sweep.h: dealing an array ``(outer, channels, inner)`` out to work-groups, and sums by channel."""
+"""The host's half of sweep.h: dividing an array ``(outer, channels, inner)`` among work-groups, and sums by channel."""
 
 import functools
 import math
@@ -7,21 +7,21 @@ from typing import Any
 from singa.engine import Array, specs
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import function
-from singa_gpukit._launching import ceil_div, divisors, upload_plan
+from singa_gpukit._launching import COALESCED, ceil_div, divisors, power_of_two, upload_plan
 from singa_gpukit._program import pack_for
 
-# A work-group's part is enough to pay for its tree, and little enough to stay in cache for a second pass.
+# In floats. A work-group's part must repay its tree reduction, and yet stay in cache for a second pass.
 _SMALLEST_PART, _LARGEST_PART = 2048, 8192
 _GROUPS_PER_UNIT = 8
-_RUN = 32  # floats that neighbouring work-items should read in a row
-_LOADS_IN_FLIGHT = 4  # what a work-item should have to read along the inner axis
+_LOADS_IN_FLIGHT = 4  # the fewest loads that each work-item should have along the inner axis
 _TERMS = ("sum", "abs_sum", "square_sum")
 
 
 class Sweep:
-    """Launches the functions whose first parameter is a ``Sweep``. Each channel is cut into `parts`, unless `whole`.
+    """Launches the kernel functions whose first parameter is a ``Sweep``. sweep.h explains teams and lanes.
 
-    If it is `packed`, those functions must read and write ``Pack`` arrays.
+    Each channel is cut into `parts` for separate work-groups, unless `whole` is set. If `packed` is set, the functions
+    must read and write ``Pack`` arrays.
     """
 
     def __init__(
@@ -31,14 +31,18 @@ class Sweep:
         by_columns = packed and inner == 1 and not whole and pack_for(device.tuning, channels) > 1
         pack = pack_for(device.tuning, channels if by_columns else inner) if packed else 1
         self._pack, self._defines = pack, {"BY_COLUMNS": 1} if by_columns else {}
-        self.channels, run = channels, _RUN // pack if by_columns else _RUN
+        self.channels, run = channels, COALESCED // pack if by_columns else COALESCED
         channels, inner = (channels // pack, inner) if by_columns else (channels, inner // pack)
-        lanes = min(group, _power_of_two(inner), max(_RUN, _power_of_two(inner // _LOADS_IN_FLIGHT + 1) // 2))
-        down = min(group // lanes, _power_of_two(outer))  # a team's work-items along the outer axis
-        across = max(group // (lanes * down), min(min(group, run) // lanes, _power_of_two(channels)))
+
+        # The work-group's shape: `lanes` along the inner axis, `down` along the outer, and `across` the channels.
+        lanes = min(group, power_of_two(inner), max(COALESCED, power_of_two(inner // _LOADS_IN_FLIGHT + 1) // 2))
+        down = min(group // lanes, power_of_two(outer))
+        across = max(group // (lanes * down), min(min(group, run) // lanes, power_of_two(channels)))
+
+        # The size of its part along the inner and the outer axis.
         part = min(max(size // (_GROUPS_PER_UNIT * device.tuning.units), _SMALLEST_PART), _LARGEST_PART) // pack
         inner_part = inner if whole else _even_part(inner, part)
-        # A lone work-item that walks down a column must leave its cache lines there for the next columns.
+        # On a CPU, the cache lines that one column of a part reads must stay cached for the next columns.
         most = max(part // max(across * inner_part, min(run, channels)), group // (lanes * across))
         outer_part = outer if whole else _even_part(outer, most)
         blocks, inner_parts = ceil_div(channels, across), ceil_div(inner, inner_part)
@@ -70,7 +74,7 @@ class Sweep:
         return sums
 
     def sum(self, x: Array, op: str = "sum", *, into: Array | None = None, start: int = 0) -> Array:
-        """The sum of each channel, as a new array or at `start` in `into`."""
+        """The sum of each channel, as a new array or at `start` in `into`. `op` is one of `_TERMS`."""
         if self.parts > 1:
             partials = self.partials()
             self("pointwise.sum_parts", x, _TERMS.index(op), partials, 0)
@@ -84,7 +88,7 @@ _sweep = functools.lru_cache(maxsize=1024)(Sweep)
 
 
 def by_channel(device: GpuDevice, shape: specs.Shape, *, packed: bool = True) -> Sweep:
-    """A sweep by axis 1, which for a matrix is by column."""
+    """A sweep whose channels are axis 1 of `shape`: the columns of a matrix. Its `sum` adds up all other axes."""
     return _sweep(device, shape[0], shape[1], math.prod(shape[2:]), packed=packed)
 
 
@@ -98,10 +102,6 @@ def as_one(device: GpuDevice, size: int) -> Sweep:
     return _sweep(device, 1, 1, size)
 
 
-def _power_of_two(size: int) -> int:
-    """The least one that is not below `size`."""
-    return 1 << (size - 1).bit_length()
-
-
 def _even_part(size: int, most: int) -> int:
+    """The length of a part, if `size` is cut into the fewest parts of at most `most`, as evenly as possible."""
     return ceil_div(size, ceil_div(size, most))

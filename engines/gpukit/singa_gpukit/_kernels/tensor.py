@@ -17,7 +17,7 @@ _OPERATIONS = (
 )
 """In the order of tensor.cl's enum."""
 
-_TILE = 32
+_TILE = 32  # as in tensor.cl
 
 
 class Elementwise(GpuKernel[specs.Elementwise]):
@@ -37,7 +37,7 @@ class Reduce(GpuKernel[specs.Reduce]):
 
 
 class Transpose(GpuKernel[specs.Transpose]):
-    """A copy with its axes in another order."""
+    """``y = x.transpose(spec.axes)``, as a new row-major array."""
 
     def __init__(self, spec: specs.Transpose, device: GpuDevice) -> None:
         super().__init__(spec, device)
@@ -68,7 +68,7 @@ class Transpose(GpuKernel[specs.Transpose]):
 
 
 def _merged_axes(op: specs.Transpose) -> tuple[list[int], list[int]]:
-    """The output's sizes and the input's strides along them, as four axes. Axes that stay together become one."""
+    """The output's sizes and the input's strides along them, as four axes. Axes that stay adjacent are merged."""
     sizes, strides = [1] * 4, [0, 0, 0, 1 if math.prod(op.shape) == 1 else 0]
     for axis in op.axes:
         size, stride = op.shape[axis], math.prod(op.shape[axis + 1 :])

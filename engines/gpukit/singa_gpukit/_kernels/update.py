@@ -12,7 +12,6 @@ from singa.errors import EngineError
 from singa_gpukit._device import GpuDevice
 from singa_gpukit._kernels.base import Arrays, GpuKernel, Result
 from singa_gpukit._kernels.sweep import as_one
-from singa_gpukit._launching import ceil_div
 from singa_gpukit._program import members_per_launch, update_program, updates_by_argument_program, updates_program
 
 Steps: TypeAlias = Sequence[specs.Step]
@@ -22,14 +21,14 @@ _FEWEST_BY_ADDRESS, _FEWEST_BY_ARGUMENT = 3, 8
 
 
 class Update(GpuKernel[specs.Update]):
-    recordable = False  # updates are no part of a traced step
+    recordable = False  # updates are not part of a recorded step
 
     def __init__(self, spec: specs.Update, device: GpuDevice) -> None:
         super().__init__(spec, device)
         program = update_program(device.tuning, spec.rule, spec.touched is not None)
         self._update, self._lamb = device._function(program, "update"), device._function(program, "lamb_direction")
         self._size = (spec.rows if spec.touched is None else spec.touched) * spec.width
-        self._groups = ceil_div(self._size, device.tuning.span)
+        self._groups = device.groups(self._size)
         self._options = _options(spec)
 
     @classmethod
@@ -49,19 +48,19 @@ class Update(GpuKernel[specs.Update]):
         ages: Array | None,
     ) -> Result:
         op, squares, aged = self.op, None, None
-        numbers, place = _numbers(op.rule, step), (self.indices(rows), self._size, op.width, scale)
+        numbers, operands = _numbers(op.rule, step), (self.indices(rows), self._size, op.width, scale)
         if op.rule == "lamb":
-            g, squares = self._lamb_direction(w, g, s0, s1, step, (*place, *numbers[:6]))
+            g, squares = self._lamb_direction(w, g, s0, s1, step, (*operands, *numbers[:6]))
         if ages is not None:
             records = np.stack(_aged(op.rule, step, ages.astype(np.float64)), 1)
             aged = self.device.from_host(records.astype(np.float32))
-        self._update(self._groups, w, g, s0, s1, s2, *place, self._options, squares, aged, *numbers)
+        self._update(self._groups, w, g, s0, s1, s2, *operands, self._options, squares, aged, *numbers)
         return None, None
 
     def _lamb_direction(
         self, w: Array, g: Array, s0: Array, s1: Array, step: specs.Step, shared: tuple[Any, ...]
     ) -> tuple[Array, Array | None]:
-        """The direction, and the two squared norms of the trust ratio if there is one."""
+        """LAMB's direction u, and ``[‖w‖², ‖u‖²]`` if the spec has a trust ratio."""
         op, device = self.op, self.device
         direction = device.empty((self._size,))
         touched = device.empty((self._size,)) if op.trust_ratio and op.touched is not None else None
@@ -141,7 +140,7 @@ class _ByAddress:
 
 
 class _ByArgument:
-    """Each launch takes the arrays of as many parameters as the device allows a kernel arguments for."""
+    """Each launch takes the arrays of many parameters as its arguments, up to the device's limit."""
 
     def __init__(self, op: specs.Updates, device: GpuDevice, rule: str) -> None:
         self._device, self._rule = device, rule
@@ -176,6 +175,7 @@ def _step_words(rule: str, steps: Steps) -> NDArray[np.uint32]:
 
 
 def _options(op: specs.Update) -> int:
+    """The bits of update.h's ``Option``."""
     options = op.momentum, op.nesterov, op.centered, op.epsilon_inside, op.amsgrad
     return sum(option << bit for bit, option in enumerate(options))
 
@@ -188,6 +188,6 @@ def _numbers(rule: str, step: specs.Step) -> tuple[float, ...]:
 
 
 def _aged(rule: str, step: specs.Step, k: Any) -> tuple[Any, ...]:
-    """The fields of an ``Aged``, after `k` steps: a number, or an array of them."""
+    """The fields of an ``Aged`` in update.h, for a row last updated `k` steps ago. `k` may be an array."""
     decay = 1.0 if rule == "lamb" else 1 - step.rate * step.weight_decay
     return decay**k, step.beta_2**k, step.rate * step.shrink_l1 * k, step.rate * step.shrink_l2 * k

@@ -16,6 +16,6 @@ def window_fields(op: specs.Convolution | specs.Pooling, dilation: tuple[int, in
 
 
 def window_sizes(op: specs.Convolution | specs.Pooling, dilation: tuple[int, int] = (1, 1)) -> list[int]:
-    """The sizes of the input and the output, and a bound on the coordinates along each axis."""
+    """For `GpuKernel.sizes`: the sizes of the input and the output, and a bound on the coordinates along each axis."""
     axes = zip(op.shape[2:], op.pad, op.stride, dilation, strict=True)
     return [math.prod(op.shape), math.prod(op.output_shape), *(n + 2 * p + s + d for n, p, s, d in axes)]

@@ -15,8 +15,9 @@ FUNCTION float fold(int reduction, GLOBAL const float *x, int count, int step) {
     return value;
 }
 
-// x is (outer, length, inner). Each `part` of its middle axis becomes one of the `count` elements of y, which is
-// (outer, parts, inner). An element has a `team` of work-items, and those of `lanes` neighbouring elements alternate.
+// Reduces x, (outer, length, inner), to y, (outer, parts, inner), which has `count` elements. Each element reduces
+// `part` values of the middle axis, with a `team` of work-items. The teams of `lanes` neighbouring elements are
+// interleaved, so that their reads are coalesced.
 KERNEL void reduce_axis(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, int count, int length, int inner,
                         int part, int parts, int lanes, int team, int reduction) {
     const int rank = ITEM_ID / lanes % team;
@@ -66,10 +67,10 @@ KERNEL void copy_strided(GLOBAL const CopyAxis *RESTRICT axes, int rank, GLOBAL 
 
 #define TILE 32
 
-// For when the target is densest along axis 0, of `columns`, and the source along axis 1, of `rows`. Those two axes
-// count tiles, which are turned in local memory.
-KERNEL void copy_turned(GLOBAL const CopyAxis *RESTRICT axes, int rank, GLOBAL float *target, int target_start,
-                        GLOBAL const float *source, int source_start, int columns, int rows) {
+// For a target that is densest along axis 0, of size `columns`, and a source that is densest along axis 1, of size
+// `rows`. In `axes` those two are counted in tiles, and each tile is transposed in local memory.
+KERNEL void copy_transposed(GLOBAL const CopyAxis *RESTRICT axes, int rank, GLOBAL float *target, int target_start,
+                            GLOBAL const float *source, int source_start, int columns, int rows) {
     SHARED float tile[TILE][TILE + 1];
     const CopyAxis across = axes[0], down = axes[1];
     int rest = GROUP_ID;

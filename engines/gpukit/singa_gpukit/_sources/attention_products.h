@@ -4,15 +4,15 @@
 // Every work-item of the group must call the functions that take `chunk`. They begin with a barrier.
 
 #define PITCH      (TILE + VECTOR) // the padding keeps a column's cells off each other's memory banks
-#define DEPTH      32              // of a chunk of rows that are multiplied with each other
+#define DEPTH      32              // the columns that dot_products loads at a time
 #define CHUNK_SIZE (DEPTH * PITCH)
-#define CHUNK_ROWS (DEPTH * TILE / SLICE < TILE ? DEPTH * TILE / SLICE : TILE) // of a chunk that is a slice wide
+#define CHUNK_ROWS (DEPTH * TILE / SLICE < TILE ? DEPTH * TILE / SLICE : TILE) // that add_weighted loads at a time
 
-// A work-item's part of a result of TILE rows.
+// How many vectors a work-item holds of a result of TILE rows.
 #define ITEM_VECTORS(columns) (TILE * (columns) / VECTOR / GROUP)
 #define PATCH_ROWS(columns)   (ITEM_VECTORS(columns) < 8 ? ITEM_VECTORS(columns) : 8)
 
-// Arrays stay in registers only if all their loops are unrolled, but those of a lone work-item would not fit anyway.
+// Private arrays stay in registers only if all loops over them are unrolled. With GROUP == 1 they are too large anyway.
 #if GROUP == 1
 #define UNROLL_IF_SHARING
 #else
@@ -93,7 +93,7 @@ FUNCTION void multiply(floatv *sums, int rows, int columns, int depth, SHARED_PO
     }
 }
 
-// tile = a · bᵀ, ready for all to read. Until then `tile` holds the chunks of a.
+// tile = a · bᵀ, followed by a barrier. During the product, `tile` also serves to hold the chunks of a.
 FUNCTION void dot_products(SHARED_POINTER floatv *tile, SHARED_POINTER floatv *chunk, GLOBAL const float *a,
                            Steps a_steps, GLOBAL const float *b, Steps b_steps) {
     SHARED_POINTER float *a_cells = (SHARED_POINTER float *)tile, *b_cells = (SHARED_POINTER float *)chunk;

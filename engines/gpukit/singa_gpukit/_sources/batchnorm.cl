@@ -1,5 +1,5 @@
-// Batch normalization, with an optional sum and relu after it. Each pass has two kernels: one leaves partial results,
-// an array (channels, parts), and every team of the next combines those of its channel for itself.
+// Batch normalization, with an optional sum and relu after it. Each pass has two kernels: the first writes partial
+// results as an array (channels, parts), and in the second each team combines the partial results of its own channel.
 
 #include "sweep.h"
 
@@ -20,44 +20,44 @@ KERNEL void measure_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack 
     }
 }
 
-// `count` is the number of a channel's values.
-FUNCTION void combine(Moments *wholes, GLOBAL const Moments *partials, int parts, float count, Share share,
+// The moments of the team's whole channels, from those of their parts. A channel has `count` values.
+FUNCTION void combine(Moments *combined, GLOBAL const Moments *partials, int parts, float count, Share share,
                       SHARED_POINTER float *scratch) {
     FOR_CHANNELS (n, c, share)
-        wholes[n] = partials[c * parts];
+        combined[n] = partials[c * parts];
     if (parts == 1)
         return;
     float offsets[TEAM_CHANNELS] = {0.0f}, squares[TEAM_CHANNELS] = {0.0f};
     FOR_CHANNELS (n, c, share)
         FOR_PARTS (i, c, share, parts)
-            offsets[n] += partials[i].count * (partials[i].center - wholes[n].center + partials[i].offset);
+            offsets[n] += partials[i].count * (partials[i].center - combined[n].center + partials[i].offset);
     team_sums(offsets, share, scratch);
     FOR_CHANNELS (n, c, share) {
-        wholes[n].count = count;
-        wholes[n].offset = offsets[n] / count;
+        combined[n].count = count;
+        combined[n].offset = offsets[n] / count;
         FOR_PARTS (i, c, share, parts) {
-            const float deviation = partials[i].center - wholes[n].center + partials[i].offset - wholes[n].offset;
+            const float deviation = partials[i].center - combined[n].center + partials[i].offset - combined[n].offset;
             squares[n] += partials[i].squares + partials[i].count * deviation * deviation;
         }
     }
     team_sums(squares, share, scratch);
     FOR_CHANNELS (n, c, share)
-        wholes[n].squares = squares[n];
+        combined[n].squares = squares[n];
 }
 
-// For parts so many that they should be combined only once. This sweeps them by row.
+// Combines the parts once, where there are too many for each team to do so. This sweeps `partials` by row.
 KERNEL void combine_parts(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Moments *RESTRICT partials, int parts,
-                          float count, GLOBAL Moments *RESTRICT wholes) {
+                          float count, GLOBAL Moments *RESTRICT combined) {
     SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
-    Moments whole[TEAM_CHANNELS];
-    combine(whole, partials, parts, count, share, scratch);
+    Moments own[TEAM_CHANNELS];
+    combine(own, partials, parts, count, share, scratch);
     if (share.leads)
-        wholes[share.channel] = whole[0];
+        combined[share.channel] = own[0];
 }
 
-// Without batch statistics, `parts` is 0. With them, `fresh` is this batch's weight in the new running values, which
-// may lie where the old ones do. `other` may be null.
+// Without batch statistics, `parts` is 0. With them, `fresh` is this batch's weight in the new running statistics,
+// which may overwrite the old ones. `other` is null, or is added before the relu.
 KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const Pack *RESTRICT x,
                               GLOBAL const float *RESTRICT gamma, GLOBAL const float *RESTRICT beta,
                               GLOBAL const float *mean, GLOBAL const float *variance, GLOBAL float *new_mean,
@@ -68,22 +68,22 @@ KERNEL void normalize_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const P
     SHARED float scratch[SCRATCH_SIZE];
     const Share share = share_of(sweep);
     const bool writes = share.leads && share.part == 0;
-    Moments wholes[TEAM_CHANNELS];
+    Moments combined[TEAM_CHANNELS];
     if (parts)
-        combine(wholes, partials, parts, count, share, scratch);
+        combine(combined, partials, parts, count, share, scratch);
     Statistics s[TEAM_CHANNELS];
     float gains[TEAM_CHANNELS], shifts[TEAM_CHANNELS];
     FOR_CHANNELS (n, c, share) {
-        s[n].center = parts ? wholes[n].center : mean[c];
-        s[n].offset = parts ? wholes[n].offset : 0.0f;
-        s[n].scale = 1.0f / sqrt((parts ? wholes[n].squares / count : variance[c]) + epsilon);
+        s[n].center = parts ? combined[n].center : mean[c];
+        s[n].offset = parts ? combined[n].offset : 0.0f;
+        s[n].scale = 1.0f / sqrt((parts ? combined[n].squares / count : variance[c]) + epsilon);
         gains[n] = gamma[c] * s[n].scale;
         shifts[n] = beta[c];
         if (writes)
             statistics[c] = s[n];
         if (writes && parts) {
             new_mean[c] = momentum * mean[c] + fresh * (s[n].center + s[n].offset);
-            new_variance[c] = momentum * variance[c] + fresh * wholes[n].squares / fmax(count - 1.0f, 1.0f);
+            new_variance[c] = momentum * variance[c] + fresh * combined[n].squares / fmax(count - 1.0f, 1.0f);
         }
     }
     FOR_SHARE (i, share) {
@@ -153,12 +153,12 @@ KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
     team_sums(products, share, scratch);
     team_sums(sums, share, scratch);
     Statistics s[TEAM_CHANNELS];
-    float gains[TEAM_CHANNELS], levels[TEAM_CHANNELS], tilts[TEAM_CHANNELS];
+    float gains[TEAM_CHANNELS], mean_gradients[TEAM_CHANNELS], coefficients[TEAM_CHANNELS];
     FOR_CHANNELS (n, c, share) {
         s[n] = statistics[c];
         gains[n] = gamma[c] * s[n].scale;
-        levels[n] = weight * sums[n];
-        tilts[n] = weight * products[n] * s[n].scale;
+        mean_gradients[n] = weight * sums[n];
+        coefficients[n] = weight * products[n] * s[n].scale;
         if (share.leads && share.part == 0) {
             dgamma[c] = products[n];
             dbeta[c] = sums[n];
@@ -171,7 +171,8 @@ KERNEL void normalize_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
             dother[i] = gradient;
         FOR_PACK (j) {
             const int n = j % TEAM_CHANNELS;
-            const float through_statistics = gradient.at[j] - levels[n] - deviation_of(in.at[j], s[n]) * tilts[n];
+            const float through_statistics =
+                gradient.at[j] - mean_gradients[n] - deviation_of(in.at[j], s[n]) * coefficients[n];
             gradient.at[j] = gains[n] * (weight == 0.0f ? gradient.at[j] : through_statistics);
         }
         dx[i] = gradient;

@@ -6,7 +6,7 @@
 
 #define FOR_EACH(i, count) FOR_SPAN (i, count, SPAN)
 
-// For jobs of few elements that each take long: they are spread over as many work-groups as can be.
+// For few elements that each take long. A short span spreads them over more work-groups.
 #define THIN_SPAN               256
 #define FOR_EACH_THIN(i, count) FOR_SPAN (i, count, THIN_SPAN)
 
@@ -16,7 +16,7 @@ typedef struct ALIGNED(4 * PACK) {
     float at[PACK];
 } Pack;
 
-// A pack is enough to have in flight, and unrolling on top of it would only cost registers.
+// One pack keeps enough bytes in flight, so unrolling a loop over packs would only cost registers.
 #if PACK > 1
 #define ROLLED_IF_PACKED ROLLED
 #else
@@ -48,7 +48,7 @@ FUNCTION Pack pack_of(float value) {
     return pack;
 }
 
-// For an array that may be null.
+// array[i], or a pack of `absent` if the array is null.
 FUNCTION Pack load_or(GLOBAL const Pack *array, int i, float absent) {
     Pack pack = pack_of(absent);
     if (array)

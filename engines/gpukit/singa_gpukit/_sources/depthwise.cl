@@ -33,7 +33,7 @@ KERNEL void convolve(GLOBAL const Depthwise *RESTRICT plan, GLOBAL const float *
     }
 }
 
-// The window that has `cell` under its tap number `tap`, or -1.
+// The window whose tap number `tap` lies on `cell`, or -1 if there is none.
 FUNCTION int window_over(int cell, int tap, Slide slide) {
     int window = cell + slide.pad - tap * slide.dilation;
     return window >= 0 && take_digit(&window, slide.stride) == 0 && window < slide.output.size ? window : -1;

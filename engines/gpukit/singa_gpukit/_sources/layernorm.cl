@@ -42,11 +42,13 @@ KERNEL void layernorm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const 
     }
     sum = team_sum(sum, share, scratch);
     products = team_sum(products, share, scratch);
-    const float count = (float)(share.part_size * PACK), level = rms ? 0.0f : sum / count, tilt = products / count;
+    const float count = (float)(share.part_size * PACK), mean_gradient = rms ? 0.0f : sum / count,
+                mean_product = products / count;
     FOR_SHARE (i, share) {
         const Pack in = x[i], out = dy[i], gain = load_or(scale, i - share.origin, 1.0f);
         STORE(dx[i], j,
-              s.scale * (rounded_product(out.at[j], gain.at[j]) - level - deviation_of(in.at[j], s) * s.scale * tilt));
+              s.scale * (rounded_product(out.at[j], gain.at[j]) - mean_gradient -
+                         deviation_of(in.at[j], s) * s.scale * mean_product));
     }
 }
 

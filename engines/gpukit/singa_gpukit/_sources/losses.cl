@@ -12,7 +12,7 @@ typedef struct {
     float mass; // the sum of the weighted targets
 } Row;
 
-// One of `labels` and `distributions` is null. Smoothing makes a target t into sharp · t + flat.
+// One of `labels` and `distributions` is null. Label smoothing turns a target t into sharp · t + flat.
 FUNCTION float weighted_target(int i, Share share, GLOBAL const int *labels, GLOBAL const float *distributions,
                                GLOBAL const float *weights, float sharp, float flat) {
     const int column = i - share.origin;
@@ -88,7 +88,7 @@ KERNEL void pointwise_loss_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL c
         dx[i] = kept ? scale * ((logistic ? sigmoid(x[i]) : x[i]) - target[i]) : 0.0f;
 }
 
-// Of equal scores, the later one is the better.
+// Whether score i outranks the rival's. A tie goes to the later one.
 FUNCTION bool beats(GLOBAL const float *x, int i, int rival) { return i > rival ? x[i] >= x[rival] : x[i] > x[rival]; }
 
 KERNEL void accuracy(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,

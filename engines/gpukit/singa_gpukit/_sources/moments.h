@@ -15,8 +15,8 @@ FUNCTION float deviation_of(float x, Statistics s) { return x - s.center - s.off
 // from each dy · gain. Both must be rounded alike, or the norm of a single value gets a gradient that is not exactly 0.
 FUNCTION float rounded_product(float a, float b) { return fma(a, b, 0.0f); }
 
-// Of each of the team's channels. The first pass finds a center, and the second, which reads from cache, measures from
-// there. If not `centered`, the mean is taken to be 0.
+// The moments of each of the team's channels. The first pass finds a center near the mean. The second, which reads from
+// cache, sums the deviations from that center. If not `centered`, the mean is taken to be 0.
 FUNCTION void measure(Moments *moments, GLOBAL const Pack *x, bool centered, Share share,
                       SHARED_POINTER float *scratch) {
     const float count = (float)(share.part_size * (PACK / TEAM_CHANNELS));

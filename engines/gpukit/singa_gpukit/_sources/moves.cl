@@ -1,12 +1,13 @@
-// Many copies in one launch, for a device whose memory may hold addresses.
+// Many copies in one launch, for a device that can follow pointers that it finds in memory.
 
 typedef struct {
     GLOBAL const uint *source;
     GLOBAL uint *target;
     long long words;
-    long long first_group; // of those that work on it
+    long long first_group; // the first work-group that copies it
 } Move;
 
+// Each work-group finds its move by binary search, and copies one span of it.
 KERNEL void move_all(GLOBAL const Move *RESTRICT moves, int count) {
     int found = 0;
     for (int end = count; end - found > 1;) {

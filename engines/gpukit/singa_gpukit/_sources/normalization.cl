@@ -31,7 +31,7 @@ KERNEL void softmax_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const fl
         dx[i] = y[i] * (dy[i] - overlap);
 }
 
-// The row is measured in units of its largest element, whose square may be beyond a float.
+// The row is first divided by its largest element, whose square could overflow.
 KERNEL void l2norm_forward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x, float root_epsilon,
                            GLOBAL float *RESTRICT y, GLOBAL float *RESTRICT norms) {
     SHARED float scratch[GROUP];
@@ -64,7 +64,7 @@ KERNEL void l2norm_backward(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const flo
         dx[i] = (dy[i] - y[i] * overlap) / norm;
 }
 
-// y = x · base^-beta. `bases` is null, or receives them.
+// y = x · base^-beta. `bases` is null, or receives each base.
 KERNEL void lrn_forward(GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y, GLOBAL float *RESTRICT bases,
                         int count, int channels, int plane, int radius, float k, float gain, float beta) {
     FOR_EACH (i, count) {

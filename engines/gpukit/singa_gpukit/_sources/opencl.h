@@ -26,7 +26,7 @@
 #define ROLLED _Pragma("unroll 1")
 #endif
 
-// PoCL's portable builds call even these out of line, which keeps every loop around them from being vectorised.
+// PoCL's portable builds do not inline even these functions, so no loop that calls one is vectorised.
 #if GROUP == 1 && defined(POCL_DEVICE_ADDRESS_BITS)
 #undef min
 #undef max

@@ -7,7 +7,7 @@ typedef struct {
     int begin, end;
 } Range;
 
-// The real cells of a window.
+// The input cells of a window, without the padding.
 FUNCTION Range cells_of(int window, Slide slide) {
     const int start = window * slide.stride.size - slide.pad;
     const Range cells = {max(start, 0), min(start + slide.kernel_size, slide.input.size)};
@@ -35,8 +35,8 @@ FUNCTION Cover cover_of(int cell, Window w) {
     return cover;
 }
 
-// How many cells an average counts along one axis.
-FUNCTION float counted(int window, Slide slide, int include_pad) {
+// The divisor of a window's average, along one axis.
+FUNCTION float window_size(int window, Slide slide, int include_pad) {
     const Range cells = cells_of(window, slide);
     const int room = slide.input.size + 2 * slide.pad - window * slide.stride.size;
     return (float)(include_pad ? min(slide.kernel_size, room) : cells.end - cells.begin);
@@ -116,7 +116,7 @@ KERNEL void average_forward(GLOBAL const Window *RESTRICT plan, GLOBAL const flo
                 row_sum += x[(plane * w.y.input.size + row) * w.x.input.size + column];
             sum += row_sum;
         }
-        y[i] = sum / (counted(down, w.y, include_pad) * counted(across, w.x, include_pad));
+        y[i] = sum / (window_size(down, w.y, include_pad) * window_size(across, w.x, include_pad));
     }
 }
 
@@ -131,12 +131,12 @@ KERNEL void average_backward(GLOBAL const Window *RESTRICT plan, GLOBAL const fl
             ROLLED
         for (int column = over.columns.begin; column < over.columns.end; column++)
             sum += dy[(over.plane * w.y.output.size + row) * w.x.output.size + column] /
-                   (counted(row, w.y, include_pad) * counted(column, w.x, include_pad));
+                   (window_size(row, w.y, include_pad) * window_size(column, w.x, include_pad));
         dx[i] = sum;
     }
 }
 
-// An average over whole planes. A work-item for each output would read the array with a stride of a plane.
+// An average over whole planes. One work-item for each output, as above, would not give coalesced reads.
 KERNEL void global_average(GLOBAL const Sweep *RESTRICT sweep, GLOBAL const float *RESTRICT x,
                            GLOBAL float *RESTRICT y) {
     ANY_ORDER

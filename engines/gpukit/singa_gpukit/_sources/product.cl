@@ -4,12 +4,14 @@
 // A_ALONG_DEPTH and B_ALONG_DEPTH say that an operand is contiguous along the summed axis. Neighbouring work-items
 // fetch in the contiguous direction.
 
-// An affine function of the three digits of an index. It wraps around, and only sums that are in range are used.
+// An affine function of the three digits of an index. Its terms may wrap around; only totals that are in range are
+// used.
 typedef struct {
     uint start, outer, middle, inner;
 } Form;
 
-// The rows, the columns or the depth. An element's offset is the sum of its two axes' forms, and so is its pixel.
+// The rows, the columns or the depth. An element's offset in A, B or C is the sum of the forms a, b or c of its two
+// axes. The forms y and x give its pixel coordinates in B in the same way.
 typedef struct {
     int size;
     Divisor middle, inner;
@@ -33,7 +35,7 @@ FUNCTION uint evaluate(Form form, GLOBAL const Axis *axis, int index) {
 #endif
 }
 
-// An index past the end repeats the last one.
+// Evaluates one form of an axis. An index past the end is clamped.
 #define AT(axis, form, index) evaluate(plan->axis.form, &plan->axis, min(index, plan->axis.size - 1))
 
 #define PATCHES_DOWN   (TILE_ROWS / PATCH_ROWS)
@@ -47,11 +49,11 @@ FUNCTION uint evaluate(Form form, GLOBAL const Axis *axis, int index) {
 #define B_PITCH   (B_VECTORS * VECTOR)
 #define B_ROWS    (TILE_DEPTH > PATCHES_DOWN ? TILE_DEPTH : PATCHES_DOWN)
 
-// The steps along the depth whose offsets are worked out in one go: one for each work-item.
+// How many steps along the depth have their offsets computed together: at least one for each work-item.
 #define TABLE (GROUP > TILE_DEPTH ? GROUP : TILE_DEPTH)
 
-// FOR_TILE visits this work-item's elements (slow, fast) of a tile, numbered by `slot`. Its arrays stay in registers
-// only if all their loops are unrolled, but those of a work-item with a whole tile to itself would not fit anyway.
+// FOR_TILE visits this work-item's elements (slow, fast) of a tile, numbered by `slot`. Private arrays stay in
+// registers only if all loops over them are unrolled. With GROUP == 1 they are too large for that anyway.
 #if GROUP == 1
 #define UNROLL_IF_SHARING
 #define FOR_TILE(slow, slow_size, fast, fast_size) \
@@ -77,7 +79,7 @@ FUNCTION uint evaluate(Form form, GLOBAL const Axis *axis, int index) {
 #define FOR_B(k, n) FOR_TILE (k, TILE_DEPTH, n, TILE_COLUMNS)
 #endif
 
-// A lone work-item has no banks to mind, and spares itself the transposition.
+// With GROUP == 1 there are no bank conflicts to avoid, so A's tile is not transposed.
 #if GROUP == 1 && A_ALONG_DEPTH
 #define A_CELL(m, k) ((m) * TILE_DEPTH + (k))
 #else
@@ -177,7 +179,8 @@ KERNEL void product(GLOBAL const Product *RESTRICT plan, GLOBAL const float *RES
             patches[p][i] = vector_of(0.0f);
     }
 
-    // Each round fetches the next tiles into registers, and multiplies the last ones while those loads are in flight.
+    // Each round fetches the next tiles into registers, and multiplies the previous ones while those loads are in
+    // flight.
     float a_next[TILE_ROWS * TILE_DEPTH / GROUP], b_next[TILE_DEPTH * TILE_COLUMNS / GROUP];
     for (int next = depth_begin; next < depth_end + TILE_DEPTH; next += TILE_DEPTH) {
 #if WINDOWS

@@ -2,8 +2,8 @@
 
 #include "philox.h"
 
-// Element 0 has word number `skip` of the block (first_low, first_high). The backward pass is this kernel again.
-// `skip` is a whole number of packs.
+// Element 0 takes word number `skip` of the block whose 64-bit number is (first_low, first_high). `skip` is a multiple
+// of PACK. This kernel is also the backward pass.
 KERNEL void dropout(GLOBAL const Pack *RESTRICT x, GLOBAL Pack *RESTRICT y, int count, uint key_low, uint key_high,
                     uint call, uint stream, uint first_low, uint first_high, int skip, uint threshold, float gain) {
     FOR_SPAN (block, (skip + count + 3) / 4, (SPAN / 4)) {

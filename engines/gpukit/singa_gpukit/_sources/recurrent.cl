@@ -10,26 +10,29 @@ typedef struct {
     Divisor hidden;
 } Recurrent;
 
-// Where one unit's values are at one step.
+// The indices of one unit's values at one step, in the arrays of each shape.
 typedef struct {
     int unit, state, history, gate, output;
     bool ended;
-} Place;
+} Indices;
 
-FUNCTION Place place_of(Recurrent p, int i, int direction, int step, GLOBAL const int *lengths) {
-    const int hidden = p.hidden.size, sequence = quotient(i, p.hidden), moment = sequence * p.steps + step;
-    Place at;
+FUNCTION Indices indices_of(Recurrent p, int i, int direction, int step, GLOBAL const int *lengths) {
+    const int hidden = p.hidden.size, sequence = quotient(i, p.hidden), row = sequence * p.steps + step;
+    Indices at;
     at.unit = i - sequence * hidden;
     at.state = direction * p.batch * hidden + i;
-    at.history = moment * hidden + at.unit;
-    at.gate = moment * p.gates * hidden + at.unit;
-    at.output = (moment * p.directions + direction) * hidden + at.unit;
+    at.history = row * hidden + at.unit;
+    at.gate = row * p.gates * hidden + at.unit;
+    at.output = (row * p.directions + direction) * hidden + at.unit;
     at.ended = lengths && step >= lengths[sequence];
     return at;
 }
 
-// `gates` comes with W·x, unless the input skips W, and leaves with the gates' values. `feedback` is R·h.
-// For the backward pass, `past_h` gets the state before the step, and `memory` an LSTM's c or a GRU's b of the gate n.
+// Each gate has an input part a = W·x + bW, and a recurrent part b = R·h + bR. On entry `gates` holds W·x, unless the
+// input skips W, and `feedback` holds R·h.
+//
+// In training, this saves the gates' values in `gates`, and the state before the step in `past_h`. `memory` gets an
+// LSTM's c before the step, or the b of a GRU's third gate.
 KERNEL void step_forward(GLOBAL const Recurrent *RESTRICT plan, int direction, int step,
                          GLOBAL const int *RESTRICT lengths, GLOBAL const float *RESTRICT x,
                          GLOBAL const float *RESTRICT weights, int bias_start, GLOBAL const float *RESTRICT feedback,
@@ -38,7 +41,7 @@ KERNEL void step_forward(GLOBAL const Recurrent *RESTRICT plan, int direction, i
     const Recurrent p = *plan;
     const int hidden = p.hidden.size;
     FOR_EACH_THIN (i, p.batch * hidden) {
-        const Place at = place_of(p, i, direction, step, lengths);
+        const Indices at = indices_of(p, i, direction, step, lengths);
         if (past_h)
             past_h[at.history] = at.ended ? 0.0f : h[at.state];
         if (at.ended) {
@@ -81,8 +84,8 @@ KERNEL void step_forward(GLOBAL const Recurrent *RESTRICT plan, int direction, i
     }
 }
 
-// Writes the gradients of a and of b; db is null where they are equal. Leaves in dh what reaches the previous state
-// other than through R. dy may be null.
+// Writes the gradients of a and of b; db is null where they are equal. In dh it leaves the previous state's
+// gradient, less the term through R, which the host adds with a product. dy may be null.
 KERNEL void step_backward(GLOBAL const Recurrent *RESTRICT plan, int direction, int step,
                           GLOBAL const int *RESTRICT lengths, GLOBAL const float *RESTRICT gates,
                           GLOBAL const float *RESTRICT past_h, GLOBAL const float *RESTRICT memory,
@@ -91,7 +94,7 @@ KERNEL void step_backward(GLOBAL const Recurrent *RESTRICT plan, int direction, 
     const Recurrent p = *plan;
     const int hidden = p.hidden.size;
     FOR_EACH_THIN (i, p.batch * hidden) {
-        const Place at = place_of(p, i, direction, step, lengths);
+        const Indices at = indices_of(p, i, direction, step, lengths);
         float value[4] = {0.0f}, d[4] = {0.0f};
         if (!at.ended) {
             UNROLL

@@ -9,7 +9,7 @@ FUNCTION Normalizer normalizer_of(GLOBAL const float *x, Share share, SHARED_POI
     FOR_SHARE (i, share)
         peak = fmax(peak, x[i]);
     peak = team_max(peak, share, scratch);
-    FOR_SHARE (i, share) { // Kahan's sum: a long tail of tiny terms follows the peak's 1
+    FOR_SHARE (i, share) { // Kahan summation, or many tiny terms would be lost beside the peak's 1
         const float term = exp(x[i] - peak) - lost, sum = total + term;
         lost = sum - total - term;
         total = sum;

@@ -1,5 +1,5 @@
-// Work by channel, on an array seen as (outer, channels, inner). A matrix's rows are the channels of (1, rows,
-// columns), and its columns are those of (rows, columns, 1).
+// A sweep visits an array channel by channel, for sums and norms. It works on an array seen as (outer, channels,
+// inner). A matrix's rows are the channels of (1, rows, columns), and its columns are those of (rows, columns, 1).
 //
 // A work-group takes a part of `across` neighbouring channels, each with a team of GROUP / across work-items. Runs of
 // `lanes` work-items lie along the inner axis, so that neighbours read neighbouring addresses whatever the shape.
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     int channel; // always in range: a team past the last channel repeats it, with no elements
     int parts, part, part_size;
-    int team, rank, seat; // the team's size, the work-item's place in it, and its cell of the scratch array
+    int team, rank, cell; // the team's size, the work-item's number in it, and its index in the scratch array
     bool leads;           // true for the one work-item that should write the team's results
     int outer_begin, outer_end, outer_step, outer_stride;
     int inner_begin, inner_end, inner_step;
@@ -51,7 +51,7 @@ FUNCTION Share share_of(GLOBAL const Sweep *plan) {
     share.part = part;
     share.team = GROUP / across;
     share.rank = item * lanes + lane;
-    share.seat = member * share.team + share.rank;
+    share.cell = member * share.team + share.rank;
     share.leads = share.rank == 0 && channel < sweep.channels;
 
     const int inner_first = take_digit(&part, sweep.inner_parts) * sweep.inner_part;
@@ -70,7 +70,7 @@ FUNCTION Share share_of(GLOBAL const Sweep *plan) {
     return share;
 }
 
-// The array indices of a share.
+// Loops over the array indices of a share.
 #define FOR_SHARE(i, share)                                                                       \
     for (int outer_ = share.outer_begin; outer_ < share.outer_end; outer_ += share.outer_step)    \
         ROLLED_IF_PACKED                                                                          \
@@ -86,21 +86,21 @@ FUNCTION void team_reduce(float *values, int count, bool maximum, Share share, S
 #if GROUP > 1
     UNROLL
     for (int n = 0; n < count; n++)
-        scratch[n * GROUP + share.seat] = values[n];
+        scratch[n * GROUP + share.cell] = values[n];
     for (int reach = share.team / 2; reach > 0; reach /= 2) {
         BARRIER();
         if (share.rank < reach) {
             UNROLL
             for (int n = 0; n < count; n++) {
-                const float other = scratch[n * GROUP + share.seat + reach];
-                scratch[n * GROUP + share.seat] = values[n] = maximum ? fmax(values[n], other) : values[n] + other;
+                const float other = scratch[n * GROUP + share.cell + reach];
+                scratch[n * GROUP + share.cell] = values[n] = maximum ? fmax(values[n], other) : values[n] + other;
             }
         }
     }
     BARRIER();
     UNROLL
     for (int n = 0; n < count; n++)
-        values[n] = scratch[n * GROUP + share.seat - share.rank];
+        values[n] = scratch[n * GROUP + share.cell - share.rank];
     BARRIER();
 #endif
 }

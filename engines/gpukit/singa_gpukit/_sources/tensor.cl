@@ -1,4 +1,4 @@
-// Arithmetic on tensors, and moving their elements about.
+// Arithmetic on tensors, and copies, transpositions and table look-ups.
 
 enum Operation {
     ABS,
@@ -50,14 +50,14 @@ FUNCTION float apply(int operation, float a, float b, float alpha, float beta) {
     }
 }
 
-// Each of b's `period` elements serves `repeat` of a's in turn. A null b stands for beta.
+// b is broadcast: element i of a is paired with b[i / repeat % period], or with beta if b is null.
 KERNEL void elementwise(GLOBAL const float *RESTRICT a, GLOBAL const float *RESTRICT b, GLOBAL float *RESTRICT y,
                         int count, int operation, int repeat, int period, float alpha, float beta) {
     FOR_EACH (i, count)
         y[i] = apply(operation, a[i], !b ? beta : b[period == count ? i : i / repeat % period], alpha, beta);
 }
 
-// Copies `count` elements, in runs of `run`.
+// Copies `count` elements, in contiguous runs of `run` that start a pitch apart.
 KERNEL void copy(GLOBAL float *target, int target_start, int target_pitch, GLOBAL const float *source, int source_start,
                  int source_pitch, int run, int count) {
     FOR_EACH (i, count) {
@@ -72,7 +72,7 @@ typedef struct {
     int strides[4];
 } Permutation;
 
-// For when the last axis stays last, so that reads and writes are both contiguous as they are.
+// For permutations that leave the last axis last, where reads and writes are contiguous without tiles.
 KERNEL void permute(GLOBAL const Permutation *RESTRICT plan, GLOBAL const float *RESTRICT x, GLOBAL float *RESTRICT y,
                     int count) {
     const Permutation p = *plan;
@@ -94,7 +94,7 @@ typedef struct {
 
 #define TILE 32
 
-// Turns a tile in local memory, so that reads and writes are both contiguous.
+// Transposes a tile in local memory, so that reads and writes are both contiguous.
 KERNEL void transpose(GLOBAL const Transposition *RESTRICT plan, GLOBAL const float *RESTRICT x,
                       GLOBAL float *RESTRICT y) {
     SHARED float tile[TILE][TILE + 1];

@@ -2,6 +2,7 @@
 
 #include "update.h"
 
+// The index in w of the gradient's element i.
 FUNCTION int cell_of(int i, GLOBAL const int *rows, int width) {
     return SPARSE ? rows[i / width] * width + i % width : i;
 }
@@ -30,7 +31,8 @@ KERNEL void update(GLOBAL Pack *RESTRICT w, GLOBAL const Pack *RESTRICT g, GLOBA
 #endif
 }
 
-// Advances LAMB's moments, and writes its direction. `touched` is null, or receives the rows of w, for their norm.
+// Advances LAMB's moments, and writes its direction. `touched` is null, or receives the touched rows of w, for their
+// norm.
 KERNEL void lamb_direction(GLOBAL const float *RESTRICT w, GLOBAL const float *RESTRICT g, GLOBAL float *RESTRICT s0,
                            GLOBAL float *RESTRICT s1, GLOBAL const int *RESTRICT rows, int count, int width,
                            GLOBAL const float *RESTRICT scale, float clip, float l2, float keep_1, float fresh_1,

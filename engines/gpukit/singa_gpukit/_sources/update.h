@@ -3,11 +3,12 @@
 enum Rule { DECAY, SGD, ADAGRAD, RMSPROP, ADAM, LAMB };
 enum Option { MOMENTUM = 1, NESTEROV = 2, CENTERED = 4, EPSILON_INSIDE = 8, AMSGRAD = 16 };
 
-// What depends on the number of steps since a row's last update. The host takes the powers, in double precision.
+// The numbers that depend on how many steps ago a row was last updated. The host computes them in double precision.
 typedef struct {
     float decay, keep_2, shrink_l1, shrink_l2;
 } Aged;
 
+// keep_n is beta_n, and fresh_n is 1 - beta_n.
 typedef struct {
     float clip, l2, keep_1, fresh_1, fresh_2, epsilon, rate, momentum;
     Aged by;
@@ -19,7 +20,7 @@ typedef struct {
     int count, options;
 } Parameter;
 
-// Step 1.
+// Step 1: the gradient after scaling, clipping and the L2 term.
 FUNCTION float prepared(float g, float w, float scale, float clip, float l2) {
     g = at_most(at_least(g * scale, -clip), clip);
     return l2 == 0.0f ? g : g + l2 * w;
@@ -61,7 +62,7 @@ FUNCTION float updated(float w, float g, float *s0, float *s1, float *s2, float 
     return value;
 }
 
-// Whether the rule has that state array. Saying it here spares a CPU's loop the tests for null.
+// Whether the rule has that state array. Where the rule alone decides, the loop needs no test for null.
 #define HAS_S0 (RULE == SGD ? p.s0 != 0 : RULE != DECAY && RULE != LAMB)
 #define HAS_S1 (RULE == RMSPROP ? p.s1 != 0 : RULE == ADAM)
 #define HAS_S2 ((RULE == RMSPROP || RULE == ADAM) && p.s2 != 0)
