@@ -276,3 +276,8 @@ def test_two_spellings_of_one_name_get_a_warning(twin, target, noun):
     with pytest.warns(UserWarning, match=f"'level' has both .* count as two {noun}"):
         datasets.Table(frame, target)
     datasets.Table(frame.drop(index=2), target)
+
+
+def test_the_summary_shortens_a_long_category_inside_its_quotes():
+    table = datasets.Table(pd.DataFrame({"note": ["x" * 40, "y"], "kind": ["a", "b"]}), "kind")
+    assert f"2 values ('{'x' * 25}...', 'y')" in table.summary()

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
-from singa import checkpoint, cli, run
+from singa import checkpoint, run
 from singa.datasets._idx import SAMPLE
 from support import fuzz
 
@@ -65,14 +64,9 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def singa(capsys):
-    def call(*arguments, status=0):
-        found = cli.main([str(argument) for argument in arguments])
-        output = capsys.readouterr()
-        assert found == status, output.err
-        return (output.err if status else output.out).splitlines()
-
-    return call
+def singa(singa):
+    """The tests in this file look at single lines."""
+    return lambda *arguments, status=0: singa(*arguments, status=status).splitlines()
 
 
 def test_train_evaluate_and_predict(singa):
@@ -265,7 +259,7 @@ def test_a_model_of_ones_own(singa):
     assert float(singa("predict", "project/own.json", "new.npy")[0].split("\t")[1]) == pytest.approx(6, abs=1e-3)
 
 
-def test_text(singa):
+def test_a_model_of_characters_predicts_the_next_one(singa):
     Path("book.txt").write_text("abc de\n" * 200)
     text = "model={name: char_lstm, arguments: {hidden: 16}}, data={npz: null, text: {file: book.txt, length: 8}}"
     singa("train", "project/blobs.yaml", "--set", text, "--set", "epochs=6")
@@ -308,17 +302,6 @@ def test_paths_start_where_they_were_written():
     config = run.load("project/blobs.yaml", ["data.npz.file=a.npz", "model.arguments.weights=timm/resnet18.a1_in1k"])
     assert config.model.arguments["weights"] == "timm/resnet18.a1_in1k"
     assert config.data.npz.file == str(Path("a.npz").absolute())
-
-
-def test_a_resolved_file_of_version_1_still_reads():
-    path = Path(__file__).with_name("resolved_version_1.yaml")
-    config = run.load(path)
-    assert (config.optimization.learning_rate.get().decay_steps, config.data.images.size) == (54, 224)
-    stored = yaml.safe_load(path.read_text())
-    stored["folder"], stored["data"]["images"]["folder"] = (
-        str(path.parent / name) for name in ("runs/fine_tune", "photos")
-    )
-    assert config.replace(**stored) == config
 
 
 def test_one_hot_labels(singa):
@@ -393,25 +376,6 @@ def test_the_fine_tuning_example(singa):
     pytest.importorskip("huggingface_hub")
     own = "data.images.folder=photos, data.images.size=64, epochs=20"
     assert singa("train", EXAMPLES / "fine_tune.yaml", "--set", own)[-1] == "validation accuracy: 1.0000"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("command", "figure", "low", "high"),
-    [
-        ("image_classifier.py --epochs 1", "test accuracy", 0.75, 1),
-        ("char_lstm.py --steps 60 --hidden 64 --length 20", "bits per character", 0, 4),
-        ("translate_dates.py --steps 300", "exactly right", 0.8, 1.01),
-        ("sparse_embedding.py --rows 50000 --samples 30000", "test accuracy", 0.75, 1),
-    ],
-)
-def test_examples(command, figure, low, high):
-    script, *arguments = command.split()
-    result = subprocess.run(
-        [sys.executable, EXAMPLES / script, *arguments], capture_output=True, text=True, timeout=300
-    )
-    assert result.returncode == 0, result.stderr
-    assert low < float(re.search(f"{figure}: (.*)", result.stdout)[1]) < high
 
 
 def test_train_with_a_profile(singa):

@@ -83,7 +83,7 @@ def test_one_image_needs_no_batch_axis(shape):
     np.testing.assert_array_equal(one.output, batch.output)
 
 
-def test_images_stored_as_floats_get_their_cure(recwarn):
+def test_images_stored_as_floats_get_their_hint(recwarn):
     store((6, 8))
     with pytest.raises(errors.ShapeError, match=r"set data\.npz\.images to true"):
         run.Run(run.load("conv.yaml"))
@@ -96,11 +96,11 @@ def test_images_stored_as_floats_get_their_cure(recwarn):
         run.Run(run.load("conv.yaml"))
 
 
-def test_the_cure_for_a_bare_rate_works():
+def test_the_hint_for_a_bare_rate_works():
     with pytest.raises(TypeError, match="For a fixed rate") as caught:
         run.load("a.yaml", ["optimization.learning_rate=0.25"])
-    cure = str(caught.value).partition("write ")[2].removesuffix(".")
-    assert run.Run(run.load("a.yaml", [f"optimization.learning_rate={cure}"])).trainer.optimizer.current_rate() == 0.25
+    hint = str(caught.value).partition("write ")[2].removesuffix(".")
+    assert run.Run(run.load("a.yaml", [f"optimization.learning_rate={hint}"])).trainer.optimizer.current_rate() == 0.25
 
 
 def test_a_folder_with_only_its_best_checkpoint_still_holds_the_run():
@@ -133,7 +133,7 @@ def test_settings_that_would_waste_the_run_are_pointed_out(settings, message, re
 
 
 @pytest.mark.parametrize(("name", "value"), [("x_train", np.nan), ("x_test", np.nan), ("x_test", -np.inf)])
-def test_a_gap_in_the_data_is_found_before_training(name, value):
+def test_a_nan_in_the_data_is_found_before_training(name, value):
     arrays = {"x_train": np.ones((8, 5)), "x_test": np.ones((8, 5)), "y_train": np.arange(8), "y_test": np.arange(8)}
     arrays[name][[3, 6], 2] = value
     np.savez("a.npz", **arrays)
@@ -183,7 +183,7 @@ def infer(samples):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "cure"),
+    ("mistake", "hint"),
     [
         (lambda: optimizer.Adam(0.001).current_rate(), "Pass lr= .* first argument is beta_1"),
         (lambda: OptimizationConfig(optimizer={"type": "adam", "lr": 1}), "'optimizer.adam.learning_rate'"),
@@ -192,6 +192,6 @@ def infer(samples):
         (lambda: infer(3), "got an int"),
     ],
 )
-def test_a_habit_from_another_framework_gets_its_cure(mistake, cure):
-    with pytest.raises(errors.SingaError, match=cure):
+def test_a_habit_from_another_framework_gets_its_hint(mistake, hint):
+    with pytest.raises(errors.SingaError, match=hint):
         mistake()

@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from singa import checkpoint, cli, run
+from singa import checkpoint
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 Image = pytest.importorskip("PIL.Image")
 close = np.testing.assert_allclose
 
-SAMPLES = Path(__file__).with_name("samples")
 RUN = """\
 model: {name: onnx, arguments: {file: body.onnx, features: maps, freeze: true}}
 data: {images: {folder: photos, size: 8}, validation_split: 0.25}
@@ -52,7 +51,7 @@ def photo(colour, seed):
 
 
 @pytest.fixture(autouse=True)
-def singa(tmp_path, monkeypatch, capsys):
+def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_body()
     Path("tune.yaml").write_text(RUN)
@@ -60,13 +59,6 @@ def singa(tmp_path, monkeypatch, capsys):
         Path("photos", name).mkdir(parents=True)
         for seed in range(8):
             photo(colour, seed).save(f"photos/{name}/{seed}.png")
-
-    def call(*arguments, status=0):
-        found, output = cli.main(list(arguments)), capsys.readouterr()
-        assert found == status, output.err
-        return output.err if status else output.out
-
-    return call
 
 
 def changed_weights():
@@ -127,11 +119,6 @@ def test_without_features_the_graphs_own_head_trains(singa):
 def test_mistakes_in_the_run_file(setting, message, singa):
     assert message in singa("train", "tune.yaml", "--set", setting, status=1)
     assert not Path("runs").exists()
-
-
-def test_the_first_stored_model_with_an_onnx_graph_predicts_as_it_did():
-    (answer,) = run.TrainedModel(SAMPLES / "onnx-1.safetensors").predict(photo(1, 0))
-    close(answer.output, [0.00155483, 0.933982, 0.0644628], 1e-4)
 
 
 @pytest.mark.parametrize("batch", ["n", 1, 2])

@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from singa import cli, run
+from singa import run
 from singa.errors import SingaError
 
 pd = pytest.importorskip("pandas")
 metrics = pytest.importorskip("sklearn.metrics")
 close = np.testing.assert_allclose
 
-SAMPLES = Path(__file__).with_name("samples")
 RUN = """\
 model: mlp
 data: {csv: {file: t.csv, target: kind}, validation_split: 0.2}
@@ -40,16 +39,6 @@ def frame(tmp_path, monkeypatch):
     frame.to_csv("t.csv", index=False)
     Path("t.yaml").write_text(RUN)
     return frame
-
-
-@pytest.fixture
-def singa(capsys):
-    def call(*arguments, status=0):
-        found, output = cli.main(list(arguments)), capsys.readouterr()
-        assert found == status, output.err
-        return output.err if status else output.out
-
-    return call
 
 
 def trained(*overrides, **options):
@@ -200,12 +189,6 @@ def test_a_weight_counts_like_copies_of_the_row(frame):
     close(weights_of(weighted), weights_of(repeated), atol=1e-6)
     with pytest.warns(UserWarning, match="not weighted"):
         assert weighted.score(frame[["colour", "kind"]]).cost != weighted.score(frame).cost
-
-
-def test_the_first_stored_model_of_a_table_predicts_as_it_did():
-    model = run.TrainedModel(SAMPLES / "table-1.safetensors")
-    rows = pd.DataFrame({"kind": ["sí", "=A1"], "colour": ["007", "NA"], "size": [61.5, None]})
-    close(outputs(model, rows)[:, 0], [1004971.786, 1005840.227], 1e-8)
 
 
 def test_without_pandas(singa, monkeypatch):

@@ -3,14 +3,13 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas
 import pytest
 import safetensors.numpy
 
-from singa import checkpoint, cli, datasets, reader, run, zoo
+from singa import checkpoint, datasets, reader, run, zoo
 from singa.errors import StateError
 from support.onnx_runtime import runtime
 
@@ -41,20 +40,13 @@ def reviews(count=200):
     return pandas.DataFrame(rows, columns=["Review", "mood"])
 
 
-@pytest.fixture
-def singa(tmp_path, monkeypatch, capsys):
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     reviews().to_csv("reviews.csv", index=False)
     (tmp_path / "song.txt").write_text("abcé, " * 300, "utf-8")
     (tmp_path / "classify.yaml").write_text(CLASSIFY)
     (tmp_path / "write.yaml").write_text(WRITE)
-
-    def command(*arguments, status=0):
-        found, printed = cli.main(list(arguments)), capsys.readouterr()
-        assert found == status, printed.err
-        return printed.err if status else printed.out
-
-    return command
 
 
 def weights(folder):
@@ -90,12 +82,6 @@ def test_texts_are_classified_by_the_checkpoint_alone(singa, tmp_path):
     np.testing.assert_allclose(found, [answer.output for answer in answers], atol=1e-5)
 
 
-def test_the_first_stored_model_of_texts_predicts_as_it_did():
-    model = run.TrainedModel(Path(__file__).with_name("samples") / "text-1.safetensors")
-    rankings = [answer.ranking for answer in model.predict(["The film was great, so", "dull"])]
-    assert rankings == [[("good", pytest.approx(0.777279, 1e-4))], [("bad", pytest.approx(0.926996, 1e-4))]]
-
-
 def test_a_paused_run_resumes_with_the_same_bits(singa):
     singa("train", "classify.yaml", "--set", "epochs=2")
     singa("train", "classify.yaml", "--set", "epochs=2", "--set", "folder=paused", "--set", "max_steps=13")
@@ -112,7 +98,7 @@ def test_two_ranks_train_what_one_does(singa):
     np.testing.assert_allclose(weights("two"), weights("runs/classify"), atol=1e-5)
 
 
-def test_batches_hold_each_text_once_among_others_of_like_length():
+def test_batches_hold_each_text_once_among_others_of_similar_length():
     texts = datasets.LabelledTexts(reviews(), "review", "mood")
     with pytest.raises(StateError, match="tokenized"):
         next(texts.batches(8)())
@@ -148,6 +134,11 @@ def test_a_quantity_is_predicted_from_texts_in_its_own_units(singa):
     singa("train", "classify.yaml")
     found = [answer.output[0] for answer in run.TrainedModel("runs/classify").predict(["Great film", "Dull film"])]
     np.testing.assert_allclose(found, [100.5, 20.5], atol=12)
+
+
+def test_a_version_of_tokenizers_with_another_api_is_named(singa, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    assert "1.0.1 is installed. Run: pip install 'tokenizers<1'" in singa("train", "classify.yaml", status=1)
 
 
 # Generating

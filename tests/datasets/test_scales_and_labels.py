@@ -1,4 +1,4 @@
-"""The scale and layout of images, and what labels mean, follow from types and settings. Doubts are told."""
+"""The scale and layout of images, and what labels mean, follow from types and settings. A guess gets a warning."""
 
 import io
 import struct
