@@ -269,7 +269,7 @@ def test_any_text_gives_a_table_or_an_error_of_ours(tmp_path_factory, text):
         assert np.isfinite(inputs).all() and len(inputs) >= 2
 
 
-@pytest.mark.parametrize("twin", ["HIGH", "high.", "\uff48\uff49\uff47\uff48"])
+@pytest.mark.parametrize("twin", ["HIGH", "high.", "\uff48\uff49\uff47\uff48", "high\0", "\N{ZERO WIDTH SPACE}high"])
 @pytest.mark.parametrize(("target", "noun"), [("level", "classes"), ("size", "categories")])
 def test_two_spellings_of_one_name_get_a_warning(twin, target, noun):
     frame = pd.DataFrame({"level": ["high", "low", twin, "A+", "A-"], "size": [1.5, 2, 4, 3, 1]})

@@ -169,10 +169,11 @@ def indices_in(names: Sequence[str], found: Categories, start: int = 0) -> NDArr
 
 
 def warn_of_near_duplicates(what: str, names: Sequence[str], noun: str) -> None:
-    """Names that differ only in case, in width or by a final full stop were probably meant to be one."""
+    """Warn of two names that differ only in case, width, invisible characters or a final full stop."""
     first_spelling: dict[str, str] = {}
     for name in filter(None, names):
-        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        visible = name if name.isprintable() else "".join(filter(str.isprintable, name))
+        plain = unicodedata.normalize("NFKC", visible).casefold().removesuffix(".")
         if (other := first_spelling.setdefault(plain, name)) != name:
             warnings.warn(f"{what} has both {other!r} and {name!r}, which count as two {noun}.", stacklevel=3)
             return
