@@ -33,14 +33,12 @@ typedef struct {
 status batchnorm_prepare(const batchnorm_plan *plan, const float *x, const float *gamma, const float *beta,
                          float *running_mean, float *running_var, float *table);
 
-/* y = relu(the normalised x + addend), for `size` floats. `addend` may be NULL. The relu applies only if
-   plan->rectified. */
+/* y = relu(the normalised x + addend), for `size` floats. `addend` may be NULL. The relu needs plan->rectified. */
 status batchnorm_apply(const batchnorm_plan *plan, int64_t size, const float *table, const float *x,
                        const float *addend, float *y);
 
 /* Computes dgamma and dbeta, and from them the table's slope and offset.
-   If y is given, the relu's mask comes from y, and the masked dy is stored in g. Otherwise the mask is recomputed from
-   x. */
+   If y is given, it supplies the relu's mask, and g gets the masked dy. Otherwise the mask is recomputed from x. */
 status batchnorm_sum_gradients(const batchnorm_plan *plan, int64_t size, float *table, const float *x, const float *y,
                                const float *dy, float *g, float *dgamma, float *dbeta);
 

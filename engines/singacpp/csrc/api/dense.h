@@ -25,7 +25,6 @@ typedef struct {
 status dense_forward(const dense_plan *plan, const float *x, const float *weights, const float *bias, float *y,
                      float *derivatives);
 
-/* `saved` is y after a relu, the derivatives after a GELU, and otherwise NULL. A gradient that is not wanted is
-   NULL. */
+/* `saved` is y after a relu, the derivatives after a GELU, and otherwise NULL. An unwanted gradient is NULL. */
 status dense_backward(const dense_plan *plan, const float *x, const float *weights, const float *saved, const float *dy,
                       float *dx, float *dweights, float *dbias);

@@ -38,8 +38,7 @@ status rnn_forward(const rnn_plan *plan, const rnn_schedule *schedule, const flo
 int64_t rnn_spare_floats(const rnn_plan *plan, int64_t rows);
 
 /* dh and dc hold the gradients of the final states on entry, and of the initial states on return if `states_wanted`. A
-   NULL dy stands for zeros. dx and dweights are NULL if they are not wanted. The padded positions of dx are not
-   written. */
+   NULL dy stands for zeros. dx and dweights are NULL if unwanted. The padded positions of dx are not written. */
 status rnn_backward(const rnn_plan *plan, const rnn_schedule *schedule, const float *weights, float *tape,
                     const float *dy, float *dh, float *dc, bool states_wanted, float *dx, float *dweights,
                     float *spare);

@@ -1,5 +1,5 @@
-/* Runs a list of recorded calls, whose arguments are stored in one block of bytes, the *image*. singacpp/_recorder.py
-   writes both. */
+/* Runs a list of recorded calls, whose arguments are stored in one block of bytes, the *image*.
+   singacpp/_recorder.py writes both the list and the image. */
 #pragma once
 #include "api/runtime.h"
 

@@ -27,8 +27,8 @@ status layernorm_forward(const layernorm_plan *plan, const float *x, const float
 status layernorm_backward(const layernorm_plan *plan, const float *x, const float *scale, row_statistics *statistics,
                           const float *dy, float *dx, float *dscale, float *dbias);
 
-/* Layer normalisation fused with the dropout and the residual sum before it. x = branch · mask + other is an output
-   too. */
+/* Layer normalisation fused with the dropout and the residual sum before it. It also stores x = branch · mask +
+   other. */
 status residual_norm_forward(const layernorm_plan *plan, dropout_mask mask, const float *branch, const float *other,
                              float *x, const float *scale, const float *bias, float *y, row_statistics *statistics);
 
@@ -38,8 +38,7 @@ status residual_norm_backward(const layernorm_plan *plan, dropout_mask mask, con
                               row_statistics *statistics, const float *dy, const float *dskip, float *dx,
                               float *dbranch, float *dscale, float *dbias);
 
-/* y = x · (k + weight · Σ x²)^-beta, summed over the channels at most `reach` away. reach < channels. A row is a
-   pixel. */
+/* y = x · (k + weight · Σ x²)^-beta, summed over the channels up to `reach` < channels away. A row is a pixel. */
 typedef struct {
     int64_t pixels, channels, reach;
     float weight, beta, k;

@@ -183,8 +183,7 @@ static void join_pieces(const void *context, range outputs, UNUSED void *scratch
         r.y[i] = (float)r.partials[i];
 }
 
-/* How badly a loop suits vectors, for comparison only. One element leaves lanes idle, and any stride but 1 needs a
-   gather. */
+/* Ranks loops for vectorising. A single element leaves lanes idle, and any stride but 1 needs a gather. */
 static int64_t vectorising_cost(loop l) { return l.size == 1 ? INT64_MAX : l.stride == 1 ? 0 : 1 + llabs(l.stride); }
 
 status reduce_axes(const reduction_plan *p, const float *x, float *y) {

@@ -4,8 +4,7 @@
    compute a part of dq, others compute a part of dk and dv, and both kinds recompute the weights. */
 #include "attention/scores.h"
 
-/* A band is a run of tiles that one product adds to dk and dv. With a single tile, that product would be too
-   shallow. */
+/* A band is a run of tiles that one product adds to dk and dv. A single tile would make that product too shallow. */
 enum { BAND_TILES = 8, BAND_QUERIES = BAND_TILES * TILE_QUERIES };
 
 typedef struct {
@@ -31,8 +30,7 @@ typedef struct {
 
 INLINE row_factors factors_of(const attention_plan *p, softmax_state state, const float *dy, const float *y) {
     float inverse = state.sum == 0 ? 0 : 1 / state.sum;
-    /* If one key has all the weight, the scores' gradient is exactly 0, and dweight - mean would be only rounding
-       error. */
+    /* If one key has all the weight, the scores' gradient is 0, and dweight - mean would be only rounding error. */
     return (row_factors){state.max, inverse, state.sum == 1 ? 0 : inverse * p->scale, dot(dy, y, p->width)};
 }
 

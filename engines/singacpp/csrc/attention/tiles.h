@@ -91,12 +91,10 @@ INLINE matrix keys_of(const head_group *g, head_array array, range keys) {
     return row_major(step_of(array, g->sample, g->key_head, keys.begin), array.step_stride);
 }
 
-/* products = the tile's rows of `array` times b, where `array` has the shape of q. Rows are filled to a whole
-   vector. */
+/* products = the tile's rows of `array` times b, in whole vectors. `array` has the shape of q. */
 void score_products(const tile *t, head_array array, const operand *b, float *products);
 
-/* Adds `values` times b to the tile's rows of `array`, which has the shape of q. The first block of keys overwrites
-   them. */
+/* Adds `values` times b to the tile's rows of `array`, shaped like q. The first block of keys overwrites them. */
 void add_to_queries(const tile *t, const float *values, const operand *b, head_array array);
 
 INLINE void prefetch_steps(const float *first, int64_t stride, int64_t width) {

@@ -86,8 +86,7 @@ static status forward(const conv_shape *s, conv_algorithm algorithm, const float
         return pack_and_forward(s, algorithm, x, weights, y);
     int64_t pixels = output_pixels(s), stride = unaliased_stride(patch_floats(s) + LANES - 1);
     int threads = threads_for((double)pixels * packed_floats(s, algorithm) / LANES);
-    /* A block of small patches fits in L1. Large patches come with large weights, whose loads more pixels must
-       amortise. */
+    /* A block of small patches fits in L1. Large patches mean large weights, which take more pixels to amortise. */
     int64_t block = max64(PATCH_BLOCK_FLOATS / stride / PIXEL_GRAIN * PIXEL_GRAIN, patch_floats(s) > 512 ? 96 : 48);
     task_grid parts = balanced_grid(threads, pixels, block, 16 * block, ceil_div(group_filters(s), PANEL_COLS));
     convolution job = {s, x, weights, y, parts.rows, parts.cols, block};

@@ -16,8 +16,7 @@ void gather_patches(const conv_shape *s, const float *x, int64_t channels, range
 /* For prefetching: roughly the part of x that these output pixels read and earlier ones do not. */
 lookahead patches_ahead(const conv_shape *s, const float *x, range pixels);
 
-/* The transpose of gather_patches: adds patches into dx. It writes only `input_rows`, numbered across the whole
-   batch. */
+/* The transpose of gather_patches: adds patches into dx. It writes only `input_rows`, numbered across the batch. */
 void scatter_patches(const conv_shape *s, const float *patches, int64_t stride, int64_t channels, range pixels,
                      range input_rows, float *dx);
 

@@ -21,8 +21,7 @@ INLINE void add_run(float *to, const float *from, int64_t count) {
         vec_store_first(to + i, vec_load_first(to + i, count - i) + vec_load_first(from + i, count - i), count - i);
 }
 
-/* Whether the taps of a kernel row are contiguous in memory. Copying them as one run makes layers with few channels
-   fast. */
+/* Whether the taps of a kernel row are contiguous. Copying them as one run makes layers with few channels fast. */
 INLINE bool taps_are_contiguous(const conv_shape *s, int64_t channels) {
     return s->cols.dilation * s->channels == channels;
 }
@@ -42,8 +41,7 @@ INLINE void gather_clipped(const conv_shape *s, const float *row, int64_t channe
     }
 }
 
-/* Copies `count` runs of `length` floats. Short runs are copied a vector of each at a time, so the inner loop has no
-   branch. */
+/* Copies `count` runs of `length` floats. Short runs go a vector of each at a time, so the inner loop has no branch. */
 static void copy_runs(int64_t count, int64_t length, const float *from, int64_t from_step, float *to, int64_t to_step) {
     if (length > 4 * LANES) {
         for (int64_t n = 0; n < count; n++)

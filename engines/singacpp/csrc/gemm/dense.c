@@ -22,8 +22,7 @@ typedef struct {
     float *partials; /* a row of column sums for each part */
 } epilogue_gradient;
 
-/* Takes `count` columns of some rows of dy back through the activation, from element `offset` on. Returns the column
-   sums. */
+/* Takes `count` columns of some rows of dy back through the activation, from `offset` on. Returns the column sums. */
 INLINE vec mask_and_sum(const epilogue_gradient *e, int64_t offset, int64_t rows, int64_t count) {
     vec sum = vec_zero();
     for (int64_t i = 0; i < rows; i++, offset += e->cols) {

@@ -87,8 +87,7 @@ INLINE lookahead take_ahead(lookahead *ahead, int64_t parts) {
     return part;
 }
 
-/* The whole product, on as many threads as pay off. Any size may be 0. Each operand must have a stride of 1 on one
-   axis. */
+/* The whole product, on as many threads as pay off. Any size may be 0. Each operand needs a stride of 1 on one axis. */
 status gemm(precision p, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b, gemm_output c);
 
 /* About how many cycles gemm takes on one thread. */

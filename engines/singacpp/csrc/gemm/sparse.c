@@ -100,8 +100,7 @@ void gemm_sparse(sparse_operand sparse, int64_t rows, int64_t cols, int64_t dept
         multiply_blocks(cols, rows, depth, transposed(b), transposed(a), c, true, scratch);
 }
 
-/* Estimates the fraction of nonzero elements from SAMPLES vectors, which are spread over both the rows and the
-   columns. */
+/* Estimates the fraction of nonzero elements from SAMPLES vectors, spread over both the rows and the columns. */
 static double sampled_density(int64_t rows, int64_t cols, matrix m) {
     runs all = runs_of(m, (range){0, rows}, (range){0, cols});
     int nonzero = 0;

@@ -100,8 +100,7 @@ typedef struct {
     float *table, *dgamma, *dbeta;
 } gradients;
 
-/* Replaces each channel's slope and offset by their means over its group, each term multiplied by its channel's
-   scale. */
+/* Replaces each channel's slope and offset by the means of scale · slope and scale · offset over its group. */
 static void combine_group_gradients(const batchnorm_plan *plan, float *table) {
     const float *scales = table + BN_SCALE * plan->channels;
     for (int row = BN_SLOPE; row <= BN_OFFSET; row++) {

@@ -1,6 +1,5 @@
 /* The mean and the variance take one pass, which sums d and d², where d = x - a guess at the mean. That is as precise
-   as two passes if the guess is within a few standard deviations. If it is not, the pass is repeated with a better
-   guess. */
+   as two passes if the guess is within a few standard deviations. Otherwise the pass is repeated with a better one. */
 #include "api/batchnorm.h"
 #include "layers/channels.h"
 #include "runtime/prefetch.h"

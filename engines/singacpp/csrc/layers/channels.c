@@ -7,8 +7,7 @@ grid grid_for(int64_t size, int64_t channels, double cycles) {
     while ((width % LANES || width < MIN_WIDTH) && 2 * width <= min64(MAX_WIDTH, size / 8))
         width *= 2;
     int threads = threads_for(cycles * (double)size);
-    /* Each part has its own table and partial sums, which other cores must fetch. So only long passes get extra
-       parts. */
+    /* Each part has a table and partial sums, which other cores must fetch. So only long passes get extra parts. */
     int64_t parts =
         tasks_for(threads, min64(size / width / MIN_PART_ROWS, threads * ceil_div(size, threads * PART_FLOATS)));
     return (grid){size, channels, width, round_up(width, LANES), parts, threads};

@@ -23,8 +23,7 @@ void grid_spread(const grid *g, int rows, const float *values, float *table);
 /* The elements of one part. */
 INLINE range grid_part(const grid *g, int64_t part) { return split_range(g->size, g->width, g->parts, part); }
 
-/* Processes the vector that starts at element `at`, which is in column `column` of its row. It has `count` valid
-   lanes. */
+/* Processes the vector of `count` valid lanes that starts at element `at`, in column `column` of its row. */
 typedef void grid_visitor(const void *context, int64_t at, int64_t column, int64_t count);
 
 INLINE void grid_visit(const grid *g, int64_t part, grid_visitor *visit, const void *context) {
@@ -52,8 +51,7 @@ INLINE int64_t grid_partial_doubles(const grid *g) { return 3 * g->stride; }
 INLINE size_t grid_sums_bytes(const grid *g) { return sizeof(double) * g->parts * grid_partial_doubles(g); }
 
 /* Adds up the terms of one part into its partial sums. A few rows at a time are summed in float, and those sums in
-   double. Going down the columns would keep the sums in registers, but is slower, because it defeats the hardware
-   prefetcher. */
+   double. Going down the columns would keep the sums in registers, but loses more by defeating the prefetcher. */
 INLINE void grid_sum(const grid *g, int64_t part, grid_term *term, const void *context, double *partials) {
     enum { ROWS_IN_FLOAT = 16 };
     int64_t width = g->width, vectors = g->stride / LANES;

@@ -1,5 +1,4 @@
-/* Group normalisation. A task takes a whole sample if it can, so that the second pass finds that sample in the
-   cache. */
+/* Group normalisation. A task takes a whole sample if it can, so that the second pass finds it in the cache. */
 #include <stdatomic.h>
 
 #include "api/batchnorm.h"

@@ -32,8 +32,7 @@ INLINE vec through_batchnorm(const unpooling *u, vec g, int64_t at, int64_t chan
 }
 
 /* Spreads the gradients of one row of windows over row `depth` of their cells, which starts at dx[start].
-   If `tile_width` is not 0, the windows are that wide and do not overlap, and dx is overwritten. Otherwise it is added
-   to. */
+   If `tile_width` is 0, it adds to dx. Otherwise the windows are that wide and do not overlap, and it overwrites dx. */
 INLINE void spread_row(const unpooling *u, int64_t line, int64_t depth, int64_t start, int64_t tile_width,
                        bool average) {
     const pooling_plan *plan = &u->plan;

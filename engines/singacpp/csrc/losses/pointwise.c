@@ -18,8 +18,7 @@ static double sigmoid_cross_entropy(const float *scores, const float *targets, i
     wide_vec sum = {0};
     for (int64_t j = 0; j < cols; j += LANES) {
         vec x = vec_load_first(scores + j, cols - j), t = vec_load_first(targets + j, cols - j);
-        /* max(x, 0) - x·t is computed as one product, so that it is 0 for an infinite score that agrees with its
-           target. */
+        /* max(x, 0) - x·t as one product, so that it is 0 for an infinite score that agrees with its target. */
         vec miss = vec_where(x > 0, vec_splat(1)) - t;
         wide_add_product(&sum, vec_where(miss != 0, x), miss);
         wide_add(&sum, vec_where(vec_first_lanes(cols - j), in_double(log_one_plus, vec_exp_negative(-vec_abs(x)))));

@@ -1,5 +1,4 @@
-/* The loop over time computes only the gradients of the gates. Those of x and of the weights are then large
-   products. */
+/* The loop over time computes only the gradients of the gates. dx and dweights are then large products. */
 #include "api/tensor.h"
 #include "recurrent/cells.h"
 #include "recurrent/time_loop.h"

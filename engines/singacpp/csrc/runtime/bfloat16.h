@@ -1,8 +1,7 @@
 /* Pairs of bfloat16 numbers. A pair has the size of a float and is passed around as one: loads, stores and
    transpositions keep its bits. Its first number is in the low half.
 
-   AVX-512 and NEON use the processor's instructions, so check bfloat16_support() first. The other builds emulate
-   them. */
+   AVX-512 and NEON use the processor's instructions, so check bfloat16_support() first. Other builds emulate them. */
 #pragma once
 #include "runtime/simd.h"
 

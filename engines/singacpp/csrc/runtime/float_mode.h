@@ -1,5 +1,4 @@
-/* The floating-point mode of kernels: round to nearest, no traps, and denormals flushed to zero because they are
-   slow. */
+/* The floating-point mode of kernels: round to nearest, no traps, and denormals (which are slow) flushed to zero. */
 #pragma once
 #include "runtime/common.h"
 

@@ -27,8 +27,7 @@ status parallel_for_prepared(int threads, int64_t tasks, task_function *prepare,
                              const void *context, size_t scratch_bytes);
 
 /* Returns the number of tasks for `count` items, such that no task has more than `largest`. As far as tasks of
-   `smallest` items allow, every thread gets the same number of tasks, and several, so that a delayed thread's can be
-   stolen. */
+   `smallest` items allow, each thread gets the same number, and several, so that work can be stolen. */
 INLINE int64_t balanced_parts(int threads, int64_t count, int64_t smallest, int64_t largest) {
     int64_t needed = max64(1, ceil_div(count, largest)), possible = max64(needed, count / smallest);
     if (threads == 1 || possible < threads)
@@ -40,8 +39,7 @@ typedef struct {
     int64_t rows, cols;
 } task_grid;
 
-/* balanced_parts for work with two axes. The second axis is cut, into at most `cols` parts, only if the rows give too
-   few tasks. */
+/* balanced_parts for two axes. The second is cut, into at most `cols` parts, only if the rows give too few tasks. */
 INLINE task_grid balanced_grid(int threads, int64_t rows, int64_t smallest, int64_t largest, int64_t cols) {
     int64_t row_parts = balanced_parts(threads, rows, smallest, largest);
     if (row_parts % threads == 0)

@@ -60,8 +60,7 @@ INLINE void combine(int span, int n, const vec *values, vec *results) {
     }
 }
 
-/* The sum of d[0], d[2], d[4], ..., weighted by the coefficients of Π (x² - a²) over all pairs ±a except number
-   `skipped`. */
+/* The sum of d[0], d[2], d[4], ..., weighted by the coefficients of Π (x² - a²) over all pairs ±a but `skipped`. */
 INLINE vec vanishing_sum(int span, int skipped, const vec *d) {
     int factors = pair_count(span) - (skipped >= 0);
     vec terms[MAX_SPAN / 2];

@@ -46,8 +46,7 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
     int64_t channels = min64(job->piece_channels, all_channels - channel),
             filters = min64(job->piece_filters, all_filters - filter);
 
-    /* Always use the layout of a full piece, since padding can make a narrower block larger than the scratch allows
-       for. */
+    /* Always use the layout of a full piece: padding can make a narrower block larger than a full one. */
     transformed inputs = transformed_in(scratch, t->positions, job->piece_channels);
     transformed outputs =
         transformed_in(inputs.data + job->block_tiles * inputs.tile_stride, t->positions, job->piece_filters);
@@ -79,8 +78,7 @@ status winograd_weight_gradient(const conv_shape *s, conv_algorithm algorithm, c
     int64_t channels = group_channels(s), filters = group_filters(s);
     int threads = threads_for((double)t->count * t->positions * s->channels * ceil_div(filters, LANES));
     job.block_tiles = min64(t->count, BLOCK_TILES);
-    /* Each piece repeats the transforms of its channels and filters, so use the largest pieces that keep all threads
-       busy. */
+    /* Each piece transforms its own channels and filters, so use the largest pieces that keep all threads busy. */
     int64_t pieces = 0;
     for (int64_t side = PIECE_SIDE; side >= LANES && pieces * ceil_div(t->count, BLOCK_TILES) < threads; side /= 2) {
         job.piece_channels = piece_size(channels, side);

@@ -33,8 +33,7 @@ typedef struct {
     int64_t position_stride, tile_stride;
 } transformed;
 
-/* Lays out a block of tiles in `memory`. Each tile's positions are together, so a transform reads or writes contiguous
-   memory. */
+/* Lays out a block of tiles in `memory`. A tile's positions are together, so a transform touches contiguous memory. */
 INLINE transformed transformed_in(float *memory, int64_t positions, int64_t channels) {
     int64_t row = round_up(channels, LANES);
     row = row % 64 == 0 ? unaliased_stride(row) : row;
