@@ -27,8 +27,8 @@ status layernorm_forward(const layernorm_plan *plan, const float *x, const float
 status layernorm_backward(const layernorm_plan *plan, const float *x, const float *scale, row_statistics *statistics,
                           const float *dy, float *dx, float *dscale, float *dbias);
 
-/* Layer normalisation fused with the dropout and the residual sum before it. It also stores x = branch · mask +
-   other. */
+/* Layer normalisation fused with the dropout and the residual sum before it.
+   It stores x = branch · mask + other too, and normalises that. */
 status residual_norm_forward(const layernorm_plan *plan, dropout_mask mask, const float *branch, const float *other,
                              float *x, const float *scale, const float *bias, float *y, row_statistics *statistics);
 

@@ -1,6 +1,5 @@
 /* A row is centred twice, so that a large mean costs no precision: first on an estimate of its mean, and then on the
-   mean of what remains. Each stage covers a few rows before the next starts, to hide the latency of short rows' sums.
- */
+   mean of what remains. Each stage covers a few rows before the next starts, to hide the latency of short sums. */
 #include "api/rows.h"
 #include "api/tensor.h"
 #include "layers/dropout.h"
