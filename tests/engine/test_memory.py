@@ -88,7 +88,7 @@ def test_holes_merge_and_serve_other_sizes():
 
 
 def test_mappings_that_have_become_too_short_are_dropped(monkeypatch):
-    monkeypatch.setattr(host_memory, "_MAPPING", 1 << 21)
+    monkeypatch.setattr(host_memory, "_ARENA_BYTES", 1 << 21)
     memory = weakref.ref(HOST.empty(POOLED).base)
     assert memory() is not None
     HOST.empty((1 << 20,))
@@ -183,6 +183,11 @@ def test_derived_never_caches_what_could_change_unseen():
     exported.exported = True
     for array in (exported.array, activation.array, owner.array[:], np.zeros(3)):
         assert derived([array], "key", object) is not derived([array], "key", object)
+
+
+@pytest.mark.parametrize("arrays", [[None], []])
+def test_derived_from_no_array_is_just_built(arrays):
+    assert derived(arrays, "absent bias", lambda: 7) == 7
 
 
 def test_what_was_derived_dies_with_its_parameter():

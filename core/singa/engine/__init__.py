@@ -1,9 +1,9 @@
-"""The engine contract: all that a plugin needs.
+"""The engine contract: everything that a plugin needs.
 
-A plugin registers an `Engine`, which is a table of `Kernel` classes, each built from one of the `specs`. It may bring a
-`Device` too. docs/engines.md walks through writing one.
+A plugin registers an `Engine`, which is a table of `Kernel` classes, each built from one of the `specs`. It may also
+provide a `Device`. docs/engines.md walks through writing one.
 
-Import from here. The modules beside `specs` are the core's own machinery and export nothing, but for
+Import from this package, and not from its modules, which are internal. There are two exceptions: `specs`, and
 `host_memory.empty`, which is `HostDevice.empty` for code that has no device at hand.
 """
 

@@ -21,7 +21,7 @@ __all__: list[str] = []
 
 @dataclass(frozen=True)
 class Resolved:
-    """A kernel, the engine that supplied it, and why the engines before it did not."""
+    """A kernel, the engine that supplied it, and the reasons why earlier engines in the fallback chain did not."""
 
     kernel: Kernel[Any]
     engine: Engine
@@ -29,13 +29,14 @@ class Resolved:
 
     @property
     def passed_over(self) -> tuple[str, ...]:
-        """The refusals, and then what the kernel itself leaves to another engine."""
+        """The refusals of earlier engines, followed by the parts of the work that the kernel leaves to another."""
         return self.refusals + self.kernel.fallbacks()
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """For ``summary()``: the precision, if the kernel rounds, and then what was passed over."""
-        return (self.kernel.precision,) * (self.kernel.precision in PRECISIONS[1:]) + self.passed_over
+        """The notes for ``summary()``: the kernel's precision if it rounds, followed by `passed_over`."""
+        rounds = self.kernel.precision in PRECISIONS[1:]
+        return (self.kernel.precision, *self.passed_over) if rounds else self.passed_over
 
     @property
     def identifier(self) -> str:
@@ -50,7 +51,7 @@ _warned: set[str] = set()
 
 
 def complain(message: str) -> None:
-    """Warn once about running in the wrong place, or refuse to under ``SINGA_STRICT=1``."""
+    """Give a `FallbackWarning`, once for each message. Under ``SINGA_STRICT=1``, raise a `FallbackError` instead."""
     if is_strict():
         raise FallbackError(f"{message} SINGA_STRICT forbids that.")
     if message not in _warned:
@@ -96,7 +97,7 @@ def run(spec: Spec, device: Device, *args: Any) -> Array:
 
 
 def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
-    """The first kernel down `engine`'s fallback chain that takes `spec`. It works on arrays of `device`."""
+    """The first kernel in `engine`'s fallback chain that accepts `spec`. The kernel takes arrays of `device`."""
     resolved = look_up(spec, engine, device)
     if resolved.refusals:
         reasons = "; ".join(resolved.refusals)
@@ -109,22 +110,22 @@ def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
 
 @functools.lru_cache(maxsize=4096)
 def look_up(spec: Spec, engine: Engine, device: Device) -> Resolved:
-    """`resolve` without the complaints, for showing where an operation would run."""
-    passed_over: dict[str, None] = {}
+    """`resolve` without its warnings and strict-mode errors, for showing where an operation would run."""
+    refusals: dict[str, None] = {}  # an ordered set, since the chain may repeat an engine
     for candidate in fallback_chain(engine, spec.kind):
         if reason := refusal(spec, candidate):
-            passed_over[reason] = None
+            refusals[reason] = None
             continue
         build = kernel_class(candidate, spec.kind)
         if candidate.device_kind == device.kind:
-            return Resolved(build(spec, device), candidate, tuple(passed_over))
-        return Resolved(HostBridge(build(spec, HOST), device), candidate, tuple(passed_over))
-    raise EngineError(f"No engine can run {spec}: {'; '.join(passed_over)}.")
+            return Resolved(build(spec, device), candidate, tuple(refusals))
+        return Resolved(HostBridge(build(spec, HOST), device), candidate, tuple(refusals))
+    raise EngineError(f"No engine can run {spec}: {'; '.join(refusals)}.")
 
 
 @functools.lru_cache(maxsize=4096)
 def engines_asked(spec: Spec, engine: Engine) -> tuple[Engine, ...]:
-    """`engine`'s fallback chain, as far as the first engine that takes `spec`. If none does, the whole chain."""
+    """`engine`'s fallback chain, up to the first engine that accepts `spec`. If none does, the whole chain."""
     asked: dict[Engine, None] = {}
     for candidate in fallback_chain(engine, spec.kind):
         asked[candidate] = None
@@ -141,7 +142,7 @@ def has_kernel(spec: Spec, engine: Engine, device: Device) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def fuse(spec: Spec, engine: Engine, device: Device) -> Resolved | None:
-    """`engine`'s own kernel for several operations at once. There is no fallback: the members then run one by one."""
+    """`engine`'s own kernel for a fused run, or None. There is no fallback: the members then run one by one."""
     if engine.device_kind != device.kind or refusal(spec, engine):
         return None
     return Resolved(kernel_class(engine, spec.kind)(spec, device), engine)
@@ -161,7 +162,10 @@ def kernel_class(engine: Engine, kind: str) -> type[Kernel[Any]]:
 
 
 def fallback_chain(engine: Engine, kind: str) -> Iterator[Engine]:
-    """Engines in the order in which they are asked. One may come up twice, and none is opened before its turn."""
+    """The engines in the order in which they are asked for a kernel of `kind`.
+
+    An engine may appear twice. The chain is lazy, so no engine is opened before it is reached.
+    """
     engines = registry.installed()
     yield from _named_fallbacks(engine)
     if not any(member.device for member in _named_fallbacks(engine)):
@@ -174,7 +178,10 @@ def fallback_chain(engine: Engine, kind: str) -> Iterator[Engine]:
 
 
 def _best_first(device_kind: str) -> Iterator[Engine]:
-    """The usable engines for a kind of device. A plugin that ranks below the reference waits to be named."""
+    """The usable engines for a kind of device, best first.
+
+    A plugin that ranks below the reference is left out, unless it provides the device: it runs only when it is named.
+    """
     engines = registry.installed()
     lowest = engines.find(registry.REFERENCE).priority
     yield from _named_fallbacks(best_engine(device_kind))
@@ -184,6 +191,7 @@ def _best_first(device_kind: str) -> Iterator[Engine]:
 
 
 def _named_fallbacks(engine: Engine) -> Iterator[Engine]:
+    """`engine`, then the engine that it names as its `fallback`, and so on. Engines for other devices are skipped."""
     kinds, seen = (engine.device_kind, HOST.kind), {engine.name}
     yield engine
     while engine.fallback is not None and engine.fallback not in seen:

@@ -1,7 +1,7 @@
-"""The parts of the reference engine with which the conformance kit finds ties and kinks."""
+"""The parts of the reference engine that the conformance kit uses to find tied maxima and relu inputs near zero."""
 
 from singa.engine._reference import recurrent
-from singa.engine._reference.windows import Canvas as Canvas
+from singa.engine._reference.windows import PaddedImages as PaddedImages
 
 __all__: list[str] = []
 

@@ -14,7 +14,10 @@ S = TypeVar("S", bound=Spec)
 
 
 class RowSparse(NamedTuple):
-    """A matrix gradient that is zero but for some rows: ``values[i]`` adds to row ``rows[i]``. Rows may repeat."""
+    """A matrix gradient that is zero outside some rows: ``values[i]`` is added to row ``rows[i]``.
+
+    `rows` is an int32 NumPy array on every device, and its entries may repeat.
+    """
 
     rows: Array
     values: Array
@@ -23,26 +26,51 @@ class RowSparse(NamedTuple):
 class Kernel(Generic[S]):
     """One operation at one set of shapes. The spec's docstring gives the arguments and the formula.
 
-    Plan in the constructor. The instance is then shared by all layers and threads that have an equal spec, so it keeps
-    no parameters and nothing about a call.
+    Choose algorithms and compile in the constructor. All layers and threads with an equal spec then share the instance,
+    so it must hold no parameters and no state of a call.
 
     The core has validated the arguments, and no array is empty:
 
     * Floating-point arrays have the spec's dtype and live on `device`. On the host they are aligned NumPy arrays with
-      any strides, and results may have any strides too. Elsewhere they are row-major `DeviceArray` objects.
-    * Index arrays (labels, ids, lengths, masks) are contiguous int32 NumPy arrays on every device, and are in range.
-    * Arguments are read-only, except those that ``spec.writes`` lists. An output shares no memory with them.
+      any strides, and results may have any strides too. On other devices they are row-major `DeviceArray` objects.
+    * Index arrays (labels, ids, lengths, a loss's `keep`) are contiguous int32 NumPy arrays on every device. Their
+      values are in range.
+    * Arguments are read-only, except those that ``spec.writes`` lists. An output must not share memory with any
+      argument.
+
+    >>> import numpy as np
+    >>> from singa.engine import Engine
+    >>> from singa.testing import conformance, registered
+    >>> class Tanh(Kernel):
+    ...     def forward(self, x):
+    ...         y = np.tanh(x)
+    ...         return y, y
+    ...
+    ...     def backward(self, y, dy, wanted):
+    ...         return (dy * (1 - y * y),)
+    >>> with registered(Engine("draft", contract=1, kernels={"tanh": Tanh})):
+    ...     {case.check("draft").status for case in conformance.cases(engine="draft", tiny=True)}
+    {'passed'}
     """
 
     precision = "float32"
-    """What it rounds the operands of its products to. Set it in the constructor, to ``spec.precision`` at most."""
+    """The precision to which the kernel rounds the operands of its matrix products.
+
+    A kernel that rounds sets it in the constructor. It must be no coarser than ``spec.precision``.
+    """
 
     recorder: type[Recorder] | None = None
-    """Names who can record its calls, if all that it does to the data goes through that one. See docs/engines.md."""
+    """The `Recorder` class that can record this kernel for replay, or None if the kernel must run in Python.
+
+    Set it only if all work on the data goes through calls that this recorder sees. See "Replay" in docs/engines.md.
+    """
 
     forward_into: Callable[..., tuple[Any, Any]] | None = None
-    """An optional method ``(targets, *arguments)``: `forward`, but the arguments in ``spec.writes`` are only read, and
-    their new values go to the unset arrays `targets`. Without it, the core gives `forward` copies to write to."""
+    """An optional method ``forward_into(targets, *arguments)``, for a spec that has `writes`.
+
+    It is like `forward`, but only reads the arguments in ``spec.writes``, and stores their new values in the unset
+    arrays `targets`. Without this method, the core copies those arguments and lets `forward` write to the copies.
+    """
 
     def __init__(self, spec: S, device: Device) -> None:
         self.spec = spec
@@ -71,19 +99,19 @@ class Kernel(Generic[S]):
 
 
 def output_and_saved(kernel: Kernel[Any], returned: Any) -> tuple[Any, Any]:
-    """What `kernel.forward` returned, once it is seen to be a pair. A bare array of two rows would unpack too."""
+    """Check that `kernel.forward` returned a pair, and return it. Unpacking alone would accept an array of two rows."""
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise _wrong_return(kernel, "forward must return (output, saved), such as `return y, None`", returned)
     return returned[0], returned[1]
 
 
 def output_of(kernel: Kernel[Any], returned: Any) -> Any:
-    """As `output_and_saved`, for an operation that has no backward pass."""
+    """The output in what `kernel.forward` returned, for an operation that has no backward pass."""
     return returned[0] if type(returned) is tuple and returned else output_and_saved(kernel, returned)[0]
 
 
 def gradients_of(kernel: Kernel[Any], returned: Any) -> Sequence[Any]:
-    """What `kernel.backward` returned, once it is seen to be no bare array."""
+    """Check that `kernel.backward` returned a sequence of gradients and not a single one, and return it."""
     if not isinstance(returned, tuple | list) or type(returned) is RowSparse:
         raise _wrong_return(kernel, "backward must return a tuple of gradients, such as `return (dx,)`", returned)
     return returned

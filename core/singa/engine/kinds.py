@@ -12,18 +12,18 @@ __all__: list[str] = []
 LONGEST_RUN = 6
 """The most members that a fused kind can have."""
 
-# Optimizers and Tensors call these kernels directly, so no run of a graph's operations holds them.
+# Optimizers, Tensors and the graph's planner call these kernels directly, so they are never members of a fused run.
 _NEVER_FUSED = {"update", "updates", "elementwise", "reduce", "transpose", "copy", "stridedcopy", "map"}
-_OTHER_NAMES = {"linear": "dense", "fc": "dense", "lstm": "rnn", "gru": "rnn", "recurrent": "rnn", "add": "merge"}
+_SYNONYMS = {"linear": "dense", "fc": "dense", "lstm": "rnn", "gru": "rnn", "recurrent": "rnn", "add": "merge"}
 
 
 def unreachable(engine: Engine, core_kinds: Collection[str], plugin_kinds: Collection[str]) -> Iterator[str]:
     """A sentence for each of `engine`'s kernels that can never run."""
     for kind, kernel in engine.kernels.items():
         members = kind.split("+")
-        unknown = [member for member in members if member not in core_kinds and member not in plugin_kinds]
-        if unknown:  # a plugin need not list the layer of its own kind, but the kernel's module then knows the spec
-            unknown = [member for member in unknown if not _has_spec(member, kernel)]
+        unlisted = [member for member in members if member not in core_kinds and member not in plugin_kinds]
+        # A plugin need not list its own kinds in `layers` or `specs`, so also look for their spec classes.
+        unknown = [member for member in unlisted if not _has_spec(member, kernel)]
         never = f"Its {kind!r} kernel never runs, because"
         if unknown:
             nearest = _nearest(unknown[0], [*core_kinds, *plugin_kinds])
@@ -36,10 +36,10 @@ def unreachable(engine: Engine, core_kinds: Collection[str], plugin_kinds: Colle
 
 
 def _has_spec(kind: str, kernel: type | str) -> bool:
-    """Whether a spec class outside the core may be of that kind, once the kernel's module has been imported."""
+    """Whether some spec class outside the core may have that kind. This imports the kernel's module first."""
     try:
         package = plugin.load(kernel).__module__.partition(".")[0]
-    except Exception:  # `singa check` and the first use report a module that fails
+    except Exception:  # `singa check`, or the kernel's first use, reports the failed import
         package = None
     classes = Spec.__subclasses__()
     for spec in classes:
@@ -47,16 +47,16 @@ def _has_spec(kind: str, kernel: type | str) -> bool:
         try:
             if not spec.__module__.startswith("singa.engine.") and object.__new__(spec).kind == kind:
                 return True
-        except AttributeError:  # its kind depends on its fields
+        except AttributeError:  # the kind depends on the fields, so accept any such spec from the kernel's package
             if spec.__module__.partition(".")[0] == package:
                 return True
     return False
 
 
 def _nearest(word: str, known: Collection[str]) -> str | None:
-    """Besides slips of the finger, it finds abbreviations such as "conv2d" and "maxpool"."""
+    """The known kind that `word` most likely means. It finds typos, synonyms, and names like "conv2d" and "maxpool"."""
     word = word.lower().replace("_", "")
-    if word in _OTHER_NAMES:
-        return _OTHER_NAMES[word]
+    if word in _SYNONYMS:
+        return _SYNONYMS[word]
     close = difflib.get_close_matches(word, known, n=1, cutoff=0.7)
     return next(iter(close or [kind for kind in sorted(known) if kind[:4] in word]), None)

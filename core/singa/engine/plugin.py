@@ -24,7 +24,12 @@ hookimpl = pluggy.HookimplMarker("singa")
 class Engine:
     """A named table of kernels for one kind of device.
 
-    Wherever a class or function is expected, a ``"module:name"`` string defers its import until first use.
+    Wherever a class or function is expected, a ``"module:name"`` string defers its import until first use. A plugin
+    passes its engines to `register` in its hook:
+
+    >>> @hookimpl
+    ... def register_engines(register):
+    ...     register(Engine("acme", contract=1, kernels={"relu": "acme.kernels:ReLU"}))
     """
 
     name: str
@@ -42,13 +47,16 @@ class Engine:
     """``"host"``, ``"cuda"``, ``"opencl"``, or the kind of a new `device`."""
 
     device: type[Device] | str | None = None
-    """The device class, if this engine is the one that brings its kind."""
+    """The `Device` subclass, if this engine provides a new kind of device."""
 
     priority: int = 0
-    """``'auto'`` takes the highest. The shipped engines have 10 or more, so by default a plugin runs only if named."""
+    """``'auto'`` picks the engine of highest priority.
+
+    The shipped engines have 10 or more, so a plugin with the default runs only when it is named.
+    """
 
     fallback: str | None = None
-    """Who gets the specs that this engine lacks or declines. By default, the best engine for the same device."""
+    """The engine that gets the specs which this one lacks or declines. By default, the best one for the same device."""
 
     probe: Callable[[], str] | str | None = None
     """Called once, before first use. Returns a note such as the instruction set, or raises if the engine cannot run."""

@@ -1,4 +1,4 @@
-"""The value of `singa.precision`, and how it reaches the specs of products."""
+"""The current value of `singa.precision`, and how it is applied to specs."""
 
 import dataclasses
 import functools
@@ -14,20 +14,20 @@ __all__: list[str] = []
 S = TypeVar("S", bound=Spec)
 
 
-class _Choice:
+class _Precision:
     name: str | None = None
 
 
-class _ThreadChoice(_Choice, threading.local):
+class _PerThreadPrecision(_Precision, threading.local):
     pass
 
 
-_main, _own = _Choice(), _ThreadChoice()
+_main_thread, _this_thread = _Precision(), _PerThreadPrecision()
 
 
 def current() -> str:
-    """This thread's choice, or else the main thread's, or else the environment's."""
-    return _own.name or _main.name or _from_environment()
+    """The precision that this thread has set, or else the main thread's, or else the environment's."""
+    return _this_thread.name or _main_thread.name or _from_environment()
 
 
 @functools.cache
@@ -38,21 +38,22 @@ def _from_environment() -> str:
 
 
 class Setting:
-    """Takes effect when it is made. As a context manager, it is undone at the end of the block."""
+    """Sets the precision as soon as it is created. As a context manager, it restores the old one after the block."""
 
     def __init__(self, name: str) -> None:
-        self._choice = _main if threading.current_thread() is threading.main_thread() else _own
-        self._before, self._choice.name = self._choice.name, _checks.choice("precision", name, PRECISIONS)
+        self._target = _main_thread if threading.current_thread() is threading.main_thread() else _this_thread
+        self._before = self._target.name
+        self._target.name = _checks.choice("precision", name, PRECISIONS)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: Any) -> None:
-        self._choice.name = self._before
+        self._target.name = self._before
 
 
 def permitting(spec: S, name: str | None = None) -> S:
-    """`spec` with the precision `name`, by default the current one. Only products in float32 have a precision."""
+    """`spec` with the precision `name`, by default the current one. Only a float32 `Product` is changed."""
     if not isinstance(spec, Product) or spec.dtype != "float32":
         return spec
     return dataclasses.replace(spec, precision=name or current())

@@ -17,15 +17,16 @@ from singa import _checks
 
 __all__: list[str] = []
 
-_WORD = 2**32 - 1
-_BLOCKS_IN_CACHE = 8192
+_WORD_MASK = 2**32 - 1
+_BLOCKS_IN_CACHE = 8192  # so many are computed at a time, to keep the temporaries in the CPU's cache
 
 
 class Draw(NamedTuple):
     """The coordinates of an array of random 32-bit words.
 
-    Element ``i``, counted in logical row-major order, has ``j = offset + i``. It is word ``j % 4`` of Philox4x32-10
-    with the key ``(low(seed), high(seed))`` and the counter ``(low(j // 4), high(j // 4), call, stream)``.
+    For element i, counted in logical row-major order, let ``j = offset + i``. The element is word ``j % 4`` of
+    Philox4x32-10 with the key ``(low(seed), high(seed))`` and the counter
+    ``(low(j // 4), high(j // 4), call, stream)``. Here `low` and `high` are the two 32-bit halves of a number.
     """
 
     seed: int
@@ -41,33 +42,39 @@ def words(draw: Draw, size: int) -> NDArray[np.uint32]:
     for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
         part = blocks[start : start + _BLOCKS_IN_CACHE]
         index = np.arange(len(part), dtype=np.uint64) + np.uint64(first + start)
-        a, b, c, d = index & _WORD, index >> 32, np.full_like(index, draw.call), np.full_like(index, draw.stream)
-        key0, key1 = draw.seed & _WORD, draw.seed >> 32
+        a, b, c, d = index & _WORD_MASK, index >> 32, np.full_like(index, draw.call), np.full_like(index, draw.stream)
+        key0, key1 = draw.seed & _WORD_MASK, draw.seed >> 32
         for _ in range(10):
             p, q = a * 0xD2511F53, c * 0xCD9E8D57
-            a, b, c, d = (q >> 32) ^ b ^ key0, q & _WORD, (p >> 32) ^ d ^ key1, p & _WORD
-            key0, key1 = (key0 + 0x9E3779B9) & _WORD, (key1 + 0xBB67AE85) & _WORD
+            a, b, c, d = (q >> 32) ^ b ^ key0, q & _WORD_MASK, (p >> 32) ^ d ^ key1, p & _WORD_MASK
+            key0, key1 = (key0 + 0x9E3779B9) & _WORD_MASK, (key1 + 0xBB67AE85) & _WORD_MASK
         part.T[:] = a, b, c, d
     return blocks.reshape(-1)[skip : skip + size]
 
 
 @dataclass
 class Stream:
-    """One consumer's place in the generator. These three numbers are all that a checkpoint has to keep."""
+    """The random state of one consumer, such as a layer. A checkpoint has to store only these three numbers."""
 
     seed: int
     number: int
     calls: int = 0
 
     def next_draw(self, sample_size: int = 0) -> Draw:
-        """A fresh draw. With `sample_size`, it is indexed by each sample's place in the global batch."""
-        draw = Draw(self.seed, self.number, self.calls & _WORD, _first_sample.get() * sample_size)
+        """The stream's next draw.
+
+        With `sample_size`, the elements in one sample, the draw starts at this rank's first sample of the global batch.
+        """
+        draw = Draw(self.seed, self.number, self.calls & _WORD_MASK, _first_sample.get() * sample_size)
         self.calls += 1
         return draw
 
     def initial_draw(self, index: int) -> Draw:
-        """The draw for a layer's parameter number `index`. These count down from the top, away from `next_draw`."""
-        return Draw(self.seed, self.number, _WORD - index)
+        """The draw that initializes a layer's parameter number `index`.
+
+        Its call numbers count down from the largest, so that they do not collide with those of `next_draw`.
+        """
+        return Draw(self.seed, self.number, _WORD_MASK - index)
 
 
 _first_sample = ContextVar("first_sample", default=0)
@@ -76,7 +83,7 @@ _stream_numbers = itertools.count(1)
 
 
 def seed(value: int) -> None:
-    """Restart the numbering of streams under a new seed. Existing streams keep theirs."""
+    """Set the seed of new streams, and restart their numbering. Existing streams keep their seed."""
     global _fills, _stream_numbers
     _fills = Stream(_checks.integer("seed", value, 0, 2**64 - 1), 0)
     _stream_numbers = itertools.count(1)
@@ -87,13 +94,13 @@ def new_stream() -> Stream:
 
 
 def fill_stream() -> Stream:
-    """The stream that `Tensor.uniform` and its like share."""
+    """The stream shared by `Tensor.uniform` and the other random fills."""
     return _fills
 
 
 @contextmanager
 def batch_offset(first_sample: int) -> Iterator[None]:
-    """Within the block, batches are the part of a global batch that starts at `first_sample`."""
+    """Within the block, treat each batch as the part of a global batch that starts at sample `first_sample`."""
     token = _first_sample.set(first_sample)
     try:
         yield

@@ -9,41 +9,47 @@ from typing import Any, TypeAlias
 __all__: list[str] = []
 
 Playback: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
-"""One repetition. Each call runs the next stretch, from new inputs to outputs that nothing will overwrite."""
+"""One replay of a recording. Each call runs the next stretch on new inputs, and returns outputs in fresh memory."""
 
 
 class Recorder(ABC):
-    """Notes what kernels ask of a device while they run as usual. A kernel opts in by naming the class.
+    """Records the calls that kernels make to a device, while the kernels run as usual.
 
-    The core cuts a step into *stretches* of such kernels, and runs the others in Python between two stretches. What a
-    stretch leaves for a later one, such as the `saved` of a forward pass, is neither an output nor an input.
+    A kernel opts in by naming the class in `Kernel.recorder`. The core cuts a step into *stretches* of such kernels,
+    and runs all other kernels in Python between the stretches. For each stretch, `run` calls `take` on each input, runs
+    the kernels, and calls `give` on the outputs. After the last stretch, the core calls `finish`.
+
+    A value that one stretch leaves for a later one, such as the `saved` of a forward pass, is not passed to `give` or
+    `take`.
     """
 
     def __init__(self, device: Any) -> None:
         self.device = device
         self.refusal: str | None = None
-        """Set it if the step cannot be repeated, and say why. The step then stays in Python."""
+        """Set this to the reason if the step cannot be replayed. The step then keeps running in Python."""
 
     @abstractmethod
     def take(self, item: Any) -> Any:
-        """Note the next input of the open stretch, and return what the kernels are to get in its place.
+        """Record the next input of the current stretch, and return the object that the kernels get in its place.
 
-        It is an array, or a value that differs between steps, such as a `Draw` or a loss's scale.
+        `item` is an array, or a value that differs between steps, such as a `Draw` or a loss's scale.
         """
 
     @abstractmethod
     def allocated(self, array: Any) -> None:
-        """Note an array that `Device.empty` has made within a stretch, on any device."""
+        """Record an array that `Device.empty` has allocated during a stretch, on any device."""
 
     @abstractmethod
     def give(self, outputs: Sequence[Any]) -> None:
-        """End the open stretch. An output is an array or a `RowSparse`."""
+        """Record the outputs of the current stretch, and end it. Each output is an array or a `RowSparse`."""
 
     @abstractmethod
     def finish(self) -> Callable[[], Playback | None]:
-        """Return a function that starts a repetition. Several threads may each have one under way.
+        """End the recording, and return a function that starts one replay of it. Threads may replay it concurrently.
 
-        If that function returns None, the recording is dropped, and the step is recorded again some runs later.
+        That function returns a callable, which the core calls once for each stretch, with new inputs, to get its
+        outputs. If the function returns None instead, the core drops the recording, and records the step again some
+        runs later.
         """
 
     def run(self, stretch: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:

@@ -31,13 +31,13 @@ _INSTALL = {
 _SHIPPED_DEVICES = {"opencl": "singacl", "cuda": "singacuda"}
 
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it does not have
+if hasattr(os, "register_at_fork"):  # a lock that another thread holds at a fork would never be freed in the child
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @dataclass(frozen=True)
 class Status:
-    """Whether an engine can run. `detail` is its device and its probe's note, or else the cause."""
+    """Whether an engine can run. `detail` describes its device and its probe's result, or gives the reason why not."""
 
     name: str
     usable: bool
@@ -52,7 +52,7 @@ class Registry:
         self.broken: list[Status] = []
         self.distributions: dict[str, str] = {}
         """For each engine that came from an entry point, the name under which pip installs it."""
-        self._vetted: set[Engine] = set()
+        self._checked_for_faults: set[Engine] = set()
         self._probed: dict[str, Status] = {}
         self._devices: dict[tuple[str, int], Device] = {}
 
@@ -61,7 +61,7 @@ class Registry:
         from importlib.metadata import entry_points
 
         self._load_plugin(REFERENCE, lambda: _reference)
-        # A shipped engine keeps its name against a plugin that claims it too.
+        # Shipped engines load first, so that another plugin cannot take their names.
         for entry in sorted(entry_points(group="singa"), key=lambda entry: (entry.name not in _INSTALL, entry.name)):
             self._load_plugin(entry.name, entry.load, getattr(entry.dist, "name", None))
 
@@ -101,7 +101,7 @@ class Registry:
     def remove(self, engine: Engine) -> None:
         del self.engines[engine.name]
         self._probed.pop(engine.name, None)
-        self._vetted.discard(engine)
+        self._checked_for_faults.discard(engine)
         if engine.device is not None and not self.serving(engine.device_kind):
             self._devices = {key: device for key, device in self._devices.items() if key[0] != engine.device_kind}
 
@@ -128,19 +128,19 @@ class Registry:
         status = self.status(engine)
         if not status.usable:
             raise EngineError(f"Engine {engine.name!r} is unusable: {status.detail}")
-        if engine not in self._vetted:
-            self._vetted.add(engine)
+        if engine not in self._checked_for_faults:
+            self._checked_for_faults.add(engine)
             for fault in self.faults(engine):
                 warnings.warn(f"Engine {engine.name!r} is faulty. {fault}", FallbackWarning, stacklevel=2)
         return engine
 
     def faults(self, engine: Engine) -> list[str]:
         """A sentence for each kernel of `engine` that no operation can reach. Its other kernels still run."""
-        brought = {kind for other in self.engines.values() for kind in (*other.layers, *other.specs)}
-        return list(kinds.unreachable(engine, self.find(REFERENCE).kernels, brought))
+        plugin_kinds = {kind for other in self.engines.values() for kind in (*other.layers, *other.specs)}
+        return list(kinds.unreachable(engine, self.find(REFERENCE).kernels, plugin_kinds))
 
     def status(self, engine: Engine) -> Status:
-        """Open the engine's default device and run its probe, once."""
+        """Whether `engine` can run. The first call opens its default device and runs its probe."""
         with _lock:
             if engine.name not in self._probed:
                 try:
@@ -169,7 +169,7 @@ class Registry:
                     raise EngineError(f"Engine {engine.name!r} brings {found.__name__}, whose kind must be {kind!r}.")
                 return found
         if kind in _SHIPPED_DEVICES:
-            self.find(_SHIPPED_DEVICES[kind])
+            self.find(_SHIPPED_DEVICES[kind])  # raises an error that says how to install the engine
         raise EngineError(f"No installed engine brings a device of kind {kind!r}.")
 
     def device(self, kind: str, id: int | None = None) -> Device:
@@ -196,7 +196,7 @@ def name_problem(name: str) -> str | None:
 
 
 def load_class(engine: Engine, role: str, reference: type | str, base: type) -> Any:
-    """The subclass of `base` that `engine` names as its `role`, such as its "relu kernel"."""
+    """Import the class that `engine` gives for a `role`, such as "relu kernel", and check that it subclasses `base`."""
     try:
         found = plugin.load(reference)
     except Exception as error:
@@ -212,7 +212,7 @@ def _cause(error: BaseException) -> str:
 
 _registry: Registry | None = None
 forget_on_change: list[Callable[[], None]] = []
-"""Callbacks that drop whatever was resolved against the old set of engines."""
+"""Functions that clear the caches which depend on the set of engines. They are called whenever that set changes."""
 
 
 def installed() -> Registry:
@@ -220,10 +220,10 @@ def installed() -> Registry:
     global _registry
     with _lock:
         if _registry is None:
-            _registry = Registry()  # set first, because a plugin may come back here while it loads
+            _registry = Registry()  # set first, because a plugin may call installed() while it loads
             try:
                 _registry.discover()
-            except BaseException:  # such as Ctrl-C: start again next time, and lose no engine
+            except BaseException:  # such as Ctrl-C: discard the partial registry, so the next call starts again
                 _registry = None
                 raise
             finally:
@@ -237,7 +237,13 @@ def open_device(kind: str, id: int | None = None) -> Device:
 
 @contextmanager
 def registered(engine: Engine) -> Iterator[Engine]:
-    """Register `engine` for the length of a block, with no package to install."""
+    """Register `engine` for the length of a block, with no package to install.
+
+    >>> from singa import layer
+    >>> with registered(Engine("draft", contract=1)), layer.using("draft"):
+    ...     layer.engine
+    'draft'
+    """
     registry = installed()
     registry.add(engine)
     _forget()

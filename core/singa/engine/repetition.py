@@ -1,4 +1,4 @@
-"""A `Recorder`'s work, together with the lookups of `derived` that each repetition has to make again."""
+"""Recording a step with a `Recorder`, and repeating its calls of `derived` at each replay."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -12,14 +12,14 @@ __all__: list[str] = []
 
 
 class Repetition:
-    """Call `add` for each stretch, and then `finish`.
+    """A recording of one step. Call `add` for each stretch, then `finish`, and then `start` for each replay.
 
-    What a kernel gets from `derived` counts as a further input of its stretch. So packed weights are packed again
-    after a write and not otherwise, as without replay.
+    A value that a kernel gets from `derived` becomes a further input of its stretch, and is looked up again at each
+    replay. So weights are packed again only after a write, just as they are without replay.
     """
 
-    def __init__(self, notes: Recorder) -> None:
-        self._recorder: Any = notes
+    def __init__(self, step_recorder: Recorder) -> None:
+        self._recorder: Any = step_recorder  # None once finished, which frees what it holds
         self._lookups: list[list[Callable[[], Any]]] = []
         self._parameters: list[Array] = []
 
@@ -33,6 +33,7 @@ class Repetition:
             storage.on_derived.reset(token)
 
     def _look_up(self, arrays: Sequence[Array | None], key: Hashable, build: Callable[[], Any]) -> Any:
+        """Stands in for `derived` during a stretch. `build` runs unrecorded, since a replay calls it only on a miss."""
         self._parameters += [array for array in arrays if array is not None]
         self._lookups[-1].append(look_up := functools.partial(storage.derived, arrays, key, build))
         tokens = recorder.active.set(None), storage.on_derived.set(None)
@@ -44,14 +45,14 @@ class Repetition:
         return tuple(map(self._recorder.take, found)) if type(found) is tuple else self._recorder.take(found)
 
     def finish(self) -> str | None:
-        """End the recording. Returns why it cannot be repeated, if it cannot."""
-        notes, self._recorder = self._recorder, None
-        if notes.refusal is None:
-            self._start = notes.finish()
-        return notes.refusal  # type: ignore[no-any-return]
+        """End the recording. Return the reason why it cannot be replayed, or None if it can."""
+        finished, self._recorder = self._recorder, None
+        if finished.refusal is None:
+            self._start = finished.finish()
+        return finished.refusal  # type: ignore[no-any-return]
 
     def start(self) -> Playback | None:
-        """Begin a repetition. None if the recorder declines, or if a parameter with a `derived` value has moved."""
+        """Begin a replay. None if the recorder declines, or if a parameter given to `derived` has changed its array."""
         if not self._parameters:
             return self._start()  # type: ignore[no-any-return]
         if not all(map(storage.parameter_of, self._parameters)) or (play := self._start()) is None:

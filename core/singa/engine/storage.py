@@ -13,12 +13,12 @@ __all__: list[str] = []
 
 T = TypeVar("T")
 
-_versions = itertools.count()  # shared by all storages, so a version also tells them apart
+_versions = itertools.count()  # shared by all storages, so no two of them ever have the same version
 _parameters: "weakref.WeakValueDictionary[int, Storage]" = weakref.WeakValueDictionary()
 
 
 class Loan:
-    """While one of these is alive, a write to the storage that gave it goes to a copy of the array."""
+    """A token from `Storage.lend`. While it is alive, the storage copies its array before a write."""
 
     __slots__ = ("__weakref__",)
 
@@ -27,31 +27,35 @@ class Storage:
     """An array that several tensors may share. Whoever changes its contents calls `written` afterwards."""
 
     exported = False
-    """Foreign code can write to it unseen."""
+    """Whether another library shares the memory, and so can write to it without a call of `written`."""
     is_parameter = False
     spec: Any = None
     """The ParamSpec of a layer's parameter."""
     cache: dict[Hashable, tuple[Sequence[int], Any]] | None = None
+    """The results of `derived` by key, each with the versions of the storages that it was built from."""
     _loan: "weakref.ref[Loan] | None" = None
 
     def __init__(self, array: Array, device: Device, borrowed: bool = False) -> None:
         self.array, self.device, self.version = array, device, next(_versions)
         self.borrowed = borrowed
-        """Someone else relies on the array, so it is copied before a write."""
+        """Whether the array also belongs to someone else, and so must be copied before a write."""
 
     def written(self) -> None:
         self.version = next(_versions)
         self.cache = None
 
     def lend(self) -> Loan:
-        """Keep the array as it is for as long as the result lives. Unlike `borrowed`, that may end with no copy."""
+        """Protect the array from writes for as long as the result is alive.
+
+        Unlike with `borrowed`, no copy is made if the loan ends before the next write.
+        """
         loan = (self._loan and self._loan()) or Loan()
         self._loan = weakref.ref(loan)
         return loan
 
     @property
     def is_shared(self) -> bool:
-        """Whether someone relies on the array, so that it must be replaced by a copy before a write."""
+        """Whether the array is borrowed or lent, so that it must be replaced by a copy before a write."""
         return self.borrowed or (self._loan is not None and self._loan() is not None)
 
     def replace(self, array: Array, device: Device) -> None:
@@ -84,7 +88,7 @@ def _rebuild(values: Array, device: Device, spec: Any) -> Storage:
 
 
 def parameter_of(array: Array) -> Storage | None:
-    """The parameter whose array this is, if the core sees all writes to it."""
+    """The storage of the parameter whose array this is. None if there is none, or if the storage is `exported`."""
     storage = _parameters.get(id(array))
     return storage if storage is not None and storage.array is array and not storage.exported else None
 
@@ -94,11 +98,13 @@ on_derived: ContextVar[Callable[..., Any] | None] = ContextVar("on_derived", def
 
 
 def derived(arrays: Sequence[Array | None], key: Hashable, build: Callable[[], T]) -> T:
-    """Return ``build()``, reusing the last result for `key` while none of the parameters `arrays` has been written.
+    """Return ``build()``, cached under `key` until one of the parameters in `arrays` is written.
 
-    This is for packed, transformed or folded weights. Pass the very arrays that `forward` received; None entries are
-    skipped. The result lives with the first array, and is dropped at its next write. Arrays whose writes the core
-    cannot see are never cached.
+    Use it for packed, transformed or folded weights. Pass the very arrays that `forward` received, and not views of
+    them. None entries are skipped. The result is stored with the first array, and freed at that array's next write.
+
+    Nothing is cached if one of the arrays is not a parameter, or shares its memory with another library, because the
+    core cannot see the writes to such an array.
     """
     storages = []
     for array in arrays:
@@ -106,6 +112,8 @@ def derived(arrays: Sequence[Array | None], key: Hashable, build: Callable[[], T
             if (storage := parameter_of(array)) is None:
                 return build()
             storages.append(storage)
+    if not storages:
+        return build()
     if look_up := on_derived.get():
         return look_up(arrays, key, build)  # type: ignore[no-any-return]
     versions = [storage.version for storage in storages]

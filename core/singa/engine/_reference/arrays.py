@@ -9,7 +9,7 @@ from singa.engine._reference.common import Reference, Result, double, erf, sigmo
 from singa.engine.device import Array
 
 _NOT_IN_NUMPY: dict[str, Callable[[Array], Array]] = {"erf": erf, "sigmoid": sigmoid}
-# The others are computed in double, since NumPy's float32 versions can be a few units in the last place off.
+# These run in the spec's dtype. All others run in float64, as NumPy's float32 versions can be a few ulps off.
 _EXACT = "add", "subtract", "multiply", "divide", "floor_divide", "remainder", "nextafter", "where"
 
 
@@ -19,7 +19,7 @@ class Map(Reference[specs.Map]):
         registers = [*inputs, *np.array(numbers, np.float64).astype(spec.dtype)]
         for name, operands in spec.instructions:
             values = [registers[operand] if name in _EXACT else double(registers[operand]) for operand in operands]
-            if name == "pow":  # one exponent of 0.5 would take NumPy's short cut to sqrt, which differs at -inf
+            if name == "pow":  # NumPy turns a scalar exponent of 0.5 into sqrt, which differs from pow at -inf
                 values[1] = np.full(spec.shape or (1,), values[1])
             result = (_NOT_IN_NUMPY.get(name) or getattr(np, name))(*values)
             registers.append(self.rounded(np.asarray(result)))
@@ -44,7 +44,6 @@ class StridedCopy(Reference[specs.StridedCopy]):
             in_bytes = [stride * vector.itemsize for stride in strides]
             return np.lib.stride_tricks.as_strided(vector[start:], self.spec.shape, in_bytes)
 
-        block(target, target_start, self.spec.target_strides)[...] = block(
-            source, source_start, self.spec.source_strides
-        )
+        values = block(source, source_start, self.spec.source_strides)
+        block(target, target_start, self.spec.target_strides)[...] = values
         return None, None

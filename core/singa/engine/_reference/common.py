@@ -14,7 +14,7 @@ Result: TypeAlias = tuple[Array, Any]
 
 
 class Reference(Kernel[S]):
-    """A kernel for which NaN and infinities are values like any other, and no cause for a warning."""
+    """The base of the reference kernels. It turns off NumPy's warnings about NaN and infinities in both passes."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -44,13 +44,13 @@ def erf(x: Array) -> Array:
 
 
 def log_softmax(x: Array) -> Array:
-    """Of each row, in double precision."""
+    """The log of the softmax of each row, in double precision."""
     shifted = double(x) - x.max(1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 
 def per_channel(vector: Array, ndim: int) -> Array:
-    """`vector` laid along axis 1 of an array of rank `ndim`."""
+    """`vector` reshaped so that it broadcasts along axis 1 of an array of rank `ndim`."""
     return vector.reshape(-1, *[1] * (ndim - 2))
 
 

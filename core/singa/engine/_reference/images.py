@@ -21,15 +21,21 @@ class ConvTranspose(Reference[specs.ConvTranspose]):
 
     def backward(self, saved: Arrays, dy: Array, wanted: Wanted) -> Arrays:
         x, weight = saved
-        dx, of_adjoint = self._adjoint.forward(dy, weight, None)
-        dweight, is_finite = self._weight_gradient(of_adjoint, x) if wanted[1] else None, np.isfinite(x)
-        if wanted[1] and not is_finite.all():  # the adjoint multiplies these by its padding too, which is no part of y
-            is_reached = self._weight_gradient((np.ones_like(dy), of_adjoint[1]), ~is_finite) > 0
-            dweight = np.where(is_reached, dweight, self._weight_gradient(of_adjoint, np.where(is_finite, x, 0)))
+        dx, adjoint_saved = self._adjoint.forward(dy, weight, None)
+        dweight = self._weight_gradient(x, *adjoint_saved) if wanted[1] else None
         return dx, dweight, self.rounded(total(dy, (0, 2, 3))) if self.spec.bias else None
 
-    def _weight_gradient(self, of_adjoint: Arrays, x: Array) -> Array:
-        return self._adjoint.backward(of_adjoint, x, (False, True, False))[1]
+    def _weight_gradient(self, x: Array, dy: Array, filters: Array) -> Array:
+        def correlate(inputs: Array, gradients: Array) -> Array:
+            return self._adjoint.backward((gradients, filters), inputs, (False, True, False))[1]
+
+        dweight, is_finite = correlate(x, dy), np.isfinite(x)
+        if is_finite.all():
+            return dweight
+        # The adjoint also multiplies x by the zeros that pad dy, which turns a non-finite x into NaN. That padding is
+        # not part of y, so a weight that meets non-finite values only there gets the gradient of the finite ones.
+        is_reached = correlate(~is_finite, np.ones_like(dy)) > 0
+        return np.where(is_reached, dweight, correlate(np.where(is_finite, x, 0), dy))
 
 
 class GroupNorm(Reference[specs.GroupNorm]):
@@ -52,13 +58,13 @@ class GroupNorm(Reference[specs.GroupNorm]):
 
 class Resize(Reference[specs.Resize]):
     def forward(self, x: Array) -> Result:
-        return self._mapped(x, transposed=False), None
+        return self._resized(x, transposed=False), None
 
     def backward(self, saved: None, dy: Array, wanted: Wanted) -> Arrays:
-        return (self._mapped(dy, transposed=True),)
+        return (self._resized(dy, transposed=True),)
 
-    def _mapped(self, x: Array, *, transposed: bool) -> Array:
-        for axis in 1, 0:  # each turn maps the last axis, and then swaps the two
+    def _resized(self, x: Array, *, transposed: bool) -> Array:
+        for axis in 1, 0:  # each iteration resizes the last axis, and then swaps the last two
             starts, cells, weights = self.spec.taps(axis, transposed=transposed)
             y, filled = np.zeros((*x.shape[:3], len(starts) - 1)), np.flatnonzero(np.diff(starts))
             y[..., filled] = np.add.reduceat(x[..., cells] * weights, starts[filled], axis=3)

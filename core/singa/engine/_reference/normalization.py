@@ -1,4 +1,4 @@
-"""The layers that divide by a sum. They work in double precision throughout."""
+"""Batch norm, LRN, softmax and L2 norm. They work in double precision throughout."""
 
 import numpy as np
 

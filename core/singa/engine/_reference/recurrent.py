@@ -1,7 +1,8 @@
 """One stack of a recurrent layer.
 
-A cell takes ``(a, b, h, c)``, named as in `specs.Recurrent`. It returns ``(h', c', back)``, where ``back(dh', dc')``
-gives the gradients of those four. The gradient of `h` leaves out the path through `b`.
+Each cell function takes ``(a, b, h, c)``, named as in `specs.Recurrent`, and returns ``(h', c', back)``.
+``back(dh', dc')`` returns the gradients of the four arguments. Its gradient of `h` is only the direct one: the caller
+adds the part that flows through ``b = R·h + bR``.
 """
 
 from collections.abc import Callable

@@ -14,7 +14,7 @@ _TILE_SCORES = 2**18
 
 
 class _Tile(NamedTuple):
-    """Some real queries of one head, and all its real keys."""
+    """A block of one head's queries and all of that head's keys, without padding. The first two fields are indices."""
 
     queries: tuple[int, int, slice]
     keys: tuple[int, int, slice]

@@ -1,4 +1,4 @@
-"""The optimizer update. The numbered steps are those of `specs.Update`."""
+"""The optimizer update. The numbered stages are those of `specs.Update`."""
 
 import math
 from collections.abc import Sequence
@@ -44,10 +44,10 @@ class Update(Reference[specs.Update]):
         if rule != "decay":  # 3
             w -= getattr(self, f"_{rule}")(w, g, step, k, *state)
         if step.shrink_l1 or step.shrink_l2:  # 4
-            time = step.rate * k
-            w[...] = np.sign(w) * np.maximum(abs(w) - time * step.shrink_l1, 0) / (1 + time * step.shrink_l2)
+            rate = step.rate * k
+            w[...] = np.sign(w) * np.maximum(abs(w) - rate * step.shrink_l1, 0) / (1 + rate * step.shrink_l2)
 
-    # Each rule advances its state, and returns what to take off `w`.
+    # `_apply` finds these methods by the rule's name. Each updates its state, and returns what to subtract from `w`.
 
     def _sgd(self, w: Array, g: Array, step: specs.Step, k: Array, *state: Array) -> Array:
         change = step.rate * g
@@ -61,10 +61,10 @@ class Update(Reference[specs.Update]):
 
     def _rmsprop(self, w: Array, g: Array, step: specs.Step, k: Array, *state: Array) -> Array:
         spec, rho = self.spec, step.beta_2
-        spread = _blend(state[0], rho**k, (1 - rho) * g * g)
+        variance = _blend(state[0], rho**k, (1 - rho) * g * g)
         if spec.centered:
-            spread = np.maximum(spread - _blend(state[1], rho**k, (1 - rho) * g) ** 2, 0)
-        root = np.sqrt(spread + step.epsilon) if spec.epsilon_inside else np.sqrt(spread) + step.epsilon
+            variance = np.maximum(variance - _blend(state[1], rho**k, (1 - rho) * g) ** 2, 0)
+        root = np.sqrt(variance + step.epsilon) if spec.epsilon_inside else np.sqrt(variance) + step.epsilon
         change = step.rate * g / root
         return _blend(state[-1], step.momentum, change) if spec.momentum else change
 
@@ -98,7 +98,7 @@ class Updates(Reference[specs.Updates]):
     def forward(self, kept: None, steps: Sequence[specs.Step], scale: Array, *arrays: Array) -> Result:
         gradients, stored = arrays[: len(self.spec.members)], arrays[len(self.spec.members) :]
         for index, (member, choice) in enumerate(zip(self.spec.members, self.spec.choices, strict=True)):
-            w, first, second, third = stored[4 * index : 4 * index + 4]
+            w, s0, s1, s2 = stored[4 * index : 4 * index + 4]
             g = gradients[index].reshape(w.shape)
-            Update(member, self.device).forward(w, g, first, second, third, steps[choice], scale, None, None)
+            Update(member, self.device).forward(w, g, s0, s1, s2, steps[choice], scale, None, None)
         return None, None

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
@@ -14,21 +15,25 @@ from singa.engine.device import Array
 _UNFOLDED_ELEMENTS = 1 << 20
 
 
-class Canvas:
-    """Room for `batch` padded images. `image` and `windows`, ``(N, C, kh, kw, H', W')``, are views of it."""
+class PaddedImages:
+    """A buffer for `batch` padded images, with two views of it.
+
+    `image` is the part inside the padding, and `windows` is ``(N, C, kh, kw, H', W')``, for an output of H' × W' cells.
+    """
 
     def __init__(self, spec: specs.Convolution | specs.Pooling, batch: int, dtype: str, fill: float = 0) -> None:
         dilation = spec.dilation if isinstance(spec, specs.Convolution) else (1, 1)
         (_, channels, height, width), (top, left), counts = spec.shape, spec.pad, spec.output_shape[2:]
         axes = zip((top + height, left + width), counts, spec.stride, spec.kernel, dilation, strict=True)
         sizes = [max(end, (count - 1) * s + (k - 1) * d + 1) for end, count, s, k, d in axes]
-        self.padded = np.full((batch, channels, *sizes), fill, dtype)
-        self.image = self.padded[:, :, top : top + height, left : left + width]
-        outer, inner = self.padded.strides[:2], self.padded.strides[2:]
+        self._buffer = np.full((batch, channels, *sizes), fill, dtype)
+        self.image = self._buffer[:, :, top : top + height, left : left + width]
+        outer, inner = self._buffer.strides[:2], self._buffer.strides[2:]
         strides = *outer, *np.multiply(inner, dilation), *np.multiply(inner, spec.stride)
-        self.windows = np.lib.stride_tricks.as_strided(self.padded, (batch, channels, *spec.kernel, *counts), strides)
+        self.windows = np.lib.stride_tricks.as_strided(self._buffer, (batch, channels, *spec.kernel, *counts), strides)
 
-    def holding(self, x: Array) -> "Canvas":
+    def holding(self, x: Array) -> Self:
+        """Copy `x` into the image, and return this object."""
         self.image[...] = x
         return self
 
@@ -45,7 +50,7 @@ class Convolution(Reference[specs.Convolution]):
     def forward(self, x: Array, weight: Array, bias: Array) -> Result:
         spec, filters = self.spec, self.by_group(weight)
         y = self.device.empty(spec.output_shape, spec.dtype)
-        for part in self._parts():
+        for part in self._batch_slices():
             np.matmul(filters, self._unfold(x[part]), out=self._grouped(y[part]))
         if bias is not None:
             y += per_channel(bias, 4)
@@ -55,7 +60,7 @@ class Convolution(Reference[specs.Convolution]):
         (x, filters), spec = saved, self.spec
         dx = self.device.empty(spec.shape, spec.dtype) if wanted[0] else None
         dweight = np.zeros(filters.shape)
-        for part in self._parts():
+        for part in self._batch_slices():
             gradient = self._grouped(np.ascontiguousarray(dy[part]))
             if dx is not None:
                 dx[part] = self._fold(filters.mT @ gradient)
@@ -66,9 +71,10 @@ class Convolution(Reference[specs.Convolution]):
         return dx, self.rounded(dweight).reshape(spec.weight_shape) if wanted[1] else None, dbias
 
     def by_group(self, weight: Array) -> Array:
+        """`weight` as one matrix for each group, with a row for each filter."""
         return np.ascontiguousarray(weight).reshape(self.spec.groups, -1, weight.shape[1])
 
-    def _parts(self) -> Iterator[slice]:
+    def _batch_slices(self) -> Iterator[slice]:
         spec = self.spec
         step = max(1, _UNFOLDED_ELEMENTS // math.prod((spec.shape[1], *spec.kernel, *spec.output_shape[2:])))
         return (slice(start, start + step) for start in range(0, spec.shape[0], step))
@@ -78,35 +84,36 @@ class Convolution(Reference[specs.Convolution]):
         return array.reshape(len(array), self.spec.groups, -1, math.prod(array.shape[-2:]))
 
     def _unfold(self, x: Array) -> Array:
-        return self._grouped(Canvas(self.spec, len(x), self.spec.dtype).holding(x).windows.copy())
+        return self._grouped(PaddedImages(self.spec, len(x), self.spec.dtype).holding(x).windows.copy())
 
     def _fold(self, columns: Array) -> Array:
-        canvas = Canvas(self.spec, len(columns), self.spec.dtype)
-        for tap, values in zip(canvas.taps(), _taps(columns.reshape(canvas.windows.shape)), strict=True):
+        padded = PaddedImages(self.spec, len(columns), self.spec.dtype)
+        for tap, values in zip(padded.taps(), _taps(columns.reshape(padded.windows.shape)), strict=True):
             tap += values
-        return canvas.image
+        return padded.image
 
 
 class Pooling(Reference[specs.Pooling]):
     def forward(self, x: Array) -> Result:
         spec = self.spec
         if spec.mode == "average":
-            canvas = Canvas(spec, len(x), "float64").holding(x)
-            return self.rounded(sum(canvas.taps()) / self._divisors()), None
-        canvas = Canvas(spec, len(x), spec.dtype, -np.inf).holding(x)
-        y = functools.reduce(np.maximum, canvas.taps(), -np.inf)
-        return y, (canvas, y)
+            padded = PaddedImages(spec, len(x), "float64").holding(x)
+            return self.rounded(sum(padded.taps()) / self._divisors()), None
+        padded = PaddedImages(spec, len(x), spec.dtype, -np.inf).holding(x)
+        y = functools.reduce(np.maximum, padded.taps(), -np.inf)
+        return y, (padded, y)
 
-    def backward(self, saved: tuple[Canvas, Array], dy: Array, wanted: Wanted) -> Arrays:
+    def backward(self, saved: tuple[PaddedImages, Array], dy: Array, wanted: Wanted) -> Arrays:
         spec = self.spec
         if spec.mode == "average":
-            dx, share = Canvas(spec, len(dy), "float64"), dy / self._divisors()
+            dx, share = PaddedImages(spec, len(dy), "float64"), dy / self._divisors()
             for tap in dx.taps():
                 tap += share
             return (self.rounded(dx.image),)
-        (x, y), dx = saved, Canvas(spec, len(dy), spec.dtype)
+        (x, y), dx = saved, PaddedImages(spec, len(dy), spec.dtype)
         unclaimed = np.ones(y.shape, bool)
-        for tap, values, real in zip(dx.taps(), x.taps(), Canvas(spec, 1, "bool").holding(True).taps(), strict=True):
+        in_image = PaddedImages(spec, 1, "bool").holding(True)
+        for tap, values, real in zip(dx.taps(), x.taps(), in_image.taps(), strict=True):
             wins = ((values == y) | np.isnan(values)) & real & unclaimed
             unclaimed ^= wins
             tap += np.where(wins, dy, 0)

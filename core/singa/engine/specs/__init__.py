@@ -1,4 +1,13 @@
-"""A spec is the frozen description of one operation. Its docstring is the contract for that operation's kernels."""
+"""A spec is the frozen description of one operation. Its docstring is the contract for that operation's kernels.
+
+Each docstring starts with the kernel's call, such as ``forward(x, weight, bias) -> y``. These conventions hold for all:
+
+* `y` is the output alone. The method returns ``(y, saved)``, as `Kernel.forward` describes.
+* An *index array* is an int32 NumPy array, on every device. All other arrays have the spec's `dtype`.
+* Unless the docstring says otherwise, a NaN in an input makes NaN of every result that depends on it.
+* Layers and losses have a backward pass. Metrics, optimizer updates, and the operations behind `singa.tensor` and
+  `singa.ops` have none, so their kernels return ``(y, None)``.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -24,7 +33,7 @@ if TYPE_CHECKING:
         Softmax,
     )
     from singa.engine.specs._losses import Accuracy, SigmoidCrossEntropy, SoftmaxCrossEntropy, SquaredError, TopK
-    from singa.engine.specs._primitives import Copy, Elementwise, Matmul, Random, Reduce, Scatter, Transpose
+    from singa.engine.specs._tensors import Copy, Elementwise, Matmul, Random, Reduce, Scatter, Transpose
     from singa.engine.specs._transformer import GELU, Attention, LayerNorm
     from singa.engine.specs._update import Step, Update, Updates
 
@@ -76,10 +85,10 @@ __all__ = [
     "Updates",
 ]
 
-if not TYPE_CHECKING:  # or type checkers would accept any name
+if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any name
 
     def __getattr__(name):
-        """The classes wait for first use, since making them takes as long as all the rest of importing the layers."""
+        """Import the classes on first use. Creating them takes as long as the rest of importing `singa.layer`."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from singa.engine.specs import (
@@ -88,12 +97,12 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
             _images,
             _layers,
             _losses,
-            _primitives,
+            _tensors,
             _transformer,
             _update,
         )
 
-        for family in _arrays, _composite, _images, _layers, _losses, _primitives, _transformer, _update:
+        for family in _arrays, _composite, _images, _layers, _losses, _tensors, _transformer, _update:
             globals().update({key: value for key, value in vars(family).items() if key in __all__})
         return globals()[name]
 

@@ -1,6 +1,6 @@
-"""The primitives behind `singa.ops`. None has a backward pass, since the core writes their gradients with them too.
+"""The primitives behind `singa.ops`. Their shapes have any rank from 0 to 32.
 
-Each `forward` returns ``(result, None)``. Shapes have any rank from 0 to 32.
+None has a backward pass, because the core expresses their gradients with the same primitives.
 """
 
 from dataclasses import dataclass
@@ -18,16 +18,20 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Map(Spec):
-    """``forward(x1, ..., xn, numbers) -> (y1, ..., ym)``: a run of element-wise functions, in one pass over memory.
+    """``forward(x1, ..., xn, numbers) -> (y1, ..., ym)``: an element-wise program, in one pass over memory.
 
-    Each input has the rank of `shape`, and on each axis that size or 1, which is broadcast. There may be no input.
-    `numbers` is a tuple of `number_count` Python floats, which are rounded to the dtype before use.
+    The inputs have `input_shapes`, and there may be none. Each has the rank of `shape`, and on each axis either the
+    same size or 1, which is broadcast. `numbers` is a tuple of `number_count` Python floats, which are rounded to the
+    dtype before use.
 
-    The registers are numbered: first the inputs, then the numbers, and then the result of each instruction. `outputs`
-    lists distinct registers of instructions, and each is returned as a new array of `shape`.
+    The program's registers are numbered from 0: first the inputs, then the numbers, and then the result of each
+    instruction. `outputs` lists distinct registers that hold results. Each is returned as a new array of `shape`. For
+    example, ``tanh(x1 · numbers[0])`` has the instructions ``("multiply", (0, 1))`` and ``("tanh", (2,))``, and the
+    outputs ``(3,)``.
 
-    A function means what NumPy's of that name does, and its result is rounded to the dtype. Truth is 1 and falsehood
-    is 0, and ``where(c, a, b)`` is `a` where `c` is not 0. 'positive' copies, and 'sigmoid' is ``1 / (1 + exp(-x))``.
+    Each function computes what the NumPy function of that name does, and its result is rounded to the dtype. True is 1
+    and false is 0. ``where(c, a, b)`` is `a` where `c` is not 0, and `b` elsewhere. 'positive' copies its operand,
+    'erf' is the error function, and 'sigmoid' is ``1 / (1 + exp(-x))``.
     """
 
     shape: Shape
@@ -59,9 +63,10 @@ class Map(Spec):
 
 @dataclass(frozen=True)
 class ReduceAxes(Spec):
-    """``forward(x) -> y``: the 'sum', 'max' or 'min' over the rising `axes`, which stay in `y` with size 1.
+    """``forward(x) -> y``: the 'sum', 'max' or 'min' (`op`) of `x` over `axes`.
 
-    NaN propagates. A sum is taken in double or by a tree of partial sums.
+    `axes` is in ascending order, and those axes stay in `y` with size 1. NaN propagates. For accuracy, a sum must be
+    accumulated in float64 or as a tree of partial sums.
     """
 
     shape: Shape
@@ -78,7 +83,8 @@ class ReduceAxes(Spec):
 class BatchedMatmul(Product):
     """``forward(a, b) -> y`` of shape ``(*batch, m, n)``: a matrix product for each index of `batch`.
 
-    `a` is ``(*batch, m, k)`` and `b` is ``(*batch, k, n)``. One that is transposed has its last two axes swapped.
+    `a` is ``(*batch, m, k)``, or ``(*batch, k, m)`` with `transpose_a`. `b` is ``(*batch, k, n)``, or
+    ``(*batch, n, k)`` with `transpose_b`.
     """
 
     batch: Shape
@@ -93,11 +99,12 @@ class BatchedMatmul(Product):
 
 @dataclass(frozen=True)
 class StridedCopy(Spec):
-    """``forward(target, source, target_start, source_start) -> None``: copy a block of `shape`, in place.
+    """``forward(target, source, target_start, source_start) -> None``: copy a block of `shape` into `target`.
 
-    Both arrays are contiguous vectors that do not overlap, and the starts are Python ints. For each index i of `shape`,
-    ``target[target_start + i·target_strides] = source[source_start + i·source_strides]``. Strides count elements, and
-    may be negative. Those of `source` may also be 0. No element of `target` is written twice.
+    For each index i of `shape`, ``target[target_start + i·target_strides] = source[source_start + i·source_strides]``.
+
+    Both arrays are contiguous vectors that do not overlap, and the starts are Python ints. Strides count elements, and
+    may be negative. A source stride may also be 0. No element of `target` is written twice.
     """
 
     shape: Shape

@@ -1,4 +1,4 @@
-"""What all specs share, and runs of several."""
+"""The base classes of specs, and the spec of a fused run."""
 
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -6,22 +6,25 @@ from typing import TypeAlias
 Shape: TypeAlias = tuple[int, ...]
 
 PRECISIONS = ("float32", "tf32", "bfloat16")
-"""From the finest to the coarsest. They have float32's range, and 24, 11 and 8 significant bits."""
+"""From the finest to the coarsest. All have float32's range, with 24, 11 and 8 significant bits."""
 
 
 @dataclass(frozen=True)
 class Spec:
-    """One operation, with all that is fixed about it. Shapes are logical: NCHW, whatever the memory layout."""
+    """One operation's shapes and options. A spec is hashable, and equal specs share one kernel.
+
+    Shapes are logical: an image is NCHW, whatever its layout in memory.
+    """
 
     dtype: str = field(default="float32", kw_only=True)
     """``"float32"`` or ``"float64"``."""
 
     training: bool = field(default=False, kw_only=True)
-    """Whether `backward` may follow. If not, a kernel need save nothing. It never changes the output's meaning."""
+    """Whether `backward` may follow. If not, `forward` need save nothing. The output means the same either way."""
 
     @property
     def kind(self) -> str:
-        """The key in an engine's table: by default, the class's name in lower case."""
+        """The key in `Engine.kernels`: by default, the class's name in lower case."""
         return type(self).__name__.lower()
 
     @property
@@ -37,25 +40,35 @@ class Spec:
 
 @dataclass(frozen=True)
 class Product(Spec):
-    """An operation whose time goes into matrix products, and which therefore follows `singa.precision`."""
+    """An operation that consists mostly of matrix products, and therefore follows `singa.precision`."""
 
     precision: str = field(default="float32", kw_only=True)
-    """The coarsest of `PRECISIONS` to which the operands of products may be rounded, in both passes. Sums and results
-    stay float32. A kernel is free to ignore this; one that rounds says so in `Kernel.precision`."""
+    """The coarsest of `PRECISIONS` to which the operands of the products may be rounded, in both passes.
+
+    Sums and results stay float32. A kernel may ignore this field. A kernel that does round must set `Kernel.precision`.
+    """
 
 
 @dataclass(frozen=True)
 class Fused(Spec):
     """A straight run of layers as one kernel, of a kind such as ``"batchnorm+merge+relu"``.
 
-    Each member's output is the next one's first argument. So `forward` takes all arguments of the first member, and
-    then those of each later member but its first. For that example: ``forward(x, gamma, beta, mean, var, other)``.
+    Each member's output is the next member's first argument. So `forward` takes all arguments of the first member,
+    followed by the remaining arguments of each later member. For the kind above, that is
+    ``forward(x, gamma, beta, mean, var, other)``, where `other` is the second term of the merge.
 
-    Two endings add to that:
+    Two kinds of run have further rules:
 
-    * ``merge+layernorm`` gives ``(y, sum)``, since a residual path reads the sum too. `backward` takes a pair of
-      gradients, either of which may be None. All these have the terms' shape, whose last axis is the norm's columns.
-    * After a loss, `backward` takes the scale as a number, or as a ``(rows,)`` array with one for each row.
+    * A run that ends in ``merge+layernorm`` outputs ``(y, sum)``, because a residual path also reads the merge's sum.
+      Its `backward` takes ``(dy, dsum)``, either of which may be None. All four arrays have the shape of the merge's
+      inputs, and the layer norm is over their last axis.
+    * In a run that ends in a loss, the `scale` that `backward` takes is a number, or a ``(rows,)`` array with one scale
+      for each row.
+
+    >>> from singa.engine import specs
+    >>> run = Fused((specs.Dense(8, 4, 2), specs.Activation((8, 2), "relu")))
+    >>> run.kind, run.arity
+    ('dense+relu', 3)
     """
 
     members: tuple[Spec, ...]
@@ -66,7 +79,7 @@ class Fused(Spec):
 
     @property
     def gives_sum(self) -> bool:
-        """Whether the results are ``(y, sum)``."""
+        """Whether the output is ``(y, sum)``."""
         return self.kind.endswith("merge+layernorm")
 
     @property

@@ -1,4 +1,4 @@
-"""The base of the specs that plugins bring."""
+"""The base class of a plugin's own specs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,18 +9,18 @@ from singa.engine.specs._base import Shape, Spec
 
 @dataclass(frozen=True)
 class Composite(Spec):
-    """A plugin's own kind of operation, which `formula` defines: ``forward(x, *parameters) -> y``.
+    """``forward(x, *parameters) -> y``: a plugin's own kind of operation, defined by its `formula`.
 
-    The formula runs wherever the device has no kernel for the spec. It also gives the conformance kit's right answers,
-    second derivatives and the ONNX form.
+    The formula runs on any device that has no kernel for the spec. It also provides the conformance kit's expected
+    results, the second derivatives and the ONNX export.
     """
 
     shape: Shape
-    """Of `x`."""
+    """The shape of `x`."""
 
     @property
     def parameter_shapes(self) -> tuple[Shape, ...]:
-        """Of the arguments after `x`, which are the layer's parameters in their order."""
+        """The shapes of the arguments after `x`. These are the layer's parameters, in the order of their creation."""
         return ()
 
     @property

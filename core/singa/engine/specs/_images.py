@@ -1,4 +1,4 @@
-"""The operations of nets whose output is an image. All have a backward pass."""
+"""The operations of segmentation nets, whose output is an image. All have a backward pass."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,30 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from singa.engine.specs._base import Product, Shape, Spec
-from singa.engine.specs._layers import Convolution
+from singa.engine.specs._base import Shape, Spec
+from singa.engine.specs._layers import Convolution, ConvolutionBase
 
 
 @dataclass(frozen=True)
-class ConvTranspose(Product):
-    """``forward(x, weight, bias) -> y``: the input gradient of the convolution `adjoint` for ``dy = x``, plus `bias`.
+class ConvTranspose(ConvolutionBase):
+    """``forward(x, weight, bias) -> y``: the transposed convolution of `x`, plus `bias`.
 
-    `x` has `shape`, ``(N, C, H, W)``. `weight` is the adjoint's, ``(C, filters / groups · kh · kw)``. `bias` is
-    ``(filters,)`` or None. `output_padding`, which is below `stride`, adds rows and columns at the end. A non-finite
-    input may spread as in a convolution.
+    Apart from the bias, `y` is the input gradient that the convolution `adjoint` computes for ``dy = x``.
+
+    `x` has `shape`, ``(N, C, H, W)``. `weight` is the adjoint's weight, ``(C, filters / groups · kh · kw)``. `bias` is
+    ``(filters,)``, or None if the field `bias` is false. `output_padding` is less than `stride`, and adds rows at the
+    bottom of `y` and columns at its right. A NaN or an infinity in `x` may spread as in `Convolution`.
     """
 
-    shape: Shape
-    filters: int
-    kernel: tuple[int, int]
-    stride: tuple[int, int] = (1, 1)
-    pad: tuple[int, int] = (0, 0)
-    dilation: tuple[int, int] = (1, 1)
-    groups: int = 1
-    bias: bool = True
     output_padding: tuple[int, int] = (0, 0)
-
-    arity = 3
 
     @property
     def weight_shape(self) -> Shape:
@@ -44,17 +36,18 @@ class ConvTranspose(Product):
 
     @property
     def adjoint(self) -> Convolution:
-        """The convolution, with no bias, from an array like `y` to one like `x`."""
+        """The convolution, with no bias, that maps the shape of `y` to the shape of `x`."""
         window = self.kernel, self.stride, self.pad, self.dilation
         return Convolution(self.output_shape, self.shape[1], *window, self.groups, False, dtype=self.dtype)
 
 
 @dataclass(frozen=True)
 class GroupNorm(Spec):
-    """``forward(x, gamma, beta) -> y = gamma · (x - μ) / √(σ² + epsilon) + beta`` for ``(N, C, H, W)``.
+    """``forward(x, gamma, beta) -> y = gamma · (x - μ) / √(σ² + epsilon) + beta``, for each sample and group.
 
-    `gamma` and `beta` are ``(C,)``. μ and σ² are the mean and the biased variance of one sample over one of `groups`
-    runs of neighbouring channels. A large μ must not cost σ² its precision.
+    `x` is ``(N, C, H, W)``, and `gamma` and `beta` are ``(C,)``. The channels are split into `groups` groups of
+    ``C / groups`` consecutive ones. μ and σ² are the mean and the biased variance of one sample's values in one group.
+    σ² must stay accurate when μ is large.
     """
 
     shape: Shape
@@ -65,8 +58,10 @@ class GroupNorm(Spec):
 
 
 class Taps(NamedTuple):
-    """A sparse matrix by rows: cell i of a result is ``Σ weights[t] · x[cells[t]]``, for t from ``starts[i]`` up to
-    ``starts[i + 1]``."""
+    """A sparse matrix in compressed row (CSR) form.
+
+    Cell i of the result is ``Σ weights[t] · x[cells[t]]``, over ``starts[i] <= t < starts[i + 1]``.
+    """
 
     starts: NDArray[np.int64]
     cells: NDArray[np.int64]
@@ -75,16 +70,21 @@ class Taps(NamedTuple):
 
 @dataclass(frozen=True)
 class Resize(Spec):
-    """``forward(x) -> y``: images ``(N, C, H, W)`` at another `size`, by one linear map along each axis.
+    """``forward(x) -> y``: the images ``(N, C, H, W)`` resized to `size`, by one linear map along each axis.
 
-    Along an axis of n cells that becomes one of m, cell i of `y` is:
+    Where an axis of n cells is resized to m cells, cell i of `y` is, by `mode`:
 
-    * 'nearest': cell ``⌊i·n/m⌋``.
-    * 'bilinear': the line between the two cells around ``(i + ½)·n/m - ½``, held within the image. With
-      `align_corners` that place is ``i·(n - 1)/(m - 1)``.
-    * 'area': the mean of the cells from ``⌊i·n/m⌋`` up to ``⌈(i + 1)·n/m⌉``.
+    * 'nearest': cell ``⌊i·n/m⌋`` of `x`.
+    * 'bilinear': the linear interpolation of `x` at ``(i + ½)·n/m - ½``, clamped to the image. With `align_corners`,
+      the position is ``i·(n - 1)/(m - 1)``.
+    * 'area': the mean of the cells j of `x` with ``⌊i·n/m⌋ <= j < ⌈(i + 1)·n/m⌉``.
 
-    `taps` gives these maps, so a kernel need not know the modes. A cell of weight 0 is not read.
+    `taps` returns these maps as sparse matrices, so a kernel need not know the modes. A cell whose weight is 0 must not
+    be read, since it may hold NaN.
+
+    >>> taps = Resize((1, 1, 2, 2), (4, 4), "bilinear").taps(0)
+    >>> taps.starts.tolist(), taps.cells.tolist(), taps.weights.tolist()
+    ([0, 1, 3, 5, 6], [0, 0, 1, 0, 1, 1], [1.0, 0.75, 0.25, 0.25, 0.75, 1.0])
     """
 
     shape: Shape
@@ -92,7 +92,7 @@ class Resize(Spec):
     mode: str
     align_corners: bool = False
     is_multiple: bool = False
-    """`size` would be the same multiple of any other input's. It changes no result, and shortens the ONNX form."""
+    """Whether `size` came from whole scale factors. Kernels ignore this; it allows a shorter ONNX export."""
 
     @property
     def output_shape(self) -> Shape:
@@ -100,17 +100,17 @@ class Resize(Spec):
         return *self.shape[:2], *self.size
 
     def taps(self, axis: int, *, transposed: bool = False) -> Taps:
-        """The map along the rows (0) or the columns (1). The `transposed` one takes `dy` to the gradient of `x`."""
+        """The map along the height (`axis` 0) or the width (1). With `transposed`, the map from `dy` to `dx`."""
         n, m = self.shape[2 + axis], self.size[axis]
         outputs, inputs, weights = (part.ravel() for part in np.broadcast_arrays(*self._entries(n, m)))
         if transposed:
             outputs, inputs, m = inputs, outputs, n
-        kept = np.flatnonzero(weights)
-        kept = kept[np.argsort(outputs[kept], kind="stable")]
-        return Taps(np.searchsorted(outputs[kept], np.arange(m + 1)), inputs[kept], weights[kept])
+        nonzero = np.flatnonzero(weights)
+        nonzero = nonzero[np.argsort(outputs[nonzero], kind="stable")]
+        return Taps(np.searchsorted(outputs[nonzero], np.arange(m + 1)), inputs[nonzero], weights[nonzero])
 
     def _entries(self, n: int, m: int) -> tuple[Any, Any, Any]:
-        """The rows, columns and values of the matrix. Places are integers, so that no rounding moves a cell."""
+        """The rows, columns and values of the m × n matrix. Positions are integers, so no rounding can shift a cell."""
         i = np.arange(m)[:, None]
         if self.mode == "nearest":
             return i, i * n // m, 1.0
@@ -118,6 +118,6 @@ class Resize(Spec):
             first, end = i * n // m, -(-(i + 1) * n // m)
             cells = first + np.arange((end - first).max())
             return i, cells, (cells < end) / (end - first)
-        places, unit = (i * (n - 1), max(m - 1, 1)) if self.align_corners else ((2 * i + 1) * n - m, 2 * m)
-        left, rest = np.divmod(places.clip(0, (n - 1) * unit), unit)
+        positions, unit = (i * (n - 1), max(m - 1, 1)) if self.align_corners else ((2 * i + 1) * n - m, 2 * m)
+        left, rest = np.divmod(positions.clip(0, (n - 1) * unit), unit)
         return i, left + np.arange(2), np.hstack([unit - rest, rest]) / unit

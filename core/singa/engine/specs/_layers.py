@@ -1,4 +1,4 @@
-"""The operations behind layers. All have a backward pass, and in all of them NaN propagates."""
+"""The operations behind the basic layers. All have a backward pass."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,8 @@ from singa.engine.specs._base import Product, Shape, Spec
 
 
 @dataclass(frozen=True)
-class Convolution(Product):
-    """``forward(x, weight, bias) -> y``: cross-correlation with symmetric zero padding.
-
-    `x` has `shape`, ``(N, C, H, W)``. `weight` is ``(filters, C / groups · kh · kw)``, with columns ordered (channel,
-    row, column). `bias` is ``(filters,)`` or None. A non-finite input may spread within its own sample and over the
-    gradient of `weight`, and no further.
-    """
+class ConvolutionBase(Product):
+    """The fields that `Convolution` and `ConvTranspose` share. Each pair is (along the height, along the width)."""
 
     shape: Shape
     filters: int
@@ -22,12 +17,30 @@ class Convolution(Product):
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
     bias: bool = True
-    prefer: str = "fastest"
-    """A hint for engines with a choice: 'fastest', 'autotune', 'limited_workspace' or 'no_workspace'."""
-    workspace_limit: int = 1 << 30
-    """In bytes."""
 
     arity = 3
+
+
+@dataclass(frozen=True)
+class Convolution(ConvolutionBase):
+    """``forward(x, weight, bias) -> y``: 2-D cross-correlation, with `pad` zeros on both sides of each axis.
+
+    `x` has `shape`, ``(N, C, H, W)``. With `kernel` = (kh, kw), `weight` is ``(filters, C / groups · kh · kw)``, and
+    each of its rows is one filter in (channel, row, column) order. `bias` is ``(filters,)``, or None if the field
+    `bias` is false.
+
+    A NaN or an infinity in `x` may spread beyond its windows, as it does in Winograd's algorithm. It may affect the
+    output of its own sample and the whole gradient of `weight`, but nothing else.
+
+    >>> spec = Convolution((8, 3, 32, 32), filters=16, kernel=(3, 3), stride=(2, 2), pad=(1, 1))
+    >>> spec.weight_shape, spec.output_shape
+    ((16, 27), (8, 16, 16, 16))
+    """
+
+    prefer: str = "fastest"
+    """A hint for the choice of algorithm: 'fastest', 'autotune', 'limited_workspace' or 'no_workspace'."""
+    workspace_limit: int = 1 << 30
+    """A hint for the same choice: the limit on an algorithm's scratch memory, in bytes."""
 
     @property
     def weight_shape(self) -> Shape:
@@ -43,10 +56,14 @@ class Convolution(Product):
 
 @dataclass(frozen=True)
 class Pooling(Spec):
-    """``forward(x) -> y`` over windows of ``(N, C, H, W)``. `pad` is below `kernel`, so each window has a real cell.
+    """``forward(x) -> y``: the 'max' or 'average' (`mode`) of each window of `x`, which is ``(N, C, H, W)``.
 
-    'max' ignores padding. The gradient goes to the window's first NaN in row-major order, or else to its first maximum.
-    'average' divides by the window's cells inside the padded image, or only the real ones without `count_include_pad`.
+    `pad` is less than `kernel`, so every window holds at least one cell of the image.
+
+    * 'max' ignores the padding. The gradient goes to one cell of the window: the first NaN in row-major order, or if
+      there is none, the first maximum.
+    * 'average' divides the window's sum by the number of its cells that lie in the padded image. Without
+      `count_include_pad`, it counts only the cells of the image itself.
     """
 
     shape: Shape
@@ -70,12 +87,16 @@ class Pooling(Spec):
 
 @dataclass(frozen=True)
 class BatchNorm(Spec):
-    """``forward(x, gamma, beta, mean, var) -> y = gamma · (x - μ) / √(σ² + epsilon) + beta``.
+    """``forward(x, gamma, beta, mean, var) -> y = gamma · (x - μ) / √(σ² + epsilon) + beta``, for each channel.
 
-    `x` is ``(N, C)`` or ``(N, C, H, W)``; the rest are ``(C,)``. With `batch_statistics`, μ and σ² are the batch's mean
-    and biased variance over its m values per channel, and the running values change in place:
-    ``mean = momentum · mean + (1 - momentum) · μ``, and `var` likewise with ``σ² · m / max(m - 1, 1)``. Without, μ and
-    σ² are `mean` and `var`, which `backward` takes as constants. A large μ must not cost σ² its precision.
+    `x` is ``(N, C)`` or ``(N, C, H, W)``, and the other arguments are ``(C,)``.
+
+    * With `batch_statistics`, μ and σ² are the mean and the biased variance of the channel's m values in the batch. The
+      running statistics are updated in place: ``mean = momentum · mean + (1 - momentum) · μ`` and
+      ``var = momentum · var + (1 - momentum) · σ² · m / max(m - 1, 1)``.
+    * Without it, μ and σ² are `mean` and `var`, and `backward` treats them as constants.
+
+    σ² must stay accurate when μ is large, so do not compute it as ``E[x²] - μ²`` in float32.
     """
 
     shape: Shape
@@ -94,8 +115,9 @@ class BatchNorm(Spec):
 class Activation(Spec):
     """``forward(x) -> y``, element by element. The kind is the `mode`: 'relu', 'sigmoid' or 'tanh'.
 
-    relu is ``x <= 0 ? negative_slope · x : x``, and its gradient ``x <= 0 ? negative_slope · dy : dy``. A slope of 0
-    gives exactly 0, for infinite values too. The slope is never negative, so the sign of `y` tells the branch.
+    relu is ``x <= 0 ? negative_slope · x : x``, and its gradient is ``x <= 0 ? negative_slope · dy : dy``. A slope of 0
+    gives exactly 0, even where `x` or `dy` is infinite. The slope is never negative, so `backward` may test ``y <= 0``
+    in place of ``x <= 0``.
     """
 
     shape: Shape
@@ -109,7 +131,10 @@ class Activation(Spec):
 
 @dataclass(frozen=True)
 class PReLU(Spec):
-    """``forward(x, slope) -> y = x <= 0 ? slope · x : x``. `slope` is ``(slopes,)``: one, or one for each of axis 1."""
+    """``forward(x, slope) -> y = x <= 0 ? slope · x : x``.
+
+    `slope` is ``(slopes,)``: either one value for all of `x`, or one for each channel (axis 1).
+    """
 
     shape: Shape
     slopes: int
@@ -121,7 +146,8 @@ class PReLU(Spec):
 class Dropout(Spec):
     """``forward(x, draw) -> y = x · mask``.
 
-    The mask is ``1 / (1 - rate)`` where the element's word of the `Draw` is at least `threshold`, and 0 elsewhere.
+    The `Draw` gives each element a random 32-bit word. The mask is ``1 / (1 - rate)`` where that word is at least
+    `threshold`, and 0 elsewhere.
     """
 
     shape: Shape
@@ -137,9 +163,10 @@ class Dropout(Spec):
 
 @dataclass(frozen=True)
 class LRN(Spec):
-    """``forward(x) -> y = x · (k + alpha / size · Σ x²)^-beta`` for ``(N, C, H, W)``.
+    """``forward(x) -> y = x · (k + alpha / size · Σ x²)^-beta``: local response normalization of ``(N, C, H, W)``.
 
-    The sum is over the channels within ``size // 2`` of the element's own. `size` is odd, and `k` is positive.
+    For channel c, the sum is over those of the channels ``c - size // 2`` to ``c + size // 2`` that exist. `size` is
+    odd, and `k` is positive.
     """
 
     shape: Shape
@@ -151,7 +178,7 @@ class LRN(Spec):
 
 @dataclass(frozen=True)
 class Softmax(Spec):
-    """``forward(x) -> y``: the softmax of each row of a matrix."""
+    """``forward(x) -> y = exp(x) / Σ exp(x)``, for each row of a matrix. Large values of `x` must not overflow."""
 
     shape: Shape
 
@@ -166,9 +193,10 @@ class L2Norm(Spec):
 
 @dataclass(frozen=True)
 class Dense(Product):
-    """``forward(x, weight, bias) -> y = x · weight + bias``.
+    """``forward(x, weight, bias) -> y = x @ weight + bias``.
 
-    `x` is ``(rows, inputs)``. `weight` is ``(inputs, outputs)``, or its transpose if `transposed`. `bias` may be None.
+    `x` is ``(rows, inputs)``. `weight` is ``(inputs, outputs)``; with `transposed` it is ``(outputs, inputs)``, and the
+    product uses its transpose. `bias` is ``(outputs,)``, or None if the field `bias` is false.
     """
 
     rows: int
@@ -187,7 +215,10 @@ class Dense(Product):
 
 @dataclass(frozen=True)
 class Merge(Spec):
-    """``forward(x1, ..., xn) -> y``: the sum of `count` >= 2 arrays. Each gradient is `dy`, uncopied if you like."""
+    """``forward(x1, ..., xn) -> y``: the sum of `count` >= 2 arrays of `shape`.
+
+    The gradient of each input is `dy`, which `backward` may return without copying it.
+    """
 
     shape: Shape
     count: int = 2
@@ -199,9 +230,10 @@ class Merge(Spec):
 
 @dataclass(frozen=True)
 class Embedding(Spec):
-    """``forward(ids, table) -> y = table[ids]``. `ids` is ``(count,)`` indices, and `table` is ``(rows, width)``.
+    """``forward(ids, table) -> y = table[ids]``.
 
-    `backward` returns ``(None, RowSparse(ids, dy))``. Nothing may take time in proportion to `rows`.
+    `ids` is an index array ``(count,)``, and `table` is ``(rows, width)``. `backward` returns
+    ``(None, RowSparse(ids, dy))``. The time of neither pass may grow with `rows`.
     """
 
     count: int
@@ -213,26 +245,32 @@ class Embedding(Spec):
 
 @dataclass(frozen=True)
 class Recurrent(Product):
-    """One stack of a recurrent layer, of kind 'rnn'. The core chains stacks, and applies dropout between them.
+    """``forward(x, weights, hx, cx, lengths) -> (y, hy, cy)``: one stack of a recurrent layer, of kind 'rnn'.
 
-    ``forward(x, weights, hx, cx, lengths) -> (y, hy, cy)`` and ``backward(saved, (dy, dhy, dcy), wanted)``.
+    The backward pass is ``backward(saved, (dy, dhy, dcy), wanted)``. The core chains the stacks of a deeper layer, and
+    applies the dropout between them.
 
-    With D directions, G `gates` and H = `hidden`: `x` is ``(batch, steps, inputs)``, `y` is ``(batch, steps, D·H)``
-    with the forward direction first, and states are ``(D, batch, H)``. `hx`, `cx`, `dy`, `dhy` and `dcy` may each be
-    None, for zeros. The gradients of `hx` and `cx` may be wanted even then. `cy` is None unless the mode is 'lstm'.
+    With D = `directions`, G = `gates` and H = `hidden`:
 
-    `lengths` is None or ``(batch,)`` indices from 1 to `steps`, in any order. Past a sequence's end `y` and the
-    gradient of `x` are 0, and `x` and `dy` may hold anything, NaN included. `hy` is the state after a sequence's own
-    last step, and the reverse direction starts there.
+    * `x` is ``(batch, steps, inputs)``. `y` is ``(batch, steps, D·H)``, with the forward direction first.
+    * The initial states `hx` and `cx`, and the final states `hy` and `cy`, are ``(D, batch, H)``. `cy` is None unless
+      the mode is 'lstm'.
+    * Each of `hx`, `cx`, `dy`, `dhy` and `dcy` may be None, which stands for zeros. The gradient of `hx` or `cx` may be
+      wanted even if the argument was None.
+    * `weights` is a vector. First come W ``(G·H, inputs)`` and R ``(G·H, H)`` for each direction in turn, and then the
+      biases bW and bR, both ``(G·H,)``, for each direction in turn.
+    * `lengths` is None, or an index array ``(batch,)`` with values from 1 to `steps`, in any order. Past a sequence's
+      end, `y` and the gradient of `x` are 0, and `x` and `dy` may hold anything, even NaN. The forward direction ends
+      at the sequence's own last step, and the reverse direction starts there.
 
-    `weights` is flat. For each direction it has W ``(G·H, inputs)`` and R ``(G·H, H)``; then, for each direction, bW
-    and bR, both ``(G·H,)``. With ``a = W·x + bW`` and ``b = R·h + bR``, each cut into gates:
+    One step computes ``a = W·x + bW`` and ``b = R·h + bR``, and splits both into gates. Then, by `mode`:
 
     * 'tanh', 'relu': ``h' = act(a + b)``
     * 'lstm' (i, f, g, o): ``i, f, o = σ(a + b)``; ``g = tanh(a + b)``; ``c' = f·c + i·g``; ``h' = o·tanh(c')``
     * 'gru' (r, z, n): ``r, z = σ(a + b)``; ``n = tanh(a + r·b)``; ``h' = (1 - z)·n + z·h``
 
-    With `skip`, `inputs` is H and each gate has ``a = x + bW``. W keeps its place, unread, and its gradient is 0.
+    With `skip`, `inputs` equals H and each gate has ``a = x + bW``. W still has its place in `weights`, but is not
+    read, and its gradient is 0.
     """
 
     batch: int
@@ -258,7 +296,7 @@ class Recurrent(Product):
 
     @property
     def matrix_count(self) -> int:
-        """How many of the weights belong to the matrices."""
+        """The number of elements of `weights` that belong to W and R, which is where the biases start."""
         return self.directions * self.gates * self.hidden * (self.inputs + self.hidden)
 
     @property

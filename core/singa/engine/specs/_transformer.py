@@ -1,4 +1,4 @@
-"""The operations that Transformers add to the layers. All have a backward pass."""
+"""The operations of Transformers. All have a backward pass."""
 
 from dataclasses import dataclass
 
@@ -9,23 +9,24 @@ from singa.engine.specs._base import Product, Shape, Spec
 class Attention(Product):
     """``forward(q, k, v, mask, query_lengths, key_lengths, draw) -> y = dropout(softmax(scale · q·kᵀ + mask)) · v``.
 
-    `q` and `y` have `query_shape`, and `k` and `v` have `key_shape`. `key_heads` divides `heads`, and head h reads key
-    head ``h // (heads // key_heads)``. Only `q`, `k` and `v` have gradients. Memory must be linear in the lengths, with
-    dropout too, so a kernel works in tiles and saves no scores.
+    * `q` and `y` have `query_shape`, and `k` and `v` have `key_shape`. `key_heads` divides `heads`, and query head h
+      uses key head ``h // (heads // key_heads)``. Only `q`, `k` and `v` have gradients.
+    * `mask` has `mask_shape`, and is None if that is None. Each axis has the size of `score_shape`, or 1, which is
+      broadcast. Its elements are finite, or -inf to hide a key from a query.
+    * `query_lengths` and `key_lengths` are each None or an index array ``(batch,)``, with values from 0 to `queries` or
+      `keys`. The steps past a sample's length are padding. There, `y` and the gradients are 0, and `q`, `k`, `v` and
+      `dy` may hold anything, even NaN.
+    * `draw` is None if `rate` is 0. Otherwise the dropout is that of `Dropout` on an array of `score_shape`, padding
+      included.
 
-    `mask` is None if `mask_shape` is. Otherwise it has that shape: on each axis, the size of `score_shape` or 1, which
-    is broadcast. Its elements are finite, or -inf to hide a key from a query.
+    With `causal`, query i sees key j only if ``j <= i + key_length - query_length``, which aligns the last real query
+    with the last real key. So padded self-attention passes both lengths, and a partly filled key cache passes only
+    `key_lengths`. For a query that sees no key, `y` and the gradient are 0.
 
-    `query_lengths` and `key_lengths` are each None or ``(batch,)`` indices, from 0 to `queries` or `keys`. The steps
-    past them are padding. There `y` and the gradients are 0, and `q`, `k`, `v` and `dy` may hold anything, even NaN.
+    Memory must grow linearly with `queries` and `keys`, even with dropout. So a kernel works in tiles, and does not
+    save the scores.
 
-    With `causal`, the last real query is aligned with the last real key: query i sees key j only if
-    ``j <= i + key_length - query_length``. So padded self-attention gives both lengths, and a cache that is partly
-    filled gives `key_lengths` alone. A query that sees no key has a `y` and a gradient of 0.
-
-    Dropout is that of `Dropout` on an array of `score_shape`, padding included. `draw` is None if `rate` is 0.
-
-    NaN propagates. Within its sample, it may also pass through a score that is hidden or dropped.
+    NaN propagates. Within one sample, it is also allowed to propagate through a score that is masked or dropped.
     """
 
     batch: int
@@ -34,12 +35,12 @@ class Attention(Product):
     queries: int
     keys: int
     width: int
-    """Of one head."""
+    """The size of one head."""
     scale: float
     causal: bool = False
     mask_shape: Shape | None = None
     rate: float = 0.0
-    """Of dropout: at least 0, and below 1."""
+    """The dropout rate: at least 0, and below 1."""
 
     arity = 7
 
@@ -68,8 +69,9 @@ class Attention(Product):
 class LayerNorm(Spec):
     """``forward(x, scale, bias) -> y = scale · (x - μ) / √(σ² + epsilon) + bias``, for each row of a matrix.
 
-    μ and σ² are the row's mean and biased variance, and a large μ must not cost σ² its precision. With `rms`, μ is 0
-    and σ² is the mean of the squares. `scale` and `bias` are each ``(columns,)``, or None for ones and zeros.
+    μ and σ² are the row's mean and biased variance, and σ² must stay accurate when μ is large. With `rms`, μ is 0 and
+    σ² is the mean of the squares. `scale` is ``(columns,)``, or None for ones. `bias` is ``(columns,)``, or None for
+    zeros.
     """
 
     shape: Shape
@@ -83,7 +85,7 @@ class LayerNorm(Spec):
 class GELU(Spec):
     """``forward(x) -> y = x · Φ(x)``, element by element, where Φ is the distribution function of the standard normal.
 
-    With `tanh`, Φ(x) is ``(1 + tanh(√(2/π) · (x + 0.044715 · x³))) / 2``. NaN propagates, and an infinity may give it.
+    With `tanh`, Φ(x) is ``(1 + tanh(√(2/π) · (x + 0.044715 · x³))) / 2``. An infinite `x` may give NaN.
     """
 
     shape: Shape

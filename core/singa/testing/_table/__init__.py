@@ -1,6 +1,6 @@
 """The table of cases: one `entry` for each kind of operation."""
 
-from singa.testing._table import arrays, images, layers, losses, primitives, recurrent, transformer, update, windows
+from singa.testing._table import arrays, images, layers, losses, recurrent, tensors, transformer, update, windows
 from singa.testing._table.composite import entry_named, entry_of
 from singa.testing._table.entry import TABLE, Arguments, Entry
 
@@ -14,8 +14,8 @@ __all__ = [
     "images",
     "layers",
     "losses",
-    "primitives",
     "recurrent",
+    "tensors",
     "transformer",
     "update",
     "windows",

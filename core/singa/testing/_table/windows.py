@@ -3,7 +3,7 @@
 from typing import Any
 
 from singa.engine import Array
-from singa.engine.internal import Canvas
+from singa.engine.internal import PaddedImages
 from singa.engine.specs import Convolution, Pooling, Shape
 from singa.testing._source import Sampler
 from singa.testing._table.entry import Arguments, Entry
@@ -85,7 +85,7 @@ def _following_poolings(shape: Shape) -> list[Pooling]:
 
 
 def _near_tie(spec: Pooling, x: Array, y: Array, margin: float) -> Array:
-    rivals = sum(tap > y - margin for tap in Canvas(spec, len(x), "float64", float("-inf")).holding(x).taps())
+    rivals = sum(tap > y - margin for tap in PaddedImages(spec, len(x), "float64", float("-inf")).holding(x).taps())
     return (spec.mode == "max") & (rivals > 1) & (y != 0)  # zeros come from a relu, and tie exactly
 
 

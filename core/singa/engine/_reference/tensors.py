@@ -26,7 +26,7 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "mul": np.multiply,
     "div": np.divide,
     "rdiv": lambda a, b: b / a,
-    # A scalar exponent of 0.5 would take NumPy's short cut to sqrt, which differs from pow at -inf.
+    # NumPy turns a scalar exponent of 0.5 into sqrt, which differs from pow at -inf.
     "pow": lambda a, b: np.power(double(a), np.full(a.shape, b, np.float64)),
     "lt": np.less,
     "le": np.less_equal,
@@ -38,12 +38,12 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
 class Elementwise(Reference[specs.Elementwise]):
     def forward(self, a: Array, b: Array, alpha: float, beta: float) -> Result:
         op, operand = self.spec.op, self.spec.operand
-        first, second = np.array([alpha, beta]).astype(self.spec.dtype)
-        b = second if operand == "number" else b[:, None] if operand == "column" else b
+        alpha, beta = np.array([alpha, beta]).astype(self.spec.dtype)
+        b = beta if operand == "number" else b[:, None] if operand == "column" else b
         if op == "clamp":
-            return np.clip(a, first, second), None
+            return np.clip(a, alpha, beta), None
         if op == "axpby":
-            return first * a + second * b, None
+            return alpha * a + beta * b, None
         return self.rounded(_UNARY[op](a) if operand == "none" else _BINARY[op](a, b)), None
 
 
