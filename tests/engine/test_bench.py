@@ -108,8 +108,8 @@ def test_each_kind_can_be_timed(kind, monkeypatch):
     """At a small size, against the reference."""
     assert _bench.typical_specs(kind)
     head = kind.partition("+")[0]
-    monkeypatch.setitem(TYPICAL, head, TABLE[head][0].tiny[:1])
-    monkeypatch.setattr(_bench, "_SECONDS_A_TURN", 1e-9)
+    monkeypatch.setitem(TYPICAL, head, TABLE[head].tiny[:1])
+    monkeypatch.setattr(_bench, "_SECONDS_PER_ROUND", 1e-9)
     fast = registry.installed().usable("singacpp")
     taken = [spec for spec in _bench.typical_specs(kind) if not dispatch.refusal(spec, fast)]
     assert taken

@@ -11,7 +11,7 @@ from singa.engine import Draw, RowSparse, dispatch, random, registry, specs
 from singa.engine.device import HOST
 from singa.testing import conformance
 from singa.testing._oracle import Solution, densified, draw_problem
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table import TABLE
 
 nan, inf = np.nan, np.inf
@@ -52,12 +52,12 @@ def objective(problem):
     return sum(np.sum(y * np.nan_to_num(dy)) for y, dy in pairs if dy is not None)
 
 
-@pytest.mark.parametrize("kind", [kind for kind, (entry, _) in TABLE.items() if entry.gradient])
+@pytest.mark.parametrize("kind", [kind for kind, entry in TABLE.items() if entry.gradient])
 def test_gradients_match_finite_differences(kind):
     rng, step, checked = np.random.default_rng(0), 1e-6, 0
-    for spec in TABLE[kind][0].tiny:
+    for spec in TABLE[kind].tiny:
         spec = dataclasses.replace(spec, dtype="float64", training=True)
-        problem = draw_problem(spec, Sampler(rng, "float64", "normal"))
+        problem = draw_problem(spec, InputSource(rng, "float64", "normal"))
         for (name, value), gradient in zip(problem.arguments.items(), Solution(problem).gradients, strict=True):
             if gradient is None:
                 continue

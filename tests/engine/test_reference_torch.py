@@ -10,7 +10,7 @@ import pytest
 from singa.engine import RowSparse, random, specs
 from singa.testing import conformance
 from singa.testing._oracle import Solution, densified, draw_problem, is_floating
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -220,7 +220,7 @@ def test_outputs_and_gradients_match_pytorch(kind):
     assert cases
     for seed, case in enumerate(cases):
         spec = dataclasses.replace(case.spec, dtype="float64")
-        problem = draw_problem(spec, Sampler(np.random.default_rng(seed), "float64", case.values))
+        problem = draw_problem(spec, InputSource(np.random.default_rng(seed), "float64", case.values))
         ours = Solution(problem)
         arguments = [to_torch(value) for value in problem.arguments.values()]
         outputs = as_tuple(PYTORCH[kind](spec, *arguments))

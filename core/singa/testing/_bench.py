@@ -1,6 +1,5 @@
 """Timing an engine's kernel against what would run in its place."""
 
-import dataclasses
 import math
 import statistics
 import time
@@ -14,19 +13,19 @@ from singa.engine.kernel import gradients_of, output_and_saved
 from singa.engine.specs import Spec
 from singa.errors import EngineError
 from singa.testing._formula import Formula
-from singa.testing._memory import Placed
-from singa.testing._oracle import draw_arguments, is_floating, members, on_arrays
-from singa.testing._source import Sampler
+from singa.testing._memory import PlacedArray
+from singa.testing._oracle import draw_arguments, is_floating, map_floating, members
+from singa.testing._source import InputSource
 from singa.testing._table import entry_named, entry_of
 from singa.testing._table.typical import TYPICAL
 from singa.testing._variants import assemble, runs_of
 
 _ROUNDS = 7
-_SECONDS_A_TURN = 0.01
+_SECONDS_PER_ROUND = 0.01
 
 
 class Timing(NamedTuple):
-    """Median seconds for one call."""
+    """The median seconds for one call of the engine's kernel, and of the kernel that it is compared with."""
 
     own: float
     other: float
@@ -36,7 +35,7 @@ class Timing(NamedTuple):
 
 
 def typical_specs(kind: str) -> list[Spec]:
-    """Each realistic size for inference, and for training if the kind has a backward pass."""
+    """Specs of realistic sizes: for inference, and also for training if the kind has a backward pass."""
     first, *rest = kinds = kind.split("+")
     entry = entry_named(first)
     if entry is None or not all(map(entry_named, kinds)):
@@ -51,11 +50,12 @@ def typical_specs(kind: str) -> list[Spec]:
 
 
 def compare(spec: Spec, engine: Engine, device: Device, against: Engine | None) -> Timing:
-    """The two take turns, so that a change in the machine's load hits both alike."""
-    rival, name = _rival(spec, engine, device, against)
-    steps = [_step(dispatch.kernel_class(engine, spec.kind)(spec, device)), _step(rival)]
-    repeats = [math.ceil(_SECONDS_A_TURN / min(step(1), step(1))) for step in steps]  # the first call may compile
-    rounds = [[step(count) for step, count in zip(steps, repeats, strict=True)] for _ in range(_ROUNDS)]
+    """Time `engine`'s kernel and its baseline. They alternate, so that a change in load affects both alike."""
+    baseline, name = _baseline(spec, engine, device, against)
+    timers = [_timer(dispatch.kernel_class(engine, spec.kind)(spec, device)), _timer(baseline)]
+    # Time two calls, since the first may compile.
+    repeats = [math.ceil(_SECONDS_PER_ROUND / min(timer(1), timer(1))) for timer in timers]
+    rounds = [[timer(count) for timer, count in zip(timers, repeats, strict=True)] for _ in range(_ROUNDS)]
     own, other = map(statistics.median, zip(*rounds, strict=True))
     return Timing(own, other, statistics.median(theirs / ours for ours, theirs in rounds), name)
 
@@ -69,37 +69,43 @@ def split_runs(kind: str, engine: Engine) -> list[str]:
     return [f"{others[0].name}_{run}" for run in lost]
 
 
-def _rival(spec: Spec, engine: Engine, device: Device, against: Engine | None) -> tuple[Kernel[Any], str]:
-    """What runs `spec` under `against`, or else under `engine` without its own kernels; and the name of that."""
+def _baseline(spec: Spec, engine: Engine, device: Device, against: Engine | None) -> tuple[Kernel[Any], str]:
+    """The kernel to compare with, and its name.
+
+    It is what would run `spec` under `against`, or by default, under `engine` if that had no kernels of its own.
+    """
     kind = members(spec)[0].kind
     chain = [other for other in dispatch.fallback_chain(against or engine, kind) if against or other is not engine]
     kinds = dict.fromkeys(other.device_kind for other in chain)
     for device_kind in kinds:
-        place = device if device_kind == device.kind else registry.open_device(device_kind)
-        parts = _parts(spec, [other for other in chain if other.device_kind == device_kind], place)
+        other_device = device if device_kind == device.kind else registry.open_device(device_kind)
+        parts = _parts(spec, [other for other in chain if other.device_kind == device_kind], other_device)
         if parts:
             names = ", ".join(dict.fromkeys(name for _, name in parts))
             if len(parts) == 1:
                 return parts[0][0], names
-            return _OneByOne(spec, place, [kernel for kernel, _ in parts]), f"{names}, in {len(parts)} kernels"
+            return _OneByOne(spec, other_device, [kernel for kernel, _ in parts]), f"{names}, in {len(parts)} kernels"
     raise EngineError(f"No other engine can run {spec}. Name one to compare with.")
 
 
 def _parts(spec: Spec, engines: Sequence[Engine], device: Device) -> list[tuple[Kernel[Any], str]]:
     """Kernels that together run `spec`, each with its engine's name. Empty if a member has none."""
     parts: list[tuple[Kernel[Any], str]] = []
-    left = members(spec)
-    while left:
-        heads = [dataclasses.replace(spec, members=left[:end]) for end in range(len(left), 1, -1)]  # type: ignore[call-arg]
-        offers = ((head, other) for other in engines for head in [*heads, left[0]] if not dispatch.refusal(head, other))
-        head, other = next(offers, (left[0], None))
+    remaining = members(spec)
+    while remaining:
+        # The first engine that accepts any prefix of the remaining members runs the longest one that it can.
+        ends = range(len(remaining), 1, -1)
+        fused = [specs.Fused(remaining[:end], dtype=spec.dtype, training=spec.training) for end in ends]
+        prefixes = [*fused, remaining[0]]
+        offers = ((head, other) for other in engines for head in prefixes if not dispatch.refusal(head, other))
+        head, other = next(offers, (remaining[0], None))
         if other:
             parts.append((dispatch.kernel_class(other, head.kind)(head, device), other.name))
         elif isinstance(head, specs.Composite):
             parts.append((Formula(head, device, engines[0].name), f"the formula on {engines[0].name}"))
         else:
             return []
-        left = left[len(members(head)) :]
+        remaining = remaining[len(members(head)) :]
     return parts
 
 
@@ -114,8 +120,8 @@ class _OneByOne(Kernel[Spec]):
         tape = []
         for kernel in self._kernels:
             count, shape = kernel.spec.arity - 1, x.shape
-            seen = x.reshape(kernel.spec.shape) if isinstance(kernel.spec, specs.LayerNorm) else x
-            x, saved = kernel.forward(seen, *others[:count])
+            first = x.reshape(kernel.spec.shape) if isinstance(kernel.spec, specs.LayerNorm) else x
+            x, saved = kernel.forward(first, *others[:count])
             tape.append((kernel, saved, shape, (True, *map(_is_differentiable, others[:count]))))
             others = others[count:]
         return x, tape
@@ -130,15 +136,16 @@ def _is_differentiable(argument: Any) -> bool:
     return hasattr(argument, "dtype") and argument.dtype.kind == "f"
 
 
-def _step(kernel: Kernel[Any]) -> Callable[[int], float]:
+def _timer(kernel: Kernel[Any]) -> Callable[[int], float]:
     """A function that runs the kernel's passes some number of times, and returns the seconds for one."""
     spec, device, first = kernel.spec, kernel.device, members(kernel.spec)[0]
-    # Few real calls have a mask or lengths, but a layer norm has its scale.
-    source = Sampler(np.random.default_rng(0), spec.dtype, "normal" if first.kind == "layernorm" else "bare")
+    # Leave out optional arguments, since few real calls have a mask or lengths. A layer norm usually has its scale.
+    source = InputSource(np.random.default_rng(0), spec.dtype, "normal" if first.kind == "layernorm" else "bare")
     problem = draw_arguments(spec, source)
-    layout = "channels-last" if len(getattr(first, "shape", ())) == 4 else "row-major"  # as host engines pass images on
+    # In a net, host engines pass images from layer to layer as channels-last.
+    layout = "channels-last" if len(getattr(first, "shape", ())) == 4 else "row-major"
     placed = {
-        name: Placed(value, device, "row-major" if at else layout, parameter=name in problem.parameters)
+        name: PlacedArray(value, device, "row-major" if at else layout, parameter=name in problem.parameters)
         for at, (name, value) in enumerate(problem.arguments.items())
         if is_floating(value)
     }
@@ -146,24 +153,24 @@ def _step(kernel: Kernel[Any]) -> Callable[[int], float]:
     wanted = tuple(_is_differentiable(value) and at not in spec.writes for at, value in enumerate(arguments))
     y, saved = output_and_saved(kernel, kernel.forward(*arguments))
     if isinstance(spec, specs.Updates):
-        arguments[0] = saved
-    if spec.training and (draw_gradient := entry_of(members(spec)[-1])[0].gradient):
+        arguments[0] = saved  # as `kept`
+    if spec.training and (draw_gradient := entry_of(members(spec)[-1]).gradient):
         if isinstance(spec, specs.Fused) and spec.gives_sum and type(y) is tuple:
             dy = source.normal(y[0].shape), None
         else:
             dy = draw_gradient(source, problem.arguments, y)
-        dy = on_arrays(lambda array: Placed(array, device, layout).array, dy)
+        dy = map_floating(lambda array: PlacedArray(array, device, layout).array, dy)
 
-    def step(count: int) -> float:
+    def timer(count: int) -> float:
         device.synchronize()
         start = time.perf_counter()
         for _ in range(count):
             saved = kernel.forward(*arguments)[1]
             if spec.training:
                 gradients_of(kernel, kernel.backward(saved, dy, wanted))
-                for name in problem.parameters:  # as after an update, packed weights must be made again
-                    placed[name].count_as_written()
+                for name in problem.parameters:  # in training, each update makes the kernel pack its weights again
+                    placed[name].drop_derived()
         device.synchronize()
         return (time.perf_counter() - start) / count
 
-    return step
+    return timer

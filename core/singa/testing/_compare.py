@@ -1,4 +1,4 @@
-"""When an array is close enough to the right one."""
+"""The tolerances, and the comparison of an array with the expected one."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,10 @@ import numpy as np
 from singa.engine import Array
 
 RELATIVE_L2 = {"float64": 1e-12, "float32": 2e-5, "tf32": 2e-3, "bfloat16": 1e-2}
-DISTURBANCE = {"float64": 2.0**-52, "float32": 2.0**-23, "tf32": 2.0**-11, "bfloat16": 2.0**-8}
-"""By what share the inputs are changed to find the sensitivity of a result."""
-_ELEMENT_FACTOR = 10  # one element may be this many times further off than the array as a whole
-_ROUNDINGS = 4
+PERTURBATION = {"float64": 2.0**-52, "float32": 2.0**-23, "tf32": 2.0**-11, "bfloat16": 2.0**-8}
+"""The relative change that is made to the inputs to measure a result's sensitivity."""
+_ELEMENT_FACTOR = 10  # the tolerance of one element, as a multiple of the whole array's
+_ROUNDINGS = 4  # the error that cancellation excuses, as a multiple of the sensitivity
 
 
 def rms(array: Array) -> float:
@@ -27,21 +27,25 @@ def mismatch(
     any_non_finite: bool = False,
     rounded_to: str | None = None,
 ) -> str | None:
-    """How `actual` differs from the float64 array `expected`, or None if it is right.
+    """A description of how `actual` differs from the float64 array `expected`, or None if it is close enough.
 
-    Where terms cancel no kernel can keep a relative bound. So a miss is judged again, allowing for a few times the
-    `sensitivity`: how far each element moves when the inputs change in the last place. Elements that are `excused` may
-    be anything if they should be finite. With `any_non_finite`, NaN and the infinities stand for each other.
-    `rounded_to` is the precision of a kernel that rounds its operands.
+    * `accuracy` is that of the kind's `Entry`.
+    * `sensitivity` returns how far each element moves when the inputs change in the last place. Where terms cancel, no
+      kernel can meet a relative bound. So an array that misses the bound is judged again, with an allowance of a few
+      times the sensitivity.
+    * `excused` masks the elements that may hold anything if their expected value is finite.
+    * With `any_non_finite`, NaN and the two infinities count as equal.
+    * `rounded_to` is the precision of a kernel that rounds its operands.
     """
     tolerance, unit = RELATIVE_L2[rounded_to or actual.dtype.name], float(np.finfo(actual.dtype).eps)
 
-    def within_bounds(error: Array, right: Array) -> bool:
-        size = rms(right)
-        return rms(error) <= tolerance * size < np.inf and bool(np.all(error <= element_bound(right, size)))
+    def within_bounds(error: Array, reference: Array) -> bool:
+        size = rms(reference)
+        return rms(error) <= tolerance * size < np.inf and bool(np.all(error <= element_bound(reference, size)))
 
-    def element_bound(right: Array, size: float) -> Array:
-        return _ELEMENT_FACTOR * tolerance * (abs(right) if accuracy == "pointwise" else np.maximum(abs(right), size))
+    def element_bound(reference: Array, size: float) -> Array:
+        magnitude = abs(reference) if accuracy == "pointwise" else np.maximum(abs(reference), size)
+        return _ELEMENT_FACTOR * tolerance * magnitude
 
     with np.errstate(all="ignore"):
         if accuracy != "exact" and within_bounds(abs(actual - expected), expected):
@@ -60,19 +64,19 @@ def mismatch(
         if accuracy == "exact" or not judged.any():
             return None
 
-        right = np.where(judged, expected, 0)
+        reference = np.where(judged, expected, 0)
         error = abs(np.where(judged, actual - expected, 0))
-        if within_bounds(error, right):
+        if within_bounds(error, reference):
             return None
-        size = rms(right)
-        # Inputs are of order 1, so half a unit in their last place is the least that can be asked for.
+        size = rms(reference)
+        # Inputs are of order 1, so an error of half a unit in their last place is always allowed.
         noise = _ROUNDINGS * (np.nan_to_num(np.where(judged, sensitivity(), 0), posinf=0) + unit / 2)
         if rms(error) > tolerance * size + rms(noise):
             relative = rms(error) / size if size else np.inf
             worst = _describe(error == error.max(), actual, expected, count=False)
             return f"the relative L2 error is {relative:.2g}, above {tolerance:g}; {worst}"
         spread = noise if accuracy == "pointwise" else np.maximum(noise, rms(noise))
-        wrong = error > element_bound(right, size) + _ELEMENT_FACTOR * spread
+        wrong = error > element_bound(reference, size) + _ELEMENT_FACTOR * spread
         return _describe(wrong, actual, expected) if wrong.any() else None
 
 

@@ -1,4 +1,4 @@
-"""A `Composite` spec's formula in the form of a kernel, so that a real kernel can be compared with it."""
+"""A `Composite` spec's formula wrapped as a kernel, so that a real kernel can be compared with it."""
 
 from typing import Any
 

@@ -16,7 +16,7 @@ from singa.tensor import Tensor
 from singa.tensor.internal import host_values
 from singa.testing.conformance import ConformanceError
 
-# The step and the tolerance, by whether the layer really works in float64.
+# The default step and tolerance, by whether the layer really computes in float64.
 _DEFAULTS = {True: (1e-6, 1e-5), False: (1e-3, 1e-2)}
 
 
@@ -33,11 +33,11 @@ def check_gradients(
 
     `x` is a batch, as a Tensor or a NumPy array, or a list of them. Integer inputs, such as ids, have no gradient.
     Up to `max_elements` elements of each input and parameter are moved by `step`. Their gradients must be within the
-    relative `tolerance` of the finite difference; at a kink, of anything between the two sides.
+    relative `tolerance` of the central difference. At a kink, any value between the two one-sided slopes is accepted.
 
-    Each forward runs on a fresh float64 copy of `layer`, with the same random numbers. So `layer` is left alone, and
+    Each forward runs on a fresh float64 copy of `layer`, with the same random numbers. So `layer` does not change, and
     dropout can be checked. The defaults are a step of 1e-6 and a tolerance of 1e-5, or 1e-3 and 1e-2 for a layer that
-    keeps to float32.
+    computes in float32 anyway.
 
     >>> from singa import layer
     >>> check_gradients(layer.Dense("fc", 3), np.ones((2, 4)))
@@ -49,14 +49,14 @@ def check_gradients(
     max_elements = _checks.integer("check_gradients: max_elements", max_elements)
     rng = np.random.default_rng(_checks.integer("check_gradients: seed", seed, 0))
 
-    probe = _Probe(layer, x, rng)
-    step = step or _DEFAULTS[probe.is_double][0]
-    tolerance = _DEFAULTS[probe.is_double][1] if tolerance is None else tolerance
-    # What rounding the outputs does to a difference quotient.
-    noise = 8 * np.finfo(np.float64 if probe.is_double else np.float32).eps * probe.magnitude / step
-    for position, name, gradient in probe.gradients():
+    objective = _Objective(layer, x, rng)
+    step = step or _DEFAULTS[objective.is_double][0]
+    tolerance = _DEFAULTS[objective.is_double][1] if tolerance is None else tolerance
+    # The error that the rounding of the outputs causes in a difference quotient.
+    noise = 8 * np.finfo(np.float64 if objective.is_double else np.float32).eps * objective.magnitude / step
+    for position, name, gradient in objective.gradients():
         chosen = np.sort(rng.permutation(gradient.size)[:max_elements])
-        sides = np.array([[probe.slope(position, index, h) for h in (-step, step)] for index in chosen])
+        sides = np.array([[objective.slope(position, index, h) for h in (-step, step)] for index in chosen])
         numeric, found = sides.mean(1), gradient.ravel()[chosen]
         slack = tolerance * np.maximum(abs(numeric), np.median(abs(numeric))) + noise + abs(sides[:, 0] - numeric)
         wrong = ~(abs(found - numeric) <= slack)
@@ -69,17 +69,17 @@ def check_gradients(
             )
 
 
-class _Probe:
+class _Objective:
     """The function ``Σ dy·y`` of a layer's inputs and parameters, for a fixed random `dy`."""
 
     def __init__(self, layer: Layer, x: Any, rng: np.random.Generator) -> None:
-        self._name, self._many = layer.name, isinstance(x, list | tuple)
+        self._name, self._takes_list = layer.name, isinstance(x, list | tuple)
         self._given = _as_list(x)
         inputs = [host_values(f"{layer.name}: the input", item) for item in self._given]
         self._layer = copy.deepcopy(layer)
         if not self._layer.has_setup:
             samples = [array.shape[1:] for array in inputs]
-            self._layer.setup(samples if self._many else samples[0])
+            self._layer.setup(samples if self._takes_list else samples[0])
         self._layer.as_type(tensor.float64)
         parameters = [np.array(value) for value in self._layer.param_values()]
         self._values = [array.astype(np.float64) if array.dtype.kind == "f" else array for array in inputs] + parameters
@@ -104,7 +104,7 @@ class _Probe:
         return sum(float(np.vdot(dy, moved - y)) for dy, moved, y in triples) / step
 
     def gradients(self) -> Iterator[tuple[int, str, Array]]:
-        """What `backward` gives for each input and parameter that has a gradient: its position, name and values."""
+        """The position, name and `backward`'s gradient of each input and parameter that has a gradient."""
         layer, y = self._forward(self._values)
         dys = [_tensor(dy, like) for dy, like in zip(self._dys, _as_list(y), strict=True)]
         returned = layer.backward(True, dys if isinstance(y, list | tuple) else dys[0])
@@ -116,7 +116,7 @@ class _Probe:
                 f"{self._name}: backward must return gradients for {inputs} input(s) and {parameters} parameter(s), "
                 f"and returned {len(dxs)} and {len(returned[1])}."
             )
-        names = [f"input {i}" if self._many else "the input" for i in range(inputs)] + layer.param_names()
+        names = [f"input {i}" if self._takes_list else "the input" for i in range(inputs)] + layer.param_names()
         static = {inputs + i for i, spec in enumerate(layer.param_specs) if spec.is_static}
         for position, (value, found) in enumerate(zip(self._values, [*dxs, *returned[1]], strict=True)):
             if value.dtype.kind != "f" or not value.size or position in static:
@@ -134,12 +134,12 @@ class _Probe:
         for parameter, array in zip(layer.param_values(), values[len(self._given) :], strict=True):
             parameter.copy_from_numpy(array)
         inputs = [_tensor(array, like) for array, like in zip(values, self._given, strict=False)]
-        with _generators_put_back():
-            return layer, layer.forward(True, inputs if self._many else inputs[0])
+        with _restoring_generators():
+            return layer, layer.forward(True, inputs if self._takes_list else inputs[0])
 
 
 @contextlib.contextmanager
-def _generators_put_back() -> Iterator[None]:
+def _restoring_generators() -> Iterator[None]:
     """Undo the draws from the shared generators that a layer may use: ours, NumPy's and Python's."""
     fills = random.fill_stream()
     restorers: list[tuple[Callable[[Any], None], Any]] = [

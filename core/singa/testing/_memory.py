@@ -14,8 +14,11 @@ from singa.testing._source import LAYOUTS
 _NAN_BYTE = 0xFF  # repeated, it is NaN in every floating-point type
 
 
-class Placed:
-    """An argument as the kernel gets it, `array`, and the means to tell whether the kernel changed it."""
+class PlacedArray:
+    """An argument in the memory and layout under test, with a snapshot that shows whether the kernel changed it.
+
+    `array` is what the kernel gets, and `values` is what it should hold.
+    """
 
     def __init__(self, values: Array, device: Device, layout: str, *, parameter: bool = False) -> None:
         self.device = device
@@ -23,47 +26,48 @@ class Placed:
             self.device, layout = HOST, layout if layout == "read-only" else "row-major"
         elif not values.ndim and layout not in ("offset", "read-only"):
             layout = "row-major"
-        self._room = LAYOUTS[layout](values) if self.device is HOST else device.empty(values.shape, values.dtype)
-        self.array = self._room
+        self._writable = LAYOUTS[layout](values) if self.device is HOST else device.empty(values.shape, values.dtype)
+        self.array = self._writable
         if self.device is HOST and layout == "read-only":
-            self.array = np.broadcast_to(self._room, values.shape)
+            self.array = np.broadcast_to(self._writable, values.shape)
         elif self.device is HOST and layout == "broadcast" and (values == values[:1]).all():
-            self.array = np.broadcast_to(self._room[:1], values.shape)
+            self.array = np.broadcast_to(self._writable[:1], values.shape)
         self._storage = Storage(self.array, self.device)
         if parameter:
             self._storage.mark_parameter()
         self.write(values)
 
     def write(self, values: Array) -> None:
-        self.device.assign(self._room, values)
+        self.device.assign(self._writable, values)
         self._storage.written()
         self.values = values
         self._snapshot = self._memory().tobytes() if self.device is HOST else values.tobytes()
 
-    def count_as_written(self) -> None:
-        """Drop what kernels have derived from it."""
+    def drop_derived(self) -> None:
+        """Drop what kernels have cached from the array, as a write would."""
         self._storage.written()
 
     def changed(self) -> bool:
         return bool(self._memory().tobytes() != self._snapshot)
 
     def surroundings_changed(self) -> bool:
-        """Whether the kernel wrote outside the array. This puts the array's values back."""
+        """Restore the array's values, and return whether the kernel wrote to the memory around it."""
         snapshot = self._snapshot
         self.write(self.values)
         return bool(snapshot != self._snapshot)
 
     def _memory(self) -> Array:
+        """The contents of the whole allocation, including any gaps and margins of the layout."""
         if self.device is not HOST:
-            return self.device.to_host(self._room)
-        return self._room if self._room.base is None else self._room.base
+            return self.device.to_host(self._writable)
+        return self._writable if self._writable.base is None else self._writable.base
 
 
 @contextlib.contextmanager
 def poisoned(device: Device) -> Iterator[None]:
     """Within the block, the memory that `device` hands out is full of NaN."""
     owner, name = (host_memory, "empty") if device is HOST else (device, "allocate")
-    original, was_own = getattr(owner, name), name in vars(owner)
+    original, was_own_attribute = getattr(owner, name), name in vars(owner)
 
     def fresh_array(*args: Any, **kwargs: Any) -> Array:
         array = original(*args, **kwargs)
@@ -79,7 +83,7 @@ def poisoned(device: Device) -> Iterator[None]:
     try:
         yield
     finally:
-        if was_own:
+        if was_own_attribute:
             setattr(owner, name, original)
         else:
             delattr(owner, name)

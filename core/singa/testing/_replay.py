@@ -1,4 +1,4 @@
-"""The check of a kernel that names a recorder: a repetition on new inputs has the bits of an unrecorded call."""
+"""The check of a kernel that names a recorder: a replay on new inputs must match an unrecorded call bit for bit."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,45 +8,49 @@ import numpy as np
 from singa.engine import Draw, Kernel, RowSparse
 from singa.engine.device import HOST
 from singa.engine.repetition import Repetition
-from singa.testing._memory import Placed
+from singa.testing._judge import Fault
+from singa.testing._memory import PlacedArray
 from singa.testing._oracle import Problem
-from singa.testing._trial import Fault
 
 
-def examine_replay(kernel: Kernel[Any], problem: Problem, other: Problem, wanted: tuple[bool, ...]) -> None:
-    """Record the two passes as two stretches on `problem`, and repeat them on `other`."""
+def check_replay(kernel: Kernel[Any], problem: Problem, other: Problem, wanted: tuple[bool, ...]) -> None:
+    """Record the two passes as two stretches on `problem`, and replay them on `other`."""
     assert kernel.recorder is not None
-    device, spec, saved = kernel.device, kernel.spec, list[Any]()
-    dys = problem.dy if type(problem.dy) is tuple else (problem.dy,)
-    other_dys = other.dy if type(other.dy) is tuple else (other.dy,)
-    old, new = [*problem.arguments.values(), *dys], [*other.arguments.values(), *other_dys]
-    is_scale = [False] * len(problem.arguments) + [isinstance(dy, float) for dy in dys]
-    varying = [at for at, value in enumerate(old) if isinstance(value, np.ndarray | Draw) or is_scale[at]]
-    new = [b if type(a) is type(b) and np.shape(a) == np.shape(b) else a for a, b in zip(old, new, strict=True)]
-    names = dict(enumerate(problem.arguments))
+    device, arity = kernel.device, len(problem.arguments)
+    old = _values(problem)
+    # A recording holds only for the same types and shapes, so keep the old value where `other` differs in those.
+    pairs = zip(old, _values(other), strict=True)
+    new = [b if type(a) is type(b) and np.shape(a) == np.shape(b) else a for a, b in pairs]
+    # The positions of the stretches' inputs. Any other value is a constant of the recording.
+    forward_inputs = [at for at in range(arity) if isinstance(old[at], np.ndarray | Draw)]
+    backward_inputs = [at for at in range(arity, len(old)) if isinstance(old[at], np.ndarray | float)]
     parameters = {
-        at: Placed(old[at], device, "row-major", parameter=True) for at in names if names[at] in problem.parameters
+        at: PlacedArray(old[at], device, "row-major", parameter=True)
+        for at, name in enumerate(problem.arguments)
+        if name in problem.parameters
     }
-    first, second = [at for at in varying if at in names], [at for at in varying if at not in names]
+    saved = None
 
     def placed(values: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+        """A stretch's inputs on the device. Parameters are written in place, as an optimizer does."""
         for at in parameters.keys() & positions:
             parameters[at].write(values[at])
         return [parameters[at].array if at in parameters else _place(values[at], device) for at in positions]
 
     def forward(*inputs: Any) -> list[Any]:
-        given = dict(zip(first, inputs, strict=True))
-        arguments = [given.get(at, old[at]) for at in names]
-        output, saved[:] = (found := kernel.forward(*arguments))[0], found[1:]
-        return _present([*(output if type(output) is tuple else [output]), *(arguments[at] for at in spec.writes)])
+        nonlocal saved
+        given = dict(zip(forward_inputs, inputs, strict=True))
+        arguments = [given.get(at, old[at]) for at in range(arity)]
+        output, saved = kernel.forward(*arguments)
+        return _present([*_as_tuple(output), *(arguments[at] for at in kernel.spec.writes)])
 
     def backward(*inputs: Any) -> list[Any]:
-        given = dict(zip(second, inputs, strict=True))
-        dy = tuple(given.get(len(names) + index) for index in range(len(dys)))
-        gradients = kernel.backward(saved[0], dy if type(problem.dy) is tuple else dy[0], wanted)
+        given = dict(zip(backward_inputs, inputs, strict=True))
+        dy = tuple(given.get(at) for at in range(arity, len(old)))
+        gradients = kernel.backward(saved, dy if type(problem.dy) is tuple else dy[0], wanted)
         return _present([gradient for gradient, is_wanted in zip(gradients, wanted, strict=False) if is_wanted])
 
-    stretches = [(forward, first), (backward, second)][: 1 + bool(wanted)]
+    stretches = [(forward, forward_inputs), (backward, backward_inputs)] if wanted else [(forward, forward_inputs)]
     recording = Repetition(kernel.recorder(device))
     for stretch, positions in stretches:
         recording.add(stretch, placed(old, positions))
@@ -60,8 +64,17 @@ def examine_replay(kernel: Kernel[Any], problem: Problem, other: Problem, wanted
             raise Fault(f"a replay of {stretch.__name__} on new inputs differs. Does it work on the data in Python?")
 
 
+def _values(problem: Problem) -> list[Any]:
+    """The arguments of `forward`, followed by the parts of `dy`."""
+    return [*problem.arguments.values(), *_as_tuple(problem.dy)]
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if type(value) is tuple else (value,)
+
+
 def _place(value: Any, device: Any) -> Any:
-    return Placed(value, device, "row-major").array if isinstance(value, np.ndarray) else value
+    return PlacedArray(value, device, "row-major").array if isinstance(value, np.ndarray) else value
 
 
 def _present(results: Sequence[Any]) -> list[Any]:

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 VALUES = (
     "normal",  # ordinary numbers, with every optional argument given
-    "bare",  # the same with no optional argument
-    "mixed",  # the same with some
+    "bare",  # ordinary numbers, with no optional argument
+    "mixed",  # ordinary numbers, with some of the optional arguments
     "ties",  # a few distinct numbers, 0 among them
     "zeros",  # in the first sample, or in an optimizer's state
     "shifted",  # a mean of 1000
@@ -29,12 +29,12 @@ _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, -1.5)
 
 
 @functools.lru_cache(maxsize=3)
-def _normal_stock(log2_size: int) -> Array:
-    """Cases cut their numbers from this. Drawing them afresh would take longer than most kernels do."""
+def _normal_pool(log2_size: int) -> Array:
+    """Normal numbers of which the cases take slices. Drawing new ones would take longer than most kernels do."""
     return np.random.default_rng(0).standard_normal(1 << log2_size)
 
 
-class Sampler:
+class InputSource:
     """Draws one call's arguments. With `repeated`, arrays are constant along axis 0, and so can be broadcast."""
 
     def __init__(self, rng: np.random.Generator, dtype: str, values: str, repeated: bool = False) -> None:
@@ -43,21 +43,22 @@ class Sampler:
         self.values = values
         self.repeated = repeated
 
-    def ordinary(self) -> "Sampler":
-        return Sampler(self.rng, self.dtype, "normal", self.repeated)
+    def ordinary(self) -> "InputSource":
+        """A source on the same generator whose `values` are 'normal'."""
+        return InputSource(self.rng, self.dtype, "normal", self.repeated)
 
     def normal(self, shape: Shape, scale: float = 1.0) -> Array:
         distinct = (1, *shape[1:]) if self.repeated and shape else shape
         size = math.prod(distinct)
-        stock = _normal_stock(max(size.bit_length() + 1, 20))
-        start = self.rng.integers(len(stock) - size)
-        return np.multiply(stock[start : start + size].reshape(distinct), scale, out=np.empty(shape, self.dtype))
+        pool = _normal_pool(max(size.bit_length() + 1, 20))
+        start = self.rng.integers(len(pool) - size)
+        return np.multiply(pool[start : start + size].reshape(distinct), scale, out=np.empty(shape, self.dtype))
 
     def positive(self, shape: Shape) -> Array:
         return abs(self.normal(shape)) + 0.5
 
     def data(self, shape: Shape, scale: float = 1.0) -> Array:
-        """The argument that carries the case's kind of `values`."""
+        """An array with the case's kind of `values`, for the operation's main input."""
         x = self.normal(shape, scale)
         sample = x.reshape(len(x) if x.ndim > 1 else 1, -1)[self.rng.integers(len(x)) if x.ndim > 1 else 0]
         match self.values:
@@ -92,7 +93,7 @@ class Sampler:
         return value if self.present() else None
 
     def draw(self, offset: bool = False) -> Draw:
-        """Coordinates that use every bit. With `offset`, the block counter soon carries into its high word."""
+        """A `Draw` with the top bits set. With `offset`, its block counter soon carries into the high word."""
         stream, call = map(int, self.rng.integers(2**31, 2**32, 2))
         seed = int(self.rng.integers(2**63, 2**64, dtype=np.uint64))
         return Draw(seed, stream, call, 2**34 - int(self.rng.integers(1, 9)) if offset else 0)
@@ -108,11 +109,11 @@ def _offset(array: Array) -> Array:
 
 def _gapped(array: Array) -> Array:
     *outer, inner = array.shape
-    room = np.full([size + (size > 1) for size in outer] + [2 * inner + 1], np.nan, array.dtype)
-    return room[(*[slice(-size, None) for size in outer], slice(1, None, 2))]
+    allocation = np.full([size + (size > 1) for size in outer] + [2 * inner + 1], np.nan, array.dtype)
+    return allocation[(*[slice(-size, None) for size in outer], slice(1, None, 2))]
 
 
-# Each makes room for an array like its argument. Whatever lies in between is NaN, so that a stray read shows.
+# Each function allocates an array like its argument, in one layout. Gaps hold NaN, so that a stray read shows.
 LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "row-major": lambda array: np.empty(array.shape, array.dtype),
     "channels-last": lambda array: _permuted(array, (0, 2, 3, 1) if array.ndim == 4 else tuple(range(array.ndim))),

@@ -1,4 +1,4 @@
-"""From the table's specs to cases: modes, values, layouts, precisions and fused runs."""
+"""Expanding the table's specs into cases: training and inference, values, layouts, precisions and fused runs."""
 
 import dataclasses
 import itertools
@@ -20,7 +20,7 @@ class Variant(NamedTuple):
 
 
 def variants(kind: str) -> Iterator[Variant]:
-    """The cases of a plain or fused kind. One that the table does not know has none."""
+    """The cases of a plain or fused kind. A kind that is not in the table has none."""
     first, *rest = kinds = kind.split("+")
     entry = entry_named(first)
     if entry is None or not all(map(entry_named, kinds)):
@@ -29,18 +29,18 @@ def variants(kind: str) -> Iterator[Variant]:
     values = [name for name in entry.values if name in ("nan", "shifted")] if rest else entry.values
     for tiny, heads in ((True, entry.tiny), (False, entry.large)):
         runs = list(runs_of(heads, rest, alternatives=3 if tiny else 1))
-        # All small specs of a plain kind meet all values. Elsewhere values and layouts take turns.
-        value_turns, layout_turns = itertools.cycle(values), itertools.cycle(_STRIDED)
+        # A plain kind's tiny specs get every kind of values. To limit the count, other specs rotate through them.
+        next_values, next_layouts = itertools.cycle(values), itertools.cycle(_STRIDED)
         for number, run in enumerate(runs):
             specs = [assemble(run, training) for training in modes]
             yield from (Variant(spec, tiny) for spec in specs)
-            for name in values if tiny and not rest else itertools.islice(value_turns, 1 if rest else 2):
+            for name in values if tiny and not rest else itertools.islice(next_values, 1 if rest else 2):
                 yield Variant(specs[0], tiny, name)
             if rest and values:  # an engine may fuse only for inference
                 yield Variant(specs[-1], tiny, values[-1])
             if len(getattr(run[0], "shape", getattr(run[0], "target_shape", ()))) == 4:
                 yield Variant(specs[number % 2 if rest else 0], tiny, layout="channels-last")
-            for layout in _STRIDED if tiny and not number else [next(layout_turns)]:
+            for layout in _STRIDED if tiny and not number else [next(next_layouts)]:
                 yield Variant(specs[number % len(specs)], tiny, layout=layout)
             if isinstance(run[0], Product):
                 for name in PRECISIONS[1:] if number % 4 == 0 else PRECISIONS[-1:]:
@@ -51,7 +51,11 @@ def variants(kind: str) -> Iterator[Variant]:
 
 
 def runs_of(heads: Sequence[Spec], followers: Sequence[str], alternatives: int) -> Iterator[tuple[Spec, ...]]:
-    """Each head with the commonest followers. The first few heads also get each other follower, one at a time."""
+    """Runs that start with each of `heads`, and go on with specs of the kinds `followers`.
+
+    Each head gets the most common spec of every following kind. The first `alternatives` heads also get each less
+    common spec, with one such member in a run.
+    """
     for number, head in enumerate(heads):
         runs: list[tuple[tuple[Spec, ...], bool]] = [((head,), False)]
         for entry in filter(None, map(entry_named, followers)):
@@ -73,9 +77,10 @@ def _output_shape(spec: Spec) -> Shape:
 
 
 def assemble(run: Sequence[Spec], training: bool, dtype: str = "float32") -> Spec:
+    """The spec of a run, which is a `Fused` if it has several members."""
     parts = [dataclasses.replace(member, training=training, dtype=dtype) for member in run]
     if len(parts) == 1:
         return parts[0]
-    if not training:  # as in a net
+    if not training:  # in inference, a net's batch norms use their running statistics
         parts = [dataclasses.replace(p, batch_statistics=False) if isinstance(p, BatchNorm) else p for p in parts]
     return Fused(tuple(parts), training=training, dtype=dtype)

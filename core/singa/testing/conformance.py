@@ -1,4 +1,4 @@
-"""The conformance kit: seeded cases that hold an engine's kernels to the float64 reference.
+"""The conformance kit: seeded cases that compare an engine's kernels with the reference in float64.
 
 ``singa check ENGINE`` runs them all. So does this test file::
 
@@ -21,21 +21,22 @@ from singa.engine.specs import Composite, Spec
 from singa.errors import ArgumentError, ArgumentTypeError, SingaError
 from singa.tensor import convert
 from singa.testing import _source
+from singa.testing._judge import Fault, Judge, rounding_of
 from singa.testing._labels import label
 from singa.testing._memory import poisoned
 from singa.testing._oracle import draw_problem, members, precision_of
-from singa.testing._replay import examine_replay
+from singa.testing._replay import check_replay
 from singa.testing._table import TABLE, entry_named
-from singa.testing._trial import Fault, Judge, examine, rounding_of
+from singa.testing._trial import check_kernel
 from singa.testing._variants import variants
 
 __all__ = ["LAYOUTS", "VALUES", "Case", "ConformanceError", "Outcome", "cases"]
 
 VALUES = _source.VALUES
-"""What a case's inputs can hold."""
+"""The kinds of input values that a case can have, such as 'normal', 'ties' and 'nan'."""
 
 LAYOUTS = tuple(_source.LAYOUTS)
-"""How a case's inputs can lie in host memory. On other devices they are always row-major."""
+"""The layouts that a case's inputs can have in host memory. On other devices they are always row-major."""
 
 
 class ConformanceError(SingaError, AssertionError):
@@ -44,7 +45,7 @@ class ConformanceError(SingaError, AssertionError):
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """A check that did not fail. An engine that has no kernel for a spec declines it."""
+    """The result of a check that did not fail. It is 'declined' if the engine lacks or declines the spec."""
 
     status: Literal["passed", "declined"]
     reason: str = ""
@@ -52,7 +53,7 @@ class Outcome:
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """One spec with seeded inputs. Build one yourself to check a spec that the table lacks.
+    """One spec with seeded inputs. Build one yourself to check a spec that `cases` does not include.
 
     >>> from singa.engine import specs
     >>> Case(specs.Dense(3, 5, 7, training=True), layout="reversed").check(engine="singa").status
@@ -85,8 +86,8 @@ class Case:
     def check(self, engine: str, *, device: Device | None = None) -> Outcome:
         """Run `engine`'s own kernel, on its default device or on `device`. Raise `ConformanceError` if it is wrong.
 
-        A kernel is held to the precision that it says it took, and so to float32's if it ignores ``spec.precision``.
-        The device's allocator is replaced meanwhile, so run one check at a time in a process.
+        The tolerance follows `Kernel.precision`, so a kernel that ignores ``spec.precision`` must meet float32's. The
+        check replaces the device's allocator while it runs, so a process must run only one check at a time.
         """
         found = registry.installed().usable(engine)
         device = registry.open_device(found.device_kind) if device is None else convert.device("device", device)
@@ -95,17 +96,18 @@ class Case:
         if reason := dispatch.refusal(self.spec, found):
             return Outcome("declined", reason)
         rng = np.random.default_rng([self.seed, zlib.crc32(str(self).encode())])
-        source = _source.Sampler(rng, self.spec.dtype, self.values, repeated=self.layout == "broadcast")
+        source = _source.InputSource(rng, self.spec.dtype, self.values, repeated=self.layout == "broadcast")
         problem = draw_problem(self.spec, source)
-        thorough = (self.values, self.layout) == ("normal", "row-major")
-        other = draw_problem(self.spec, source) if thorough else None
+        # The checks that need a second call run only in a spec's plainest case.
+        is_plain = (self.values, self.layout) == ("normal", "row-major")
+        other = draw_problem(self.spec, source) if is_plain else None
         try:
             with poisoned(device):
                 kernel = dispatch.kernel_class(found, self.kind)(self.spec, device)
-                judge = Judge(problem, self.values in ("ties", "special"), rounding_of(kernel))
-                examine(kernel, judge, self.layout, other)
+                judge = Judge(problem, exact_inputs=self.values in ("ties", "special"), rounded_to=rounding_of(kernel))
+                check_kernel(kernel, judge, self.layout, other)
                 if other and kernel.recorder and recorder.is_enabled():
-                    examine_replay(kernel, problem, other, judge.differentiable)
+                    check_replay(kernel, problem, other, judge.differentiable)
         except Fault as fault:
             raise ConformanceError(f"{found.name} fails {self}: {fault}.\n{self!r}") from None
         except Exception as error:
@@ -127,10 +129,13 @@ class Case:
 
 
 def cases(*, engine: str | None = None, kinds: Iterable[str] | None = None, tiny: bool = False) -> list[Case]:
-    """The table's cases, and those of every fused kind that an installed engine registers. This opens no device.
+    """The cases for the kernels of the installed engines, fused kinds included. This opens no device.
 
-    `engine` keeps the cases that apply to that engine's own kernels, `kinds` those of some kinds, such as
-    ``["convolution", "batchnorm+relu"]``, and `tiny` those that are quick on an emulator.
+    `engine` selects the cases for that engine's own kernels. `kinds` selects those of some kinds, such as
+    ``["convolution", "batchnorm+relu"]``. `tiny` selects those that are quick on an emulator.
+
+    >>> str(cases(engine="singa", kinds=["dense"])[0])
+    'dense(3,5,7)-training'
     """
     installed, tiny = registry.installed(), _checks.boolean("tiny", tiny)
     found = None if engine is None else installed.find(engine)

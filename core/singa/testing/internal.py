@@ -1,4 +1,4 @@
-"""What the `singa` command may use of the kit, beyond its public names."""
+"""The parts of this package that the `singa` command uses, beyond its public names."""
 
 from singa.testing._bench import compare as compare
 from singa.testing._bench import split_runs as split_runs

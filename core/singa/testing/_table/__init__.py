@@ -1,4 +1,4 @@
-"""The table of cases: one `entry` for each kind of operation."""
+"""The table of cases: one `Entry` for each kind of operation. Importing a module adds its entries to `TABLE`."""
 
 from singa.testing._table import arrays, images, layers, losses, recurrent, tensors, transformer, update, windows
 from singa.testing._table.composite import entry_named, entry_of

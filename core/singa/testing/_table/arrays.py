@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from singa.engine.specs import BatchedMatmul, Instruction, Map, ReduceAxes, Shape, StridedCopy
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _HIGH_RANK = (2, 1, 3, 2, 1, 2, 3, 2, 2)
@@ -16,7 +16,7 @@ _BOUNDED = "tanh", "sigmoid", "erf", "sin", "cos"
 
 
 def _side_by_side(shape: Shape, functions: Sequence[str]) -> Map:
-    """Each function on the inputs themselves, with an output of its own."""
+    """A map that applies each function directly to the inputs, and outputs every result."""
     operands = (0,) if functions[0] in Map.UNARY else (0, 1)
     instructions = tuple(Instruction(function, operands) for function in functions)
     outputs = tuple(range(len(operands), len(operands) + len(functions)))
@@ -24,7 +24,7 @@ def _side_by_side(shape: Shape, functions: Sequence[str]) -> Map:
 
 
 def _chain(shape: Shape, *others: Shape) -> Map:
-    """An array of `shape`, multiplied by the first of the others, less the second, and so on."""
+    """A map of ``(x1 · x2 - x3) · x4 ...``, where `x1` has `shape` and the later inputs have the shapes `others`."""
     count, functions = 1 + len(others), itertools.cycle(["multiply", "subtract"])
     instructions = [Instruction(next(functions), (count + i - 1 if i else 0, i + 1)) for i in range(len(others))]
     return Map(shape, (shape, *others), 0, tuple(instructions), (count + len(others) - 1,))
@@ -37,9 +37,9 @@ def _program(shape: Shape, input_shapes: Sequence[Shape], numbers: int, *steps: 
 
 
 def random_map(seed: int, shape: Shape, inputs: int, numbers: int, length: int, outputs: int) -> Map:
-    """A program whose inputs are broadcast at random, and in which no rounding error can grow large.
+    """A random map whose inputs are broadcast at random, and in which no rounding error can grow large.
 
-    Values stay small, and only inputs and numbers are compared, since a rounding could reverse any other comparison.
+    Values are kept small. Only inputs and numbers are compared, since a rounding could reverse any other comparison.
     """
     rng = random.Random(seed)
     input_shapes = tuple(tuple(size if rng.random() < 0.7 else 1 for size in shape) for _ in range(inputs))
@@ -78,7 +78,7 @@ _LIMITS = Map.MOST_INPUTS, Map.MOST_NUMBERS, Map.MOST_INSTRUCTIONS, Map.MOST_OUT
         _chain((2, 3, 4, 5), (1, 3, 1, 1), (2, 3, 1, 1), (2, 3, 4, 5)),
         *_every_function((7, 67)),
         _program((5, 19), [(5, 19), (5, 1), (1, 19)], 0, ("where", (0, 1, 2))),
-        # The step to the next float, magnified until it can be seen.
+        # The distance to the next float, magnified so that it exceeds the tolerance.
         _program((67,), [(67,)] * 2, 1, ("nextafter", (0, 1)), ("subtract", (3, 0)), ("divide", (4, 2))),
         _program((5, 19), [(5, 19)], 2, ("pow", (0, 1)), ("maximum", (2, 3))),
         _chain((5, 19), (1, 19), (5, 1), (1, 1)),
@@ -105,9 +105,9 @@ _LIMITS = Map.MOST_INPUTS, Map.MOST_NUMBERS, Map.MOST_INSTRUCTIONS, Map.MOST_OUT
     values=("special", "ties", "huge"),
     gradient=None,
     accuracy="pointwise",
-    rounds=True,
+    rounds_each_step=True,
 )
-def map_(spec: Map, source: Sampler) -> Arguments:
+def map_(spec: Map, source: InputSource) -> Arguments:
     functions = [instruction.function for instruction in spec.instructions]
     if source.values == "huge" and len(functions) > len(spec.outputs):  # a later step would magnify a rounding
         source = source.ordinary()
@@ -136,7 +136,7 @@ def map_(spec: Map, source: Sampler) -> Arguments:
     values=("shifted", "nan", "inf"),
     gradient=None,
 )
-def reduce_axes(spec: ReduceAxes, source: Sampler) -> Arguments:
+def reduce_axes(spec: ReduceAxes, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -158,7 +158,7 @@ def reduce_axes(spec: ReduceAxes, source: Sampler) -> Arguments:
     ],
     gradient=None,
 )
-def batched_matmul(spec: BatchedMatmul, source: Sampler) -> Arguments:
+def batched_matmul(spec: BatchedMatmul, source: InputSource) -> Arguments:
     return {
         "a": source.data((*spec.batch, *((spec.k, spec.m) if spec.transpose_a else (spec.m, spec.k)))),
         "b": source.normal((*spec.batch, *((spec.n, spec.k) if spec.transpose_b else (spec.k, spec.n)))),
@@ -189,7 +189,7 @@ def batched_matmul(spec: BatchedMatmul, source: Sampler) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def strided_copy(spec: StridedCopy, source: Sampler) -> Arguments:
+def strided_copy(spec: StridedCopy, source: InputSource) -> Arguments:
     def start_and_size(strides: tuple[int, ...]) -> tuple[int, int]:
         reaches = [(size - 1) * stride for size, stride in zip(spec.shape, strides, strict=True)]
         before, after = map(int, source.rng.integers(4, size=2))

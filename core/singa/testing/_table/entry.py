@@ -1,27 +1,34 @@
 """What the kit has to know about one kind of operation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from singa.engine import Array
 from singa.engine.specs import Shape, Spec
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 
 Arguments: TypeAlias = dict[str, Any]
-Builder: TypeAlias = Callable[[Any, Sampler], Arguments]
+DrawArguments: TypeAlias = Callable[[Any, InputSource], Arguments]
 
 
-def like_output(source: Sampler, arguments: Arguments, output: Array) -> Any:
+def like_output(source: InputSource, arguments: Arguments, output: Array) -> Any:
     return source.normal(output.shape)
+
+
+def _no_arguments(spec: Any, source: InputSource) -> Arguments:
+    raise NotImplementedError("An Entry must decorate the function that draws its arguments.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """Use an instance to decorate the function that draws `forward`'s arguments, by name and in order."""
+    """The cases of one kind. Used as a decorator, an entry takes its `draw_arguments` and adds itself to `TABLE`."""
 
     tiny: Sequence[Spec]
     """Specs that cover every option, and are quick even on an emulator."""
+
+    draw_arguments: DrawArguments = _no_arguments
+    """Draws the arguments of `forward` for a spec, by name and in order."""
 
     large: Sequence[Spec] = ()
     """Specs that span many tiles and threads."""
@@ -33,26 +40,26 @@ class Entry:
     """The arguments from which a kernel may cache what it derives."""
 
     row_major: Sequence[str] = ()
-    """The arguments that never have other strides."""
+    """The arguments that the contract promises to be row-major."""
 
-    gradient: Callable[[Sampler, Arguments, Any], Any] | None = like_output
+    gradient: Callable[[InputSource, Arguments, Any], Any] | None = like_output
     """Draws `dy`, given the arguments and the output. None if there is no backward pass."""
 
     following: Callable[[Shape], Sequence[Spec]] = lambda shape: ()
-    """The specs that can take an input of some shape inside a fused run, the commonest first."""
+    """Given the shape of the previous output in a fused run, the specs that can follow it, the most common first."""
 
     near_kink: Callable[[Any, Array, Array, float], Array] | None = None
-    """Given ``(spec, x, y, margin)``, the outputs whose gradient may jump if `x` moves by `margin`."""
+    """Given ``(spec, x, y, margin)``, a mask of the outputs whose gradient may jump if `x` moves by `margin`."""
 
     accuracy: str = "sum"
-    """'exact'; 'pointwise', where each element is held to its own size; or 'sum', where it is held to the array's."""
+    """'exact'; 'pointwise', for a tolerance relative to each element; or 'sum', for one relative to the array's RMS."""
 
-    rounds: bool = False
-    """Whether the contract rounds every step to the dtype, so that the right answer is not float64's."""
+    rounds_each_step: bool = False
+    """Whether the contract rounds every intermediate to the dtype, so that the reference cannot run in float64."""
 
-    def __call__(self, draw_arguments: Builder) -> Builder:
-        TABLE.update({spec.kind: (self, draw_arguments) for spec in self.tiny})
+    def __call__(self, draw_arguments: DrawArguments) -> DrawArguments:
+        TABLE.update({spec.kind: replace(self, draw_arguments=draw_arguments) for spec in self.tiny})
         return draw_arguments
 
 
-TABLE: dict[str, tuple[Entry, Builder]] = {}
+TABLE: dict[str, Entry] = {}

@@ -1,7 +1,7 @@
 """Cases for transposed convolution, group normalization and resizing."""
 
 from singa.engine.specs import ConvTranspose, GroupNorm, Resize, Shape
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 
@@ -26,7 +26,7 @@ from singa.testing._table.entry import Arguments, Entry
     parameters=("weight", "bias"),
     following=lambda shape: [ConvTranspose(shape, 5, (2, 2), (2, 2))] if len(shape) == 4 else [],
 )
-def convtranspose(spec: ConvTranspose, source: Sampler) -> Arguments:
+def convtranspose(spec: ConvTranspose, source: InputSource) -> Arguments:
     return {
         "x": source.data(spec.shape),
         "weight": source.normal(spec.weight_shape, (spec.shape[1] / spec.groups) ** -0.5),
@@ -47,9 +47,9 @@ def convtranspose(spec: ConvTranspose, source: Sampler) -> Arguments:
     parameters=("gamma", "beta"),
     following=lambda shape: [GroupNorm(shape, 1)] if len(shape) == 4 else [],
 )
-def groupnorm(spec: GroupNorm, source: Sampler) -> Arguments:
+def groupnorm(spec: GroupNorm, source: InputSource) -> Arguments:
     gamma = source.normal(spec.shape[1:2])
-    gamma[1::4] = 0  # such a channel still has a gradient, through its group's statistics
+    gamma[1::4] = 0  # such a channel's input still has a gradient, through its group's statistics
     return {"x": source.data(spec.shape), "gamma": gamma, "beta": source.normal(spec.shape[1:2])}
 
 
@@ -63,5 +63,5 @@ def _resizings(*settings: tuple[Shape, tuple[int, int]]) -> list[Resize]:
     large=_resizings(((3, 64, 16, 16), (32, 32)), ((2, 35, 41, 19), (7, 50))),
     following=lambda shape: _resizings((shape, (2 * shape[2], 2 * shape[3]))) if len(shape) == 4 else [],
 )
-def resize(spec: Resize, source: Sampler) -> Arguments:
+def resize(spec: Resize, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}

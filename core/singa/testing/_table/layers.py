@@ -2,7 +2,7 @@
 
 from singa.engine import Array
 from singa.engine.specs import LRN, Activation, BatchNorm, Dense, Dropout, Embedding, L2Norm, Merge, PReLU, Softmax
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _TINY = [(2, 3, 5, 4), (1, 1), (3, 7), (2, 17, 2, 3)]
@@ -15,7 +15,7 @@ def _near_zero(spec: object, x: Array, y: Array, margin: float) -> Array:
     return (abs(x) < margin) & (x != 0)
 
 
-def _squashing(mode: str) -> Entry:
+def _smooth_activation(mode: str) -> Entry:
     return Entry(
         tiny=[Activation(shape, mode) for shape in _TINY],
         large=[Activation(shape, mode) for shape in _LARGE[1:]],
@@ -36,9 +36,9 @@ def _squashing(mode: str) -> Entry:
     near_kink=_near_zero,
     accuracy="pointwise",
 )
-@_squashing("sigmoid")
-@_squashing("tanh")
-def activation(spec: Activation, source: Sampler) -> Arguments:
+@_smooth_activation("sigmoid")
+@_smooth_activation("tanh")
+def activation(spec: Activation, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape, 2)}
 
 
@@ -50,7 +50,7 @@ def activation(spec: Activation, source: Sampler) -> Arguments:
     following=lambda shape: [PReLU(shape, shape[1]), PReLU(shape, 1)],
     near_kink=_near_zero,
 )
-def prelu(spec: PReLU, source: Sampler) -> Arguments:
+def prelu(spec: PReLU, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape), "slope": source.normal((spec.slopes,))}
 
 
@@ -61,7 +61,7 @@ def prelu(spec: PReLU, source: Sampler) -> Arguments:
     following=lambda shape: [Dropout(shape, 0.4)],
     accuracy="pointwise",
 )
-def dropout(spec: Dropout, source: Sampler) -> Arguments:
+def dropout(spec: Dropout, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape), "draw": source.draw(offset=source.present())}
 
 
@@ -71,7 +71,7 @@ def dropout(spec: Dropout, source: Sampler) -> Arguments:
     values=("nan", "special"),
     following=lambda shape: [Merge(shape), Merge(shape, 3)],
 )
-def merge(spec: Merge, source: Sampler) -> Arguments:
+def merge(spec: Merge, source: InputSource) -> Arguments:
     return {f"x{number + 1}": source.data(spec.shape) for number in range(spec.count)}
 
 
@@ -86,10 +86,10 @@ def merge(spec: Merge, source: Sampler) -> Arguments:
     parameters=("gamma", "beta", "mean", "var"),
     following=lambda shape: [BatchNorm(shape, True), BatchNorm(shape, False, epsilon=0.5)],
 )
-def batchnorm(spec: BatchNorm, source: Sampler) -> Arguments:
+def batchnorm(spec: BatchNorm, source: InputSource) -> Arguments:
     channels = spec.shape[1:2]
     gamma = source.normal(channels)
-    gamma[1::4] = 0  # so that x cannot be worked out from y
+    gamma[1::4] = 0  # catches a backward pass that recovers x from y
     return {
         "x": source.data(spec.shape),
         "gamma": gamma,
@@ -110,7 +110,7 @@ def batchnorm(spec: BatchNorm, source: Sampler) -> Arguments:
     values=("zeros", "huge", "nan"),
     following=lambda shape: [LRN(shape, 5, 1.0, 0.75, 1.0)] if len(shape) == 4 else [],
 )
-def lrn(spec: LRN, source: Sampler) -> Arguments:
+def lrn(spec: LRN, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -120,7 +120,7 @@ def lrn(spec: LRN, source: Sampler) -> Arguments:
     values=("shifted", "huge", "masked", "nan"),
     following=lambda shape: [Softmax(shape)] if len(shape) == 2 else [],
 )
-def softmax(spec: Softmax, source: Sampler) -> Arguments:
+def softmax(spec: Softmax, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape, 3)}
 
 
@@ -130,7 +130,7 @@ def softmax(spec: Softmax, source: Sampler) -> Arguments:
     values=("zeros", "huge", "nan"),
     following=lambda shape: [L2Norm(shape, 0.5)] if len(shape) == 2 else [],
 )
-def l2norm(spec: L2Norm, source: Sampler) -> Arguments:
+def l2norm(spec: L2Norm, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -150,7 +150,7 @@ def l2norm(spec: L2Norm, source: Sampler) -> Arguments:
     parameters=("weight", "bias"),
     following=lambda shape: [Dense(*shape, 6), Dense(*shape, 5, False, True)] if len(shape) == 2 else [],
 )
-def dense(spec: Dense, source: Sampler) -> Arguments:
+def dense(spec: Dense, source: InputSource) -> Arguments:
     return {
         "x": source.data((spec.rows, spec.inputs)),
         "weight": source.normal(spec.weight_shape, spec.inputs**-0.5),
@@ -164,5 +164,5 @@ def dense(spec: Dense, source: Sampler) -> Arguments:
     values=("special",),
     parameters=("table",),
 )
-def embedding(spec: Embedding, source: Sampler) -> Arguments:
+def embedding(spec: Embedding, source: InputSource) -> Arguments:
     return {"ids": source.indices(spec.count, spec.rows), "table": source.data((spec.rows, spec.width))}

@@ -4,19 +4,19 @@ import numpy as np
 
 from singa.engine import Array
 from singa.engine.specs import Accuracy, SigmoidCrossEntropy, SoftmaxCrossEntropy, SquaredError, TopK
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _TINY = [(5, 7), (1, 1), (4, 2), (3, 33)]
 _LARGE = [(67, 1000), (3001, 10), (3, 20011)]
 
 
-def _scale(source: Sampler, arguments: Arguments, losses: Array) -> float:
+def _scale(source: InputSource, arguments: Arguments, losses: Array) -> float:
     return 1.0 if source.values == "bare" else 0.75
 
 
-def _with_keep(source: Sampler, x: Array, target: Array) -> Arguments:
-    """The rows that `keep` leaves out hold NaN."""
+def _with_keep(source: InputSource, x: Array, target: Array) -> Arguments:
+    """A loss's first three arguments. The rows that `keep` leaves out are filled with NaN."""
     keep = source.optional(np.minimum(source.indices(len(x), 4), 1))
     if keep is not None:
         keep[0] = 1
@@ -45,7 +45,7 @@ def _with_keep(source: Sampler, x: Array, target: Array) -> Arguments:
         if len(shape) == 2
     ],
 )
-def softmax_cross_entropy(spec: SoftmaxCrossEntropy, source: Sampler) -> Arguments:
+def softmax_cross_entropy(spec: SoftmaxCrossEntropy, source: InputSource) -> Arguments:
     shape, masked = (spec.rows, spec.columns), source.values == "masked"
     x = (source.ordinary() if masked else source).data(shape, 3)
     weights = source.optional(source.positive((spec.columns,)))
@@ -70,7 +70,7 @@ def softmax_cross_entropy(spec: SoftmaxCrossEntropy, source: Sampler) -> Argumen
     values=("bare", "huge", "nan"),
     gradient=_scale,
 )
-def sigmoid_cross_entropy(spec: SigmoidCrossEntropy, source: Sampler) -> Arguments:
+def sigmoid_cross_entropy(spec: SigmoidCrossEntropy, source: InputSource) -> Arguments:
     shape = spec.rows, spec.columns
     return _with_keep(source, source.data(shape, 3), np.clip(source.normal(shape) + 0.5, 0, 1))
 
@@ -81,7 +81,7 @@ def sigmoid_cross_entropy(spec: SigmoidCrossEntropy, source: Sampler) -> Argumen
     values=("bare", "shifted", "nan", "inf"),
     gradient=_scale,
 )
-def squared_error(spec: SquaredError, source: Sampler) -> Arguments:
+def squared_error(spec: SquaredError, source: InputSource) -> Arguments:
     shape = spec.rows, spec.columns
     return _with_keep(source, source.data(shape), source.normal(shape) + (1000 if source.values == "shifted" else 0))
 
@@ -93,7 +93,7 @@ def squared_error(spec: SquaredError, source: Sampler) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def accuracy(spec: Accuracy, source: Sampler) -> Arguments:
+def accuracy(spec: Accuracy, source: InputSource) -> Arguments:
     x = source.data((spec.rows, spec.columns))
     # Random labels would nearly all be wrong, so most are the first or the last maximum.
     choices = x.argmax(1), spec.columns - 1 - x[:, ::-1].argmax(1), source.indices(spec.rows, spec.columns)
@@ -107,6 +107,6 @@ def accuracy(spec: Accuracy, source: Sampler) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def top_k(spec: TopK, source: Sampler) -> Arguments:
+def top_k(spec: TopK, source: InputSource) -> Arguments:
     shape = spec.rows, spec.columns
     return {"x": source.data(shape), "target": np.round(source.normal(shape))}

@@ -9,7 +9,7 @@ from singa.engine import Array
 from singa.engine.device import HOST
 from singa.engine.internal import ReferenceRecurrent
 from singa.engine.specs import Recurrent
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _MODES = ("lstm", "gru", "tanh", "relu")
@@ -17,15 +17,15 @@ _KINK_MARGIN = 1e-5
 _REDRAWS = 50
 
 
-def _spoil_padding(sequences: Array, lengths: Array) -> Array:
+def _nan_in_padding(sequences: Array, lengths: Array) -> Array:
     if lengths is not None:
         sequences[np.arange(sequences.shape[1]) >= lengths[:, None]] = np.nan
     return sequences
 
 
-def _gradient(source: Sampler, arguments: Arguments, outputs: tuple[Array, ...]) -> tuple[Any, ...]:
+def _gradient(source: InputSource, arguments: Arguments, outputs: tuple[Array, ...]) -> tuple[Any, ...]:
     y, hy, cy = outputs
-    dy = _spoil_padding(source.normal(y.shape), arguments["lengths"])
+    dy = _nan_in_padding(source.normal(y.shape), arguments["lengths"])
     return (
         dy if source.values == "bare" else source.optional(dy),
         source.optional(source.normal(hy.shape)),
@@ -34,7 +34,7 @@ def _gradient(source: Sampler, arguments: Arguments, outputs: tuple[Array, ...])
 
 
 def _near_kink(spec: Recurrent, arguments: Arguments) -> bool:
-    """Whether a small change of the biases switches some relu."""
+    """Whether a small change of the biases moves some relu's input across 0."""
     kernel, active = ReferenceRecurrent(dataclasses.replace(spec, dtype="float64"), HOST), []
     for shift in (-_KINK_MARGIN, _KINK_MARGIN):
         weights = arguments["weights"].astype(np.float64)
@@ -66,12 +66,12 @@ def _near_kink(spec: Recurrent, arguments: Arguments) -> bool:
     parameters=("weights",),
     gradient=_gradient,
 )
-def recurrent(spec: Recurrent, source: Sampler) -> Arguments:
+def recurrent(spec: Recurrent, source: InputSource) -> Arguments:
     state = spec.directions, spec.batch, spec.hidden
     for _ in range(_REDRAWS):
         lengths = source.optional(source.indices(spec.batch, spec.steps) + 1)
         arguments = {
-            "x": _spoil_padding(source.data((spec.batch, spec.steps, spec.inputs)), lengths),
+            "x": _nan_in_padding(source.data((spec.batch, spec.steps, spec.inputs)), lengths),
             "weights": source.normal((spec.weight_count,), (spec.inputs + spec.hidden) ** -0.5),
             "hx": source.optional(source.normal(state)),
             "cx": source.optional(source.normal(state)) if spec.mode == "lstm" else None,

@@ -3,7 +3,7 @@
 import itertools
 
 from singa.engine.specs import Copy, Elementwise, Matmul, Random, Reduce, Scatter, Transpose
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _OPERANDS = ("number", "full", "single", "row", "column")
@@ -35,7 +35,7 @@ _TRANSPOSES = list(itertools.product((False, True), repeat=2))
     gradient=None,
     accuracy="pointwise",
 )
-def elementwise(spec: Elementwise, source: Sampler) -> Arguments:
+def elementwise(spec: Elementwise, source: InputSource) -> Arguments:
     a = source.data(spec.shape)
     if spec.op in ("log", "sqrt", "pow") and source.values != "special":
         a = abs(a)
@@ -58,7 +58,7 @@ def elementwise(spec: Elementwise, source: Sampler) -> Arguments:
     values=("shifted", "nan", "inf"),
     gradient=None,
 )
-def reduce(spec: Reduce, source: Sampler) -> Arguments:
+def reduce(spec: Reduce, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -67,7 +67,7 @@ def reduce(spec: Reduce, source: Sampler) -> Arguments:
     large=[*(Matmul(131, 150, 277, *flags) for flags in _TRANSPOSES), Matmul(1, 700, 300), Matmul(9, 7, 5000)],
     gradient=None,
 )
-def matmul(spec: Matmul, source: Sampler) -> Arguments:
+def matmul(spec: Matmul, source: InputSource) -> Arguments:
     return {
         "a": source.data((spec.k, spec.m) if spec.transpose_a else (spec.m, spec.k)),
         "b": source.normal((spec.n, spec.k) if spec.transpose_b else (spec.k, spec.n)),
@@ -92,7 +92,7 @@ def matmul(spec: Matmul, source: Sampler) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def transpose(spec: Transpose, source: Sampler) -> Arguments:
+def transpose(spec: Transpose, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
 
 
@@ -111,7 +111,7 @@ def transpose(spec: Transpose, source: Sampler) -> Arguments:
     gradient=None,
     accuracy="exact",
 )
-def copy(spec: Copy, source: Sampler) -> Arguments:
+def copy(spec: Copy, source: InputSource) -> Arguments:
     starts = (
         source.rng.integers(shape[spec.axis] - spec.length + 1) for shape in (spec.target_shape, spec.source_shape)
     )
@@ -124,7 +124,7 @@ def copy(spec: Copy, source: Sampler) -> Arguments:
     large=[Scatter(2000, 301, 67), Scatter(500, 3, 130)],
     gradient=None,
 )
-def scatter(spec: Scatter, source: Sampler) -> Arguments:
+def scatter(spec: Scatter, source: InputSource) -> Arguments:
     return {"ids": source.indices(spec.count, spec.rows), "values": source.data((spec.count, spec.width))}
 
 
@@ -134,5 +134,5 @@ def scatter(spec: Scatter, source: Sampler) -> Arguments:
     values=(),
     gradient=None,
 )
-def random(spec: Random, source: Sampler) -> Arguments:
+def random(spec: Random, source: InputSource) -> Arguments:
     return {"draw": source.draw(), "a": 0.375, "b": 2.5}

@@ -6,21 +6,21 @@ import numpy as np
 
 from singa.engine import Array
 from singa.engine.specs import GELU, Attention, LayerNorm, Shape
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 
-def _spoil_padding(heads: Array, lengths: Array) -> Array:
+def _nan_in_padding(heads: Array, lengths: Array) -> Array:
     if lengths is not None:
         heads.swapaxes(1, 2)[np.arange(heads.shape[2]) >= lengths[:, None]] = np.nan
     return heads
 
 
-def _mask(spec: Attention, source: Sampler) -> Array:
+def _mask(spec: Attention, source: InputSource) -> Array:
     if spec.mask_shape is None:
         return None
     mask = source.normal(spec.mask_shape)
-    if source.values == "masked":  # scattered keys, whole queries, and a sample's first or last keys
+    if source.values == "masked":  # hide scattered keys, whole queries, and a sample's first or last keys
         mask[source.rng.random(mask.shape) < 0.5] = -np.inf
         mask[source.rng.random(mask.shape[:3]) < 0.2] = -np.inf
         mask[0, ..., : mask.shape[3] * 2 // 3] = -np.inf
@@ -32,8 +32,8 @@ def _as_matrix(shape: Shape) -> Shape:
     return math.prod(shape[:-1]), shape[-1]
 
 
-def _lengths(batch: int, steps: int, source: Sampler) -> Array:
-    """From 0 to `steps`. One sample is always long, so that a case is never all padding."""
+def _lengths(batch: int, steps: int, source: InputSource) -> Array:
+    """Lengths from 0 to `steps`, or None. One sample is always long, so that a case is never all padding."""
     lengths = source.indices(batch, steps + 1)
     lengths[source.rng.integers(batch)] = steps - source.rng.integers(steps // 4 + 1)
     return source.optional(lengths)
@@ -62,18 +62,18 @@ def _lengths(batch: int, steps: int, source: Sampler) -> Array:
         Attention(1, 3, 3, 2, 413, 20, 0.25, True, (1, 1, 2, 413), 0.5),
     ],
     values=("bare", "mixed", "masked", "huge", "nan"),
-    gradient=lambda source, arguments, y: _spoil_padding(source.normal(y.shape), arguments["query_lengths"]),
+    gradient=lambda source, arguments, y: _nan_in_padding(source.normal(y.shape), arguments["query_lengths"]),
 )
-def attention(spec: Attention, source: Sampler) -> Arguments:
+def attention(spec: Attention, source: InputSource) -> Arguments:
     query_lengths, key_lengths = (_lengths(spec.batch, steps, source) for steps in (spec.queries, spec.keys))
-    if source.values == "nan" and not spec.causal and not spec.rate:  # otherwise it is open how far NaN spreads
+    if source.values == "nan" and not spec.causal and not spec.rate:  # else the spec lets NaN spread further
         q = source.data(spec.query_shape)
     else:
         q = source.normal(spec.query_shape, 30 if source.values == "huge" else 1)
     return {
-        "q": _spoil_padding(q, query_lengths),
-        "k": _spoil_padding(source.normal(spec.key_shape), key_lengths),
-        "v": _spoil_padding(source.normal(spec.key_shape), key_lengths),
+        "q": _nan_in_padding(q, query_lengths),
+        "k": _nan_in_padding(source.normal(spec.key_shape), key_lengths),
+        "v": _nan_in_padding(source.normal(spec.key_shape), key_lengths),
         "mask": _mask(spec, source),
         "query_lengths": query_lengths,
         "key_lengths": key_lengths,
@@ -93,9 +93,9 @@ def attention(spec: Attention, source: Sampler) -> Arguments:
     parameters=("scale", "bias"),
     following=lambda shape: [LayerNorm(_as_matrix(shape)), LayerNorm(_as_matrix(shape), 0.5, rms=True)],
 )
-def layernorm(spec: LayerNorm, source: Sampler) -> Arguments:
+def layernorm(spec: LayerNorm, source: InputSource) -> Arguments:
     scale = source.normal(spec.shape[1:])
-    scale[1::4] = 0  # so that x cannot be worked out from y
+    scale[1::4] = 0  # catches a backward pass that recovers x from y
     return {
         "x": source.data(spec.shape),
         "scale": source.optional(scale),
@@ -110,5 +110,5 @@ def layernorm(spec: LayerNorm, source: Sampler) -> Arguments:
     following=lambda shape: [GELU(shape), GELU(shape, tanh=True)],
     accuracy="pointwise",
 )
-def gelu(spec: GELU, source: Sampler) -> Arguments:
+def gelu(spec: GELU, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape, 2)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from singa.engine.specs import Step, Update, Updates
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 _RMSPROP_OPTIONS = ("momentum", "centered", "epsilon_inside")
@@ -27,7 +27,7 @@ _RULES: list[dict[str, Any]] = [
         for flags in itertools.product((False, True), repeat=3)
     ),
 ]
-# Far larger than in real use, so that a misplaced term shows.
+# These numbers are far larger than in real use, so that a misplaced term shows.
 _STEP = Step(0.25, momentum=0.8, beta_1=0.7, beta_2=0.9, epsilon=0.05, correction_1=0.51, correction_2=0.19)
 _OPTIONAL_TERMS: dict[str, Any] = {"clip": 1.0, "l2": 0.2, "weight_decay": 0.3, "shrink_l1": 0.15, "shrink_l2": 0.4}
 
@@ -42,7 +42,7 @@ _OPTIONAL_TERMS: dict[str, Any] = {"clip": 1.0, "l2": 0.2, "weight_decay": 0.3, 
     row_major=("w", "s0", "s1", "s2"),
     gradient=None,
 )
-def update(spec: Update, source: Sampler) -> Arguments:
+def update(spec: Update, source: InputSource) -> Arguments:
     shape, touched = (spec.rows, spec.width), spec.touched
     w, state = source.normal(shape), [source.normal(shape, 0.3) for _ in range(spec.states)]
     squares = {"adagrad": [0], "rmsprop": [0], "adam": [1, 2], "lamb": [1]}.get(spec.rule, [])
@@ -80,7 +80,7 @@ _WITH_GRADIENT = [rule for rule in _RULES if rule["rule"] != "decay"]
     row_major=[f"{name} {index}" for index in range(73) for name in ("w", "s0", "s1", "s2")],
     gradient=None,
 )
-def updates(spec: Updates, source: Sampler) -> Arguments:
+def updates(spec: Updates, source: InputSource) -> Arguments:
     drawn = [update(dataclasses.replace(member, dtype=spec.dtype), source) for member in spec.members]
     return {
         "kept": None,

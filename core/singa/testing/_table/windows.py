@@ -5,11 +5,12 @@ from typing import Any
 from singa.engine import Array
 from singa.engine.internal import PaddedImages
 from singa.engine.specs import Convolution, Pooling, Shape
-from singa.testing._source import Sampler
+from singa.testing._source import InputSource
 from singa.testing._table.entry import Arguments, Entry
 
 
 def _same(shape: Shape, filters: int, kernel: int, stride: int = 1, **options: Any) -> Convolution:
+    """A square convolution with 'same' padding."""
     return Convolution(shape, filters, (kernel, kernel), (stride, stride), (kernel // 2, kernel // 2), **options)
 
 
@@ -54,7 +55,7 @@ def _same(shape: Shape, filters: int, kernel: int, stride: int = 1, **options: A
     parameters=("weight", "bias"),
     following=lambda shape: [_same(shape, 6, 3), _same(shape, 5, 1, 2, bias=False)] if len(shape) == 4 else [],
 )
-def convolution(spec: Convolution, source: Sampler) -> Arguments:
+def convolution(spec: Convolution, source: InputSource) -> Arguments:
     return {
         "x": source.data(spec.shape),
         "weight": source.normal(spec.weight_shape, spec.weight_shape[1] ** -0.5),
@@ -85,8 +86,8 @@ def _following_poolings(shape: Shape) -> list[Pooling]:
 
 
 def _near_tie(spec: Pooling, x: Array, y: Array, margin: float) -> Array:
-    rivals = sum(tap > y - margin for tap in PaddedImages(spec, len(x), "float64", float("-inf")).holding(x).taps())
-    return (spec.mode == "max") & (rivals > 1) & (y != 0)  # zeros come from a relu, and tie exactly
+    contenders = sum(tap > y - margin for tap in PaddedImages(spec, len(x), "float64", float("-inf")).holding(x).taps())
+    return (spec.mode == "max") & (contenders > 1) & (y != 0)  # zeros come from a relu, and tie exactly
 
 
 @Entry(
@@ -105,11 +106,11 @@ def _near_tie(spec: Pooling, x: Array, y: Array, margin: float) -> Array:
         ((5, 32, 28, 28), (2, 2), (2, 2), (0, 0), False),
         ((3, 67, 23, 21), (3, 3), (2, 2), (1, 1), True),
         ((9, 130, 7, 7), (7, 7), (1, 1), (0, 0), False),
-        ((2, 17, 19, 18), (17, 17), (1, 1), (0, 0), False),  # a cell's number does not fit a byte
+        ((2, 17, 19, 18), (17, 17), (1, 1), (0, 0), False),  # the index of a window's maximum exceeds a byte
     ),
     values=("ties", "special", "masked"),
     following=_following_poolings,
     near_kink=_near_tie,
 )
-def pooling(spec: Pooling, source: Sampler) -> Arguments:
+def pooling(spec: Pooling, source: InputSource) -> Arguments:
     return {"x": source.data(spec.shape)}
