@@ -1,9 +1,9 @@
-"""Train a table of a million rows, at a cost for each step that depends only on the rows that its batch names.
+"""Train an embedding table of a million rows. The cost of a step depends only on the rows that its batch uses.
 
-python examples/sparse_embedding.py [--rows N] [--epochs N]
+python examples/sparse_embedding.py [--rows N] [--samples N] [--epochs N]
 
-The data is made up. Each item has a hidden value, a few items are far more popular than the rest, and a basket of
-items is labelled with the sign of their sum.
+The data is synthetic. Each item has a hidden value, and a few items are far more popular than the rest. A basket of
+items is labelled with the sign of the sum of their values.
 """
 
 import argparse

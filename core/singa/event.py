@@ -1,4 +1,4 @@
-"""What the trainer tells an event handler. Ids count from 0, and `batch_id` starts again with each pass."""
+"""The events that the trainer passes to an event handler. Ids count from 0, and `batch_id` restarts in each pass."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,9 +22,9 @@ class WithMetric:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The net's metrics, or a Module's figures. A metric's name is by default its class's, in lower case.
+        """The net's metrics, or a Module's figures, by name. A metric's default name is its class's, in lower case.
 
-        An accuracy comes with its complement, under Paddle's name ``classification_error_evaluator``.
+        If there is an "accuracy", ``1 - accuracy`` is added under Paddle's name ``classification_error_evaluator``.
         """
         found = dict(self.evaluator or {})
         if "accuracy" in found:
@@ -58,7 +58,7 @@ class EndForwardBackward:
 
 @dataclass(frozen=True)
 class EndIteration(WithMetric):
-    """The update is made. `cost` is the batch's mean loss before it, without penalties."""
+    """The weights have been updated. `cost` is the batch's mean loss before the update, without regularization."""
 
     pass_id: int
     batch_id: int
@@ -69,7 +69,7 @@ class EndIteration(WithMetric):
 
 @dataclass(frozen=True)
 class EndPass(WithMetric):
-    """The reader has run out. The metrics are those of all the pass's training batches."""
+    """The reader has run out. The metrics are over all the training batches of the pass."""
 
     pass_id: int
     evaluator: Mapping[str, float]
@@ -78,9 +78,9 @@ class EndPass(WithMetric):
 
 @dataclass(frozen=True)
 class TestResult(WithMetric):
-    """What `SGD.test` returns: the figures of all samples together."""
+    """What `SGD.test` returns: the cost and the metrics over all samples."""
 
-    __test__ = False  # or pytest would collect it, by its name, from any test module that imports it
+    __test__ = False  # keeps pytest from collecting this class in a test module that imports it
 
     evaluator: Mapping[str, float]
     cost: float

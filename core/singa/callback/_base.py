@@ -1,4 +1,4 @@
-"""The hooks, and the list through which the trainer calls them."""
+"""The base classes of callbacks, and the list through which the trainer calls them."""
 
 import contextlib
 from collections import Counter
@@ -16,67 +16,94 @@ if TYPE_CHECKING:
 
 Logs: TypeAlias = dict[str, Any]
 
+VALIDATION_PREFIX = "val_"
+"""Starts the names of a `Validator`'s figures in the logs."""
+
 
 class Loop(NamedTuple):
-    """What the training loop gives to this package's own callbacks."""
+    """The parts of the training loop that the built-in callbacks use."""
 
     trainer: "SGD"
     first_step: int
-    """The last step whose end the callbacks have heard of."""
+    """The global step to count on from: the last one whose end was reported to the callbacks."""
     validate: Callable[[Any, Any], "TestResult"]
-    """Test on a reader, with a feeding that defaults to the training's. A signal cuts it short."""
+    """``validate(reader, feeding)`` tests the model. `feeding` defaults to the training's. A signal ends it early."""
 
 
 class Callback:
-    """Hooks that do nothing until they are overridden. They run on every rank.
+    """The base class of callbacks. Its hooks do nothing until they are overridden, and run on every rank.
 
-    All callbacks get the same `logs` dict, so one may add figures for the later ones.
+    All callbacks get the same `logs` dict, so a callback may add figures for those that run after it.
     """
 
     trainer: "SGD"
-    """Set before `on_train_begin`."""
+    """The trainer of the run. It is set before `on_train_begin`."""
 
-    _turn = 0
+    _call_order = 0  # callbacks with a lower number run earlier
     _loop: Loop | None = None
-    _peers: Sequence["Callback"] = ()  # all the callbacks of the run
+    _all_callbacks: Sequence["Callback"] = ()
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        """`logs` has "passes" and "max_steps"."""
+        """Called at the start of `train`. `logs` has "passes" and "max_steps"."""
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        """`logs` has the number of "batches", if known, and how many of them were "done" before a resume."""
+        """Called before each pass.
+
+        `logs` has the number of "batches", if it is known, and how many of them were already "done" before a resume.
+        """
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
-        """`batch` counts from 0 in each pass."""
+        """Called before each batch's forward pass. `batch` counts from 0 in each pass."""
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        """`logs` has the batch's "cost", its metric by name, its global "size", and the update's "learning_rate"."""
+        """Called after each update.
+
+        `logs` has the batch's "cost", its metrics by name, its "size" over all ranks, and the "learning_rate".
+        """
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        """`logs` has the pass's mean "cost" and metric, and the "seconds" that it took."""
+        """Called after each pass. `logs` has the pass's mean "cost" and metrics, and the "seconds" that it took."""
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        """`logs` says whether the run was "interrupted" by a signal, or "stopped". An exception skips this hook."""
+        """Called at the end of `train`, unless that raises an exception.
+
+        `logs` says whether the run was "interrupted" by a signal, and whether it was "stopped" by `SGD.stop`.
+        """
 
     def close(self) -> None:
-        """Release files and the like. It is called last, even after an exception."""
+        """Release files and other resources. This is called last, even after an exception."""
 
     def state_dict(self) -> dict[str, Any]:
-        """JSON values for checkpoints to keep."""
+        """The state that checkpoints store for this callback, as JSON values."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take back what `state_dict` gave. A resumed run calls this before `on_train_begin`."""
+        """Restore the state from `state_dict`. A resumed run calls this before `on_train_begin`."""
 
-    def _reserved(self) -> contextlib.AbstractContextManager[None]:
-        """Entered before any callback's first hook, so that one may refuse the run while nothing is written."""
+    def _reserve_files(self) -> contextlib.AbstractContextManager[None]:
+        """A context that lasts for the run. It is entered before any hook, so it can refuse a run before any write."""
         return contextlib.nullcontext()
 
 
 class CentralizedCallback(Callback):
-    """A callback that counts one global step, from 1, across passes and resumes. It is the schedules' ``n``.
+    """A callback whose hooks get the global step, which counts from 1 across passes and resumes.
 
-    Override the two ``custom_`` hooks. An override of any other has to call ``super()``.
+    It is the ``n`` of `schedule.NoamSchedule`. Override the two ``custom_`` hooks. An override of any other hook has to
+    call ``super()``.
+
+    >>> import numpy as np
+    >>> from singa import datasets, optimizer, parameters, trainer, zoo
+    >>> class PrintSteps(CentralizedCallback):
+    ...     def custom_on_train_batch_end(self, step, logs=None):
+    ...         print(step, logs["size"])
+    >>> model = zoo.mlp(input_shape=(4,), hidden=[8], classes=2)
+    >>> sgd = trainer.SGD(model, parameters.create(model), optimizer.SGD(lr=0.1))
+    >>> data = datasets.Arrays(np.ones((5, 4), "float32"), np.arange(5) % 2)
+    >>> sgd.train(data.batches(3), 2, callbacks=[PrintSteps()])
+    1 3
+    2 2
+    3 3
+    4 2
     """
 
     def __init__(self) -> None:
@@ -93,19 +120,21 @@ class CentralizedCallback(Callback):
         self.custom_on_train_batch_end(self._step, logs)
 
     def custom_on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
-        """Before the forward pass of `step`."""
+        """Called before the forward pass of `step`."""
 
     def custom_on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
-        """After the update of `step`."""
+        """Called after the update of `step`, with the `logs` of `on_train_batch_end`."""
 
 
 class CallbackList:
+    """A run's callbacks in calling order. Their names, such as "Checkpointer.0", key their state in checkpoints."""
+
     def __init__(self, callbacks: Sequence[Callback]) -> None:
         if not isinstance(callbacks, list | tuple) or not all(isinstance(item, Callback) for item in callbacks):
             raise ArgumentTypeError(f"callbacks must be a list of callback.Callback objects, got {callbacks!r}.")
         seen: Counter[str] = Counter()
         self.by_name: dict[str, Callback] = {}
-        for callback in sorted(callbacks, key=lambda callback: callback._turn):
+        for callback in sorted(callbacks, key=lambda callback: callback._call_order):
             kind = type(callback).__name__
             self.by_name[f"{kind}.{seen[kind]}"] = callback
             seen[kind] += 1
@@ -116,10 +145,15 @@ class CallbackList:
 
     @contextlib.contextmanager
     def attached(self, loop: Loop) -> Iterator[None]:
+        """Connect the callbacks to `loop` for the length of a block, and close them at its end."""
         with contextlib.ExitStack() as stack:
             for callback in self.by_name.values():
-                callback.trainer, callback._loop, callback._peers = loop.trainer, loop, list(self.by_name.values())
-                stack.enter_context(callback._reserved())
+                callback.trainer, callback._loop, callback._all_callbacks = (
+                    loop.trainer,
+                    loop,
+                    list(self.by_name.values()),
+                )
+                stack.enter_context(callback._reserve_files())
             for callback in self.by_name.values():
                 stack.callback(callback.close)
             yield
@@ -141,6 +175,5 @@ def metric_names(model: Any) -> list[str]:
     return list(metrics_of(model))
 
 
-def interval(what: str, every: Any) -> int | None:
-    """A number of steps, or None for once in each pass."""
-    return None if every is None else _checks.integer(what, every, high=2**63)
+def optional_count(what: str, count: Any) -> int | None:
+    return None if count is None else _checks.integer(what, count, high=2**63)

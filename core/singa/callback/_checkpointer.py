@@ -1,4 +1,4 @@
-"""Saving checkpoints as a run goes."""
+"""Saving checkpoints during a run."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -6,22 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from singa import distributed
-from singa.callback._base import CentralizedCallback, Logs, interval
-from singa.callback._validation import Monitor
+from singa.callback._base import CentralizedCallback, Logs, optional_count
+from singa.callback._monitor import Monitor
 from singa.checkpoint.internal import BEST, by_step, path_of, remove_unfinished
 from singa.errors import StateError
 from singa.formats.internal import PathLike, path_text, sole_writer
 
 
 class Checkpointer(CentralizedCallback):
-    """Saves to `folder` after each pass, or `every` so many steps, and when the run ends or is interrupted.
+    """Saves a checkpoint to `folder` after each pass, or with `every`, after every so many steps.
 
-    It keeps the last `keep` checkpoints, or all for None. `best` names a figure in the logs, such as "val_cost": the
-    checkpoint with its best value is kept too, as best.safetensors. For `mode`, see `EarlyStopping`.
-    While a run lasts, any other is refused the folder.
+    It also saves when the run ends or is interrupted. It keeps the last `keep` checkpoints, or all of them if `keep` is
+    None.
+
+    `best` names a figure in the logs, such as "val_cost". The checkpoint with that figure's best value is kept too, as
+    best.safetensors. For `mode`, see `EarlyStopping`.
+
+    The folder is locked during the run, so a second run that uses it is refused.
     """
 
-    _turn = 1
+    _call_order = 1
 
     def __init__(
         self,
@@ -34,24 +38,27 @@ class Checkpointer(CentralizedCallback):
     ) -> None:
         super().__init__()
         self.folder = Path(path_text("Checkpointer: folder", folder))
-        self._every, self._keep = interval("Checkpointer: every", every), interval("Checkpointer: keep", keep)
+        self._every, self._keep = (
+            optional_count("Checkpointer: every", every),
+            optional_count("Checkpointer: keep", keep),
+        )
         self._monitor = None if best is None else Monitor("Checkpointer", best, mode)
         self._unsaved = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         super().on_train_begin(logs)
         if self._monitor:
-            self._monitor.begin(self.trainer, self._peers)
+            self._monitor.begin(self.trainer, self._all_callbacks)
         self._unsaved = False
 
     def custom_on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
-        self._unsaved = True  # even if a signal keeps the step's end from being reported
+        self._unsaved = True  # set here too, because a signal may keep the step's end from being reported
 
     def custom_on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
-        self._moved_on(logs, due=self._every is not None and not step % self._every, end_of_pass=False)
+        self._after_progress(logs, due=self._every is not None and not step % self._every, end_of_pass=False)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
-        self._moved_on(logs, due=self._every is None, end_of_pass=True)
+        self._after_progress(logs, due=self._every is None, end_of_pass=True)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self._unsaved:
@@ -65,7 +72,7 @@ class Checkpointer(CentralizedCallback):
             self._monitor.load_state(state)
 
     @contextlib.contextmanager
-    def _reserved(self) -> Iterator[None]:
+    def _reserve_files(self) -> Iterator[None]:
         if distributed.rank():
             yield
             return
@@ -83,9 +90,9 @@ class Checkpointer(CentralizedCallback):
         if self._monitor and not self.trainer.optimizer.iterations and (self.folder / BEST).exists():
             raise StateError(f"{self.folder} has the {BEST} of another run. {cure}")
 
-    def _moved_on(self, logs: Logs | None, *, due: bool, end_of_pass: bool) -> None:
+    def _after_progress(self, logs: Logs | None, *, due: bool, end_of_pass: bool) -> None:
         self._unsaved = True
-        # The best goes first, so that no numbered checkpoint remembers a best that was never written.
+        # Save the best first. Otherwise a crash could leave a numbered checkpoint that records a best with no file.
         if self._monitor and self._monitor.improved(logs, end_of_pass=end_of_pass):
             self.trainer.save_checkpoint(self.folder / BEST)
         if due:

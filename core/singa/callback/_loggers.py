@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from singa import _checks, distributed
-from singa.callback._base import CentralizedCallback, Logs
-from singa.callback._validation import PREFIX
+from singa.callback._base import VALIDATION_PREFIX, CentralizedCallback, Logs
 from singa.formats.internal import PathLike, opening_event, path_text, scalars_event
 
-_NUMBER = float, int, Real  # the first two spare the slow check of an abstract class
+_NUMBER = float, int, Real  # float and int come first, because isinstance is slow on an abstract class
 
 
 class _Logger(CentralizedCallback):
-    """Records each pass, every so many steps, and any step that was validated."""
+    """Writes a record for each pass, for every `every` steps, and for any other step that was validated."""
 
     def __init__(self, every: int) -> None:
         super().__init__()
@@ -36,7 +35,7 @@ class _Logger(CentralizedCallback):
         self._pass = epoch
 
     def custom_on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
-        if not step % self._every or any(name.startswith(PREFIX) for name in logs or ()):
+        if not step % self._every or was_validated(logs):
             self._write("step", logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
@@ -60,10 +59,10 @@ class _Logger(CentralizedCallback):
 
 
 class JsonLinesLogger(_Logger):
-    """Appends a JSON object to `path` for each pass and `every` so many steps.
+    """Appends a line of JSON to `path` after each pass, every `every` steps, and each validated step.
 
-    Each has "event" ("step" or "pass"), "step", "pass" and the numbers in the logs; null stands for one that is not
-    finite. A resumed run first takes out the lines that were written after its checkpoint.
+    Each line has "event" ("step" or "pass"), "step", "pass" and the numbers in the logs. A number that is not finite is
+    written as null. A resumed run first removes the lines that were written after its checkpoint.
     """
 
     def __init__(self, path: PathLike, every: int = 1) -> None:
@@ -82,7 +81,7 @@ class JsonLinesLogger(_Logger):
     def _open(self) -> IO[bytes]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         content = self.path.read_bytes() if self.path.is_file() else b""
-        # The checksum shows that this is still the file that the checkpoint knew.
+        # Truncate only if the checksum shows that the file still starts with the lines that the checkpoint recorded.
         if self._resumed and self._size < len(content) and zlib.crc32(content[: self._size]) == self._checksum:
             content = content[: self._size]
             os.truncate(self.path, self._size)
@@ -101,7 +100,10 @@ class JsonLinesLogger(_Logger):
 
 
 class TensorBoardLogger(_Logger):
-    """Writes scalars for TensorBoard into `folder`, such as step/cost, pass/accuracy and validation/cost."""
+    """Writes scalars for TensorBoard into `folder`, such as step/cost, pass/accuracy and validation/cost.
+
+    It writes after each pass, every `every` steps, and each validated step.
+    """
 
     def __init__(self, folder: PathLike, every: int = 1) -> None:
         super().__init__(every)
@@ -115,13 +117,18 @@ class TensorBoardLogger(_Logger):
         return file
 
     def _record(self, event: str, figures: Mapping[str, float]) -> bytes:
-        tagged = {
-            f"validation/{name.removeprefix(PREFIX)}" if name.startswith(PREFIX) else f"{event}/{name}": value
-            for name, value in figures.items()
-        }
-        return scalars_event(self._step, tagged)
+        return scalars_event(self._step, {_tag(event, name): value for name, value in figures.items()})
+
+
+def _tag(event: str, name: str) -> str:
+    group = "validation" if name.startswith(VALIDATION_PREFIX) else event
+    return f"{group}/{name.removeprefix(VALIDATION_PREFIX)}"
+
+
+def was_validated(logs: Logs | None) -> bool:
+    return any(name.startswith(VALIDATION_PREFIX) for name in logs or ())
 
 
 def figures(logs: Logs | None) -> dict[str, float]:
-    """The numbers in `logs` that are worth following."""
+    """The numbers in `logs`, except for the batch's size."""
     return {name: float(value) for name, value in (logs or {}).items() if isinstance(value, _NUMBER) and name != "size"}

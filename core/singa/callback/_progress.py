@@ -6,10 +6,9 @@ from typing import Any
 
 from singa import distributed
 from singa.callback._base import CentralizedCallback, Logs
-from singa.callback._loggers import figures
-from singa.callback._validation import PREFIX
+from singa.callback._loggers import figures, was_validated
 
-_REFRESHES_A_SECOND = 4
+_REFRESHES_PER_SECOND = 4
 
 
 class ProgressBar(CentralizedCallback):
@@ -40,21 +39,21 @@ class ProgressBar(CentralizedCallback):
         self._samples += (logs or {}).get("size", 0)
         if self._bar:
             speed = self._speed(time.perf_counter() - self._started)
-            self._bar.update(self._task, advance=1, figures=f"{_text(logs, 'learning_rate')}  {speed}")
-        if any(name.startswith(PREFIX) for name in logs or ()):
-            _say(f"step {step}  {_text(logs)}")
+            self._bar.update(self._task, advance=1, figures=f"{_format_figures(logs, 'learning_rate')}  {speed}")
+        if was_validated(logs):
+            _print_line(f"step {step}  {_format_figures(logs)}")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         self.close()
         seconds = (logs or {}).get("seconds", 0)
         timing = f"{seconds:.1f} s  {self._speed(seconds)}"
-        _say(f"{self._title(epoch)}  step {self._step}  {_text(logs, 'seconds')}  {timing}")
+        _print_line(f"{self._title(epoch)}  step {self._step}  {_format_figures(logs, 'seconds')}  {timing}")
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self.close()
         for ending in "interrupted", "stopped":
             if logs and logs.get(ending):
-                _say(f"{ending} after step {self._step}")
+                _print_line(f"{ending} after step {self._step}")
 
     def close(self) -> None:
         bar, self._bar = self._bar, None
@@ -82,16 +81,16 @@ def _terminal_bar() -> Any:
         progress.TextColumn("{task.fields[figures]}", markup=False),
         console=terminal,
         transient=True,
-        refresh_per_second=_REFRESHES_A_SECOND,
+        refresh_per_second=_REFRESHES_PER_SECOND,
     )
 
 
-def _text(logs: Logs | None, omit: str = "") -> str:
+def _format_figures(logs: Logs | None, omit: str = "") -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in figures(logs).items() if name != omit)
 
 
-def _say(line: str) -> None:
+def _print_line(line: str) -> None:
     if not distributed.rank():
-        # Ctrl-C also ends the `tee` that a run is piped into, and the last checkpoint has yet to be saved.
+        # Ctrl-C also ends a `tee` that the run is piped into. The broken pipe must not prevent the last checkpoint.
         with contextlib.suppress(OSError):
             print(line, flush=True)

@@ -1,4 +1,4 @@
-"""The usual curves. Those with an `offset` are evaluated at ``step - offset``, which may be negative."""
+"""The usual decay curves. A curve with an `offset` is evaluated at ``step - offset``, which may be negative."""
 
 import bisect
 import math
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from singa import _checks
-from singa.schedule._schedule import LAST_STEP, Schedule, whole
+from singa.schedule._schedule import LAST_STEP, Schedule, step_count
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Constant(Schedule):
 
 @dataclass(frozen=True)
 class Stepwise(Schedule):
-    """``values[i]``, where i counts the boundaries below the step. A boundary itself keeps the earlier value.
+    """``values[i]``, where i is the number of boundaries below the step. A boundary still has the earlier value.
 
     >>> [Stepwise([10], [0.1, 0.01])(step) for step in (10, 11)]
     [0.1, 0.01]
@@ -37,7 +37,7 @@ class Stepwise(Schedule):
 
     def __post_init__(self) -> None:
         self._check_segments("boundaries", "values")
-        self._check("offset", whole, -LAST_STEP)
+        self._check("offset", step_count, -LAST_STEP)
 
     def __call__(self, step: int) -> float:
         return float(self.values[bisect.bisect_left(self.boundaries, step - self.offset)])
@@ -52,8 +52,8 @@ class _Decay(Schedule):
 
     def __post_init__(self) -> None:
         self._check("initial_learning_rate", _checks.real, 0)
-        self._check("decay_steps", whole, 1)
-        self._check("offset", whole, -LAST_STEP)
+        self._check("decay_steps", step_count, 1)
+        self._check("offset", step_count, -LAST_STEP)
 
     def _progress(self, step: int) -> float:
         return (step - self.offset) / self.decay_steps
@@ -82,9 +82,10 @@ class Exponential(_Decay):
 
 @dataclass(frozen=True)
 class Polynomial(_Decay):
-    """From the initial rate to the end rate as ``(1 - step / decay_steps)^power``, and then constant.
+    """``end + (initial - end) · (1 - step / decay_steps)^power``, and the end rate after `decay_steps`.
 
-    With `cycle`, `decay_steps` is instead raised to its next multiple whenever the step passes it.
+    With `cycle`, the decay goes on instead: whenever the step passes `decay_steps`, the formula uses the next multiple
+    of it.
 
     >>> Polynomial(1.0, 100, end_learning_rate=0.0)(25)
     0.75
@@ -109,7 +110,9 @@ class Polynomial(_Decay):
 
 @dataclass(frozen=True)
 class Cosine(_Decay):
-    """Half a cosine wave from the initial rate down to `alpha` times that, and then constant.
+    """``initial_learning_rate · (alpha + (1 - alpha) · (1 + cos(π · step / decay_steps)) / 2)``.
+
+    That is half a cosine wave down to `alpha` times the initial rate. After `decay_steps`, the rate stays there.
 
     >>> Cosine(0.2, 100)(50)
     0.1

@@ -1,4 +1,4 @@
-"""What all schedules share, and the registered initial step."""
+"""The base class of schedules, and the registered initial step."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -14,18 +14,21 @@ T = TypeVar("T")
 
 LAST_STEP = 2**63 - 1
 
-_initial_step = 0
+_registered_step = 0
 
 
 def register_initial_step(step: int) -> None:
-    """Make the Noam, inverse square root and piecewise schedules, and the callbacks, made from now on start there."""
-    global _initial_step
-    _initial_step = _checks.integer("register_initial_step: step", step, 0, LAST_STEP)
+    """Set the global step from which schedules and callbacks that are created afterwards start to count.
+
+    It affects `NoamSchedule`, `InverseSquareRootSchedule`, `PiecewiseSchedule` and `callback.CentralizedCallback`.
+    """
+    global _registered_step
+    _registered_step = _checks.integer("register_initial_step: step", step, 0, LAST_STEP)
 
 
 def get_registered_initial_step() -> int:
     """What `register_initial_step` was last given, or 0."""
-    return _initial_step
+    return _registered_step
 
 
 class Schedule(ABC):
@@ -33,10 +36,10 @@ class Schedule(ABC):
 
     @abstractmethod
     def __call__(self, step: int) -> float:
-        """The rate of the update that follows `step` others."""
+        """The learning rate of the next update, after `step` updates have been made."""
 
     def get_config(self) -> dict[str, Any]:
-        """The arguments that `from_config` rebuilds it from."""
+        """The schedule's arguments, as a dict that `from_config` accepts."""
         return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
     @classmethod
@@ -45,21 +48,22 @@ class Schedule(ABC):
         return cls(**config)
 
     def _initial_step(self) -> int | None:
-        """The registered initial step that it counts from, if it counts from one."""
+        """The registered initial step that the schedule counts from, or None if it ignores that step."""
         return None
 
     def _starting_at(self, initial_step: int) -> Self:
-        """Itself as it would be, had it been made with that initial step registered."""
+        """The same schedule as if it had been created with `initial_step` registered."""
         return self
 
     def _about(self, name: str) -> str:
         return f"{type(self).__name__}: {name}"
 
     def _check(self, name: str, check: Any, *bounds: float, **more: float) -> None:
-        """Replace the field `name` with its clean value, even in a frozen dataclass."""
+        """Validate the field `name`, and replace it with the value that `check` returns, even in a frozen dataclass."""
         object.__setattr__(self, name, check(self._about(name), getattr(self, name), *bounds, **more))
 
     def _check_segments(self, boundaries: str, rates: str) -> None:
+        """Validate two list fields: the boundaries in ascending order, and one more rate than there are boundaries."""
         self._check(boundaries, _numbers)
         self._check(rates, _numbers)
         steps, values = getattr(self, boundaries), getattr(self, rates)
@@ -79,8 +83,8 @@ def starting_at(rate: T, initial_step: int) -> T:
     return rate._starting_at(initial_step) if isinstance(rate, Schedule) else rate
 
 
-def whole(what: str, value: Any, low: int) -> int:
-    """A count, which people also write as ``1e4``."""
+def step_count(what: str, value: Any, low: int) -> int:
+    """Validate a number of steps. A whole float such as ``1e4`` is accepted too."""
     return _checks.integer(
         what, int(value) if isinstance(value, float) and value.is_integer() else value, low, LAST_STEP
     )

@@ -1,4 +1,4 @@
-"""The schedules that are built from one dict, as in NeurST. They count ``n = step + initial_step + 1``."""
+"""The schedules that take one dict of arguments, as in NeurST."""
 
 import bisect
 import copy
@@ -10,22 +10,24 @@ from typing import Any, ClassVar, Self
 
 from singa import _checks
 from singa.errors import ArgumentError, ArgumentTypeError
-from singa.schedule._schedule import Schedule, get_registered_initial_step, whole
+from singa.schedule._schedule import Schedule, get_registered_initial_step, step_count
 
 _log = logging.getLogger("singa.schedule")
 
 
-class _FromArgs(Schedule):
-    _needed: ClassVar[tuple[str, ...]] = ()
+class _DictSchedule(Schedule):
+    """A schedule whose arguments come in one dict, and whose rate is a function of ``n = step + initial_step + 1``."""
+
+    _required: ClassVar[tuple[str, ...]] = ()
     _defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, args: Mapping[str, Any] | None = None) -> None:
-        given = _dict(self._about("args"), args, [*self._needed, *self._defaults])
-        for name in self._needed:
+        given = _checked_dict(self._about("args"), args, [*self._required, *self._defaults])
+        for name in self._required:
             if given.get(name) is None:
                 raise ArgumentError(f"{self._about(name)} is needed.")
         vars(self).update(self._defaults | given)
-        self._settle()
+        self._validate()
         self.initial_step = get_registered_initial_step()
         _log.info("%r starts at global step %d.", self, self.initial_step)
 
@@ -53,24 +55,27 @@ class _FromArgs(Schedule):
         return shifted
 
     @abstractmethod
-    def _settle(self) -> None:
+    def _validate(self) -> None:
         """Check the arguments."""
 
     @abstractmethod
     def _rate(self, n: int) -> float: ...
 
 
-class NoamSchedule(_FromArgs):
+class NoamSchedule(_DictSchedule):
     """``factor / √dmodel · min(1, n / warmup_steps) / √max(n, warmup_steps)``.
 
-    The factor is `initial_factor`. With `end_factor` and `decay_steps`, it moves there in a straight line from
-    `start_decay_at` on, unless that is None.
+    n is ``step + 1``, plus the registered initial step. `args` needs the key `dmodel`. `warmup_steps` is 4000 by
+    default.
+
+    The factor is `initial_factor`, by default 1. With `end_factor` and `decay_steps`, it moves linearly to `end_factor`
+    over the `decay_steps` steps after `start_decay_at`, by default 0. If `start_decay_at` is None, it stays constant.
 
     >>> NoamSchedule({"dmodel": 64, "warmup_steps": 16})(15)
     0.03125
     """
 
-    _needed = ("dmodel",)
+    _required = ("dmodel",)
     _defaults: ClassVar = {
         "warmup_steps": 4000,
         "initial_factor": 1.0,
@@ -85,13 +90,13 @@ class NoamSchedule(_FromArgs):
     start_decay_at: int
     decay_steps: int
 
-    def _settle(self) -> None:
+    def _validate(self) -> None:
         if None in (self.end_factor, self.start_decay_at, self.decay_steps):
             if self.start_decay_at is not None and self.end_factor not in (None, self.initial_factor):
                 raise ArgumentError(f"{self._about('end_factor')} needs decay_steps.")
             self.end_factor, self.start_decay_at, self.decay_steps = self.initial_factor, 0, 1
         for name, low in ("dmodel", 1), ("warmup_steps", 0), ("start_decay_at", 0), ("decay_steps", 1):
-            self._check(name, whole, low)
+            self._check(name, step_count, low)
         self._check("initial_factor", _checks.real, 0)
         self._check("end_factor", _checks.real, 0)
 
@@ -102,8 +107,10 @@ class NoamSchedule(_FromArgs):
         return factor * (n / past_warmup) / math.sqrt(self.dmodel * past_warmup)
 
 
-class InverseSquareRootSchedule(_FromArgs):
+class InverseSquareRootSchedule(_DictSchedule):
     """A straight line from `init_lr` to `peak_lr` at `warmup_steps`, and then ``peak_lr · √(warmup_steps / n)``.
+
+    n is as in `NoamSchedule`. The three keys of `args` default to 0, 5e-4 and 4000.
 
     >>> InverseSquareRootSchedule({"peak_lr": 0.1, "warmup_steps": 10})(39)
     0.05
@@ -114,10 +121,10 @@ class InverseSquareRootSchedule(_FromArgs):
     init_lr: float
     warmup_steps: int
 
-    def _settle(self) -> None:
+    def _validate(self) -> None:
         self._check("peak_lr", _checks.real, 0)
         self._check("init_lr", _checks.real, 0)
-        self._check("warmup_steps", whole, 1)
+        self._check("warmup_steps", step_count, 1)
 
     def _rate(self, n: int) -> float:
         if n < self.warmup_steps:
@@ -125,19 +132,21 @@ class InverseSquareRootSchedule(_FromArgs):
         return self.peak_lr * math.sqrt(self.warmup_steps / n)
 
 
-class PiecewiseSchedule(_FromArgs):
-    """A straight line from 0 towards the first of `schedule_lrs`. At each of `schedule_steps`, the next rate begins.
+class PiecewiseSchedule(_DictSchedule):
+    """``schedule_lrs[i]``, where i is the number of `schedule_steps` that n has reached.
+
+    The first segment is a linear warm-up: ``schedule_lrs[0] · n / schedule_steps[0]``. n is as in `NoamSchedule`.
 
     >>> rate = PiecewiseSchedule({"schedule_steps": [4], "schedule_lrs": [0.2, 0.01]})
     >>> rate(1), rate(3)
     (0.1, 0.01)
     """
 
-    _needed = "schedule_steps", "schedule_lrs"
+    _required = "schedule_steps", "schedule_lrs"
     schedule_steps: tuple[int, ...]
     schedule_lrs: tuple[float, ...]
 
-    def _settle(self) -> None:
+    def _validate(self) -> None:
         self._check_segments("schedule_steps", "schedule_lrs")
 
     def _rate(self, n: int) -> float:
@@ -146,8 +155,8 @@ class PiecewiseSchedule(_FromArgs):
         return self.schedule_lrs[segment] * ramp
 
 
-_IN_FILES = {"lr_schedule.class": "class", "lr_schedule.params": "params"}
-_BY_NAME: dict[str, type[_FromArgs]] = {
+_NEURST_KEYS = {"lr_schedule.class": "class", "lr_schedule.params": "params"}
+_BY_NAME: dict[str, type[_DictSchedule]] = {
     "noam": NoamSchedule,
     "inverse_sqrt": InverseSquareRootSchedule,
     "piecewise": PiecewiseSchedule,
@@ -157,33 +166,39 @@ _BY_NAME: dict[str, type[_FromArgs]] = {
 def build_lr_schedule(config: Mapping[str, Any] | str | None) -> Schedule | None:
     """The schedule for ``{"class": name, "params": {...}}``, or None if the name is None or 'none'.
 
-    The name is 'noam', 'inverse_sqrt' or 'piecewise', or the class's, in any case and with or without underscores.
-    The keys may also be ``lr_schedule.class`` and ``lr_schedule.params``, among the other settings of a NeurST file.
+    The name is 'noam', 'inverse_sqrt', 'piecewise' or a class's name. Case and underscores are ignored. `config` may
+    also be the settings of a NeurST file, whose keys ``lr_schedule.class`` and ``lr_schedule.params`` are then used.
+
+    >>> build_lr_schedule({"class": "inverse_sqrt", "params": {"peak_lr": 0.1, "warmup_steps": 10}})(9)
+    0.1
     """
-    if isinstance(config, Mapping) and config.keys() & _IN_FILES:
-        if config.keys() & _IN_FILES.values():
+    if isinstance(config, Mapping) and config.keys() & _NEURST_KEYS:
+        if config.keys() & _NEURST_KEYS.values():
             raise ArgumentError("build_lr_schedule: give the keys all with `lr_schedule.`, or all without.")
-        own = {key: value for key, value in config.items() if str(key).startswith("lr_schedule.")}
-        config = {_IN_FILES[key]: value for key, value in _dict("build_lr_schedule", own, list(_IN_FILES)).items()}
-    given = _dict("build_lr_schedule", {"class": config} if isinstance(config, str) else config, ["class", "params"])
+        prefixed = {key: value for key, value in config.items() if str(key).startswith("lr_schedule.")}
+        _checked_dict("build_lr_schedule", prefixed, list(_NEURST_KEYS))
+        config = {_NEURST_KEYS[key]: value for key, value in prefixed.items()}
+    elif isinstance(config, str):
+        config = {"class": config}
+    given = _checked_dict("build_lr_schedule", config, ["class", "params"])
     if "class" not in given and given.get("params"):
         raise ArgumentError(f"build_lr_schedule: params need a class, one of {', '.join(_BY_NAME)}.")
     if given.get("class") is None:
         return None
-    wanted = _plain(_checks.text("build_lr_schedule: class", given["class"]))
+    wanted = _normalized(_checks.text("build_lr_schedule: class", given["class"]))
     if wanted == "none":
         return None
     for short, kind in _BY_NAME.items():
-        if wanted in (_plain(short), _plain(kind.__name__)):
+        if wanted in (_normalized(short), _normalized(kind.__name__)):
             return kind(given.get("params"))
     raise ArgumentError(f"build_lr_schedule: class must be one of {', '.join(_BY_NAME)}, got {given['class']!r}.")
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return name.lower().replace("_", "")
 
 
-def _dict(what: str, given: object, keys: list[str]) -> dict[str, Any]:
+def _checked_dict(what: str, given: object, keys: list[str]) -> dict[str, Any]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):

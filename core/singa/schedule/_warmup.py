@@ -1,4 +1,4 @@
-"""Warm-ups. One replaces its schedule for the first steps and does not delay it, so it aims at the decayed rate."""
+"""Warm-ups. A warm-up replaces the first steps of its schedule, and does not delay the later ones."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from singa import _checks
-from singa.schedule._schedule import Schedule, initial_step_of, starting_at, whole
+from singa.schedule._schedule import Schedule, initial_step_of, starting_at, step_count
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class _Warmup(Schedule):
     def __post_init__(self) -> None:
         if not callable(self.schedule):
             self._check("schedule", _checks.real, 0)
-        self._check("warmup_steps", whole, 0)
+        self._check("warmup_steps", step_count, 0)
 
     def __call__(self, step: int) -> float:
         rate = self.schedule(max(step, self.warmup_steps)) if callable(self.schedule) else self.schedule

@@ -1,4 +1,4 @@
-"""One kernel for the GPUs that singacl and singacuda bring. Everything else falls back to those, on the same device."""
+"""One kernel for the devices of singacl and singacuda. All other operations fall back to those two engines."""
 
 from singa.engine import Engine, hookimpl
 

@@ -11,7 +11,7 @@ class Dense(Kernel):
         return "transposed weights have no kernel" if spec.transposed else None
 
     def forward(self, x, weight, bias):
-        # Each output's weights side by side in memory. The copy is kept until the weights are next written.
+        # Pack each output's weights contiguously. `derived` caches the copy until the weights are next written.
         packed = derived([weight], "onekernel rows", lambda: weight.T.copy())
         y = np.inner(x, packed)
         return y if bias is None else y + bias, (x, packed)

@@ -1,4 +1,4 @@
-"""To be replayed, this Python only allocates and calls C. It never computes with the data, nor copies it."""
+"""A softmax in C. So that it can be replayed, this Python only allocates and calls C, and never touches the data."""
 
 from ckernel._softmax import ffi, lib
 from singa.engine import Kernel
@@ -8,7 +8,7 @@ FORWARD, BACKWARD = ffi.addressof(lib, "softmax_forward"), ffi.addressof(lib, "s
 
 
 def matrix(array):
-    """The fields of the C struct of that name."""
+    """`array` as the fields of the struct `matrix` in softmax.h: a pointer, and the strides in elements."""
     return ffi.cast("float *", array.ctypes.data), *(stride // array.itemsize for stride in array.strides)
 
 
