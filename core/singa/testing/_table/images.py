@@ -38,6 +38,7 @@ def convtranspose(spec: ConvTranspose, source: InputSource) -> Arguments:
     tiny=[
         GroupNorm((2, 6, 3, 4), 2),
         GroupNorm((1, 1, 1, 5), 1),
+        GroupNorm((2, 3, 1, 1), 3),  # each group has one value, whose gradient is 0
         GroupNorm((3, 5, 2, 3), 5, 0.5),
         GroupNorm((2, 19, 1, 3), 1),
         GroupNorm((3, 12, 1, 1), 2),
