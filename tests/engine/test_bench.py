@@ -52,7 +52,7 @@ def bench(capsys, *arguments):
 @pytest.mark.parametrize(
     ("options", "other"), [([], ["8.000", "4.00", "near"]), (["--against", "far"], ["1.000", "0.50", "far"])]
 )
-def test_it_takes_turns_with_the_other_engine_and_prints_the_ratio(clock, capsys, options, other):
+def test_bench_alternates_with_the_other_engine_and_prints_the_ratio(clock, capsys, options, other):
     with (
         engine("near", {"softmax": clock.kernel("softmax", "other", 0.008, 0.002)}),
         engine("far", {"softmax": clock.kernel("softmax", "other", 0.001, 0.009)}),
@@ -66,7 +66,7 @@ def test_it_takes_turns_with_the_other_engine_and_prints_the_ratio(clock, capsys
     assert len(list(itertools.groupby(clock.turns))) > 20
 
 
-def test_a_fused_kernel_meets_the_members_one_by_one(clock, capsys):
+def test_a_fused_kernel_is_compared_with_its_members_run_one_by_one(clock, capsys):
     class Fused(reference("dense")):
         @classmethod
         def declines(cls, spec):
@@ -83,13 +83,13 @@ def test_a_fused_kernel_meets_the_members_one_by_one(clock, capsys):
     assert both == "forward+backward acme declined: it only infers"
 
 
-def test_it_names_the_fused_runs_that_a_kernel_splits(clock, capsys):
+def test_bench_names_the_fused_runs_that_a_kernel_splits(clock, capsys):
     near = {"softmax": clock.kernel("softmax", "", 0.01), "dense+softmax": reference("dense")}
     with engine("near", near), engine("acme", {"softmax": near["softmax"]}, fallback="near"):
         assert bench(capsys, "acme")[-1][-1] == "near_dense+softmax."
 
 
-def test_it_follows_the_precision():
+def test_bench_follows_the_precision():
     with singa.precision("bfloat16"):
         assert {spec.members[0].precision for spec in _bench.typical_specs("dense+relu")} == {"bfloat16"}
 
@@ -126,7 +126,7 @@ def test_each_kind_can_be_timed(kind, monkeypatch):
         (["acme"], "nothing to time"),
     ],
 )
-def test_it_refuses_what_it_cannot_time(capsys, arguments, message):
+def test_bench_refuses_what_it_cannot_time(capsys, arguments, message):
     with engine():
         assert cli.main(["bench", *arguments]) == 1
     printed = capsys.readouterr()

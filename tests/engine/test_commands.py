@@ -1,4 +1,4 @@
-"""The frame of the `singa` command, and its commands about engines."""
+"""The `singa` command's entry point and errors, and its subcommands for engines."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import singa
 from singa import cli, layer
 from singa.cli import _engines
 from singa.errors import FormatError
-from support.engines import device_engine, engine, reference
+from support.engines import PlainReLU, device_engine, engine, reference
 
 
 def rows(capsys):
@@ -65,12 +65,9 @@ def test_layers_prints_the_identifiers(capsys):
 
 
 def test_check_counts_each_operation_and_fails_if_one_does(capsys):
-    class Picky(reference("relu")):
-        @classmethod
-        def declines(cls, spec):
-            return "it leaks" if spec.negative_slope else None
-
-    with engine(kernels={"relu": Picky, "tanh": reference("sigmoid"), "swish": Picky}, layers={"swish": layer.Layer}):
+    with engine(
+        kernels={"relu": PlainReLU, "tanh": reference("sigmoid"), "swish": PlainReLU}, layers={"swish": layer.Layer}
+    ):
         assert cli.main(["check", "acme", "--tiny", "--kind", "relu", "-v"]) == 0
         table = rows(capsys)
         assert table[1] == ["operation", "passed", "declined", "failed"]

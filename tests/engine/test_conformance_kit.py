@@ -12,7 +12,7 @@ from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, EngineError
 from singa.testing import conformance
-from support.engines import ScratchDevice, device_engine, engine, reference
+from support.engines import PlainReLU, ScratchDevice, device_engine, engine, reference
 
 
 def outcomes(name, **selection):
@@ -26,7 +26,7 @@ def test_the_reference_passes_without_a_warning(kind, recwarn):
 
 
 class Chain(Kernel):
-    """A fused run in the spec's own precision, so that it rounds otherwise than the oracle."""
+    """A fused run in the spec's own precision, so that its rounding differs from the oracle's."""
 
     def forward(self, x, *others):
         tape = []
@@ -328,13 +328,8 @@ def test_memory_that_a_device_kernel_never_wrote_is_caught():
     assert host_memory.empty is empty
 
 
-def test_declined_is_not_passed():
-    class Picky(reference("relu")):
-        @classmethod
-        def declines(cls, spec):
-            return "it leaks" if spec.negative_slope else None
-
-    with engine(kernels={"relu": Picky}):
+def test_a_declined_case_does_not_count_as_passed():
+    with engine(kernels={"relu": PlainReLU}):
         leaky = conformance.Case(specs.Activation((3,), "relu", 0.1)).check("acme")
         assert (leaky.status, leaky.reason) == ("declined", "acme declined: it leaks")
         assert conformance.Case(specs.Activation((3,), "relu")).check("ACME").status == "passed"

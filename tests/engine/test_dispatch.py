@@ -9,17 +9,11 @@ import pytest
 from singa.engine import DeviceArray, Kernel, dispatch, registry, specs
 from singa.engine.device import HOST
 from singa.errors import EngineError, FallbackError, FallbackWarning
-from support.engines import device_engine, engine, reference
+from support.engines import PlainReLU, device_engine, engine, reference
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 RELU, LEAKY = specs.Activation((4,), "relu"), specs.Activation((4,), "relu", 0.5)
-
-
-class Picky(reference("relu")):
-    @classmethod
-    def declines(cls, spec):
-        return "it leaks" if spec.negative_slope else None
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +33,7 @@ def resolve(spec, name="acme"):
 
 
 def test_a_declined_or_missing_kernel_falls_back_with_the_reason():
-    with engine(kernels={"relu": Picky}):
+    with engine(kernels={"relu": PlainReLU}):
         assert (resolve(RELU).identifier, resolve(RELU).passed_over) == ("acme_relu", ())
         assert (resolve(LEAKY).identifier, resolve(LEAKY).passed_over) == ("singa_relu", ("acme declined: it leaks",))
         assert resolve(specs.Softmax((1, 1))).passed_over == ("acme has no softmax kernel",)
@@ -47,22 +41,22 @@ def test_a_declined_or_missing_kernel_falls_back_with_the_reason():
 
 
 def test_installing_a_plugin_changes_nothing_until_it_is_named():
-    with engine("bystander", {"relu": Picky}), engine():
+    with engine("bystander", {"relu": PlainReLU}), engine():
         assert dispatch.best_engine("host").name == "singa"
         assert resolve(RELU).identifier == "singa_relu"
 
 
 @pytest.mark.parametrize("priority", [0, 99])
 def test_the_default_fallback_is_the_best_other_engine(priority):
-    with engine("fast", {"relu": Picky}, priority=20), engine(priority=priority):
+    with engine("fast", {"relu": PlainReLU}, priority=20), engine(priority=priority):
         assert resolve(RELU).identifier == "fast_relu"
         assert resolve(LEAKY).passed_over == ("acme has no relu kernel", "fast declined: it leaks")
 
 
 def test_a_named_fallback_comes_first_and_a_loop_of_them_ends():
     with (
-        engine("fast", {"relu": Picky}, priority=20),
-        engine("friend", {"relu": Picky}, fallback="acme"),
+        engine("fast", {"relu": PlainReLU}, priority=20),
+        engine("friend", {"relu": PlainReLU}, fallback="acme"),
         engine(fallback="friend"),
     ):
         assert resolve(RELU).identifier == "friend_relu"
@@ -70,14 +64,14 @@ def test_a_named_fallback_comes_first_and_a_loop_of_them_ends():
 
 
 def test_a_fallback_is_opened_only_when_it_is_needed():
-    with engine(kernels={"relu": Picky}, fallback="absent"):
+    with engine(kernels={"relu": PlainReLU}, fallback="absent"):
         assert resolve(RELU).identifier == "acme_relu"
         with pytest.raises(EngineError, match="Unknown engine 'absent'"):
             resolve(LEAKY)
 
 
 def test_an_engine_over_a_device_falls_to_that_device_first():
-    with device_engine("board", {"relu": Picky}), device_engine(device=None, priority=5):
+    with device_engine("board", {"relu": PlainReLU}), device_engine(device=None, priority=5):
         assert resolve(RELU).identifier == "board_relu"
 
 

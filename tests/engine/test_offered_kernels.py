@@ -1,4 +1,4 @@
-"""A kernel that an engine offers runs. Where one cannot, or costs another engine its fusions, the user is told."""
+"""An engine's kernels all run. The user is told of one that cannot, or that splits another engine's fused runs."""
 
 import warnings
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ def test_the_fallback_still_fuses_what_is_left():
         assert "fused: batchnorm+merge+relu" in row(made, "relu2")
 
 
-def test_the_summary_shows_the_fusions_that_a_kernel_costs():
+def test_the_summary_shows_the_fused_runs_that_a_kernel_splits():
     with engine(kernels={"relu": reference("relu")}), layer.using("acme"):
         made = model()
         for _ in range(4):
@@ -177,7 +177,7 @@ def test_a_forward_that_forgets_saved_is_named(kind, call):
 
 
 @pytest.mark.filterwarnings("ignore::singa.errors.FallbackWarning")
-def test_it_is_named_behind_a_fallback_to_the_host_too(monkeypatch):
+def test_a_forward_that_forgets_saved_is_named_behind_a_fallback_to_the_host_too(monkeypatch):
     monkeypatch.setenv("SINGA_STRICT", "0")
     with engine(kernels={"relu": Forgetful}), device_engine("gadget", fallback="acme"), layer.using("gadget"):  # noqa: SIM117
         with pytest.raises(EngineError, match="Forgetful: forward must return"):

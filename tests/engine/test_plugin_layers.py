@@ -128,7 +128,7 @@ def test_the_kernel_runs_where_there_is_one_and_else_the_formula():
 
 
 @pytest.mark.parametrize("kernel", [SnakeKernel, None])
-def test_it_has_a_second_derivative(kernel):
+def test_the_layer_has_a_second_derivative(kernel):
     with extras(kernel):
         snake = SnakeLayer("act", 0.5, input_sample_shape=(4,))
         second = ops.grad(lambda x: ops.sum(ops.grad(lambda x: ops.sum(snake(x)))(x)))(X)
@@ -136,7 +136,7 @@ def test_it_has_a_second_derivative(kernel):
     np.testing.assert_allclose(second, -0.5 * rate**2 * np.sin(rate * X), rtol=1e-4, atol=1e-6)
 
 
-def test_it_stays_on_a_gpu_that_has_no_kernel_for_it(monkeypatch):
+def test_the_layer_stays_on_a_gpu_that_has_no_kernel_for_it(monkeypatch):
     from support import opencl
 
     opencl.require_device()
@@ -149,7 +149,7 @@ def test_it_stays_on_a_gpu_that_has_no_kernel_for_it(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::singa.errors.FallbackWarning")
-def test_it_runs_on_a_device_with_no_kernels_at_all(monkeypatch):
+def test_the_layer_runs_on_a_device_with_no_kernels_at_all(monkeypatch):
     monkeypatch.setenv("SINGA_STRICT", "0")
     with extras(), device_engine(), layer.using("acme"):
         snake = SnakeLayer("act")
@@ -157,7 +157,7 @@ def test_it_runs_on_a_device_with_no_kernels_at_all(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", [SnakeKernel, None])
-def test_it_exports(kernel):
+def test_the_layer_exports(kernel):
     onnxruntime = pytest.importorskip("onnxruntime")
     with extras(kernel):
         snake = SnakeLayer("act", 0.5, input_sample_shape=(4,))
@@ -187,7 +187,7 @@ def saved(model, path):
     return checkpoint.load(path)
 
 
-def test_a_checkpoint_builds_it_again(tmp_path):
+def test_a_checkpoint_rebuilds_the_layer(tmp_path):
     with extras():
         model = plugin_net()
         model.layers[0].gain = 0.25

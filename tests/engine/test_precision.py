@@ -51,7 +51,7 @@ def identity_net():
     return model
 
 
-def test_each_way_to_multiply_follows_the_block(acme):
+def test_every_matrix_product_follows_the_block(acme):
     model = identity_net()
     compiled = ops.compile(lambda x: x @ ONE)
     ways = [
@@ -68,7 +68,7 @@ def test_each_way_to_multiply_follows_the_block(acme):
             assert [rounded(way()) for way in ways] == [name.lower() == "bfloat16"] * len(ways)
 
 
-def test_a_call_holds_from_then_on_and_blocks_nest(acme):
+def test_a_plain_call_sets_the_precision_for_good_and_blocks_nest(acme):
     with singa.precision("float32"):
         singa.precision("bfloat16")
         with singa.precision("float32"):
@@ -98,7 +98,7 @@ def test_a_thread_follows_the_main_thread_until_it_chooses(acme):
         assert rounded(ops.matmul(X, ONE))
 
 
-def test_the_summary_shows_which_kernels_take_it(acme):
+def test_the_summary_shows_which_kernels_round(acme):
     model = identity_net()
     assert "bfloat16" not in model.summary()
     with singa.precision("bfloat16"):

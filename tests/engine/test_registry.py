@@ -1,4 +1,4 @@
-"""Finding plugins, and living with broken ones."""
+"""Finding plugins, and isolating broken ones."""
 
 import os
 import sys
@@ -132,7 +132,7 @@ def test_an_engine_that_cannot_start_says_why(options, cause):
         registry.installed().usable("acme")
 
 
-def test_a_device_is_opened_once_and_goes_with_its_engine():
+def test_a_device_is_opened_once_and_removed_with_its_engine():
     with device_engine():
         first = registry.open_device("scratch")
         assert registry.open_device("scratch", 0) is first

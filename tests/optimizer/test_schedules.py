@@ -51,7 +51,7 @@ def test_a_resumed_schedule_is_the_fresh_one_shifted(initial, step, name):
     assert resumed(step) == fresh(step + initial)
 
 
-def test_configs():
+def test_configs_are_built_with_their_defaults():
     assert schedule.build_lr_schedule(None) is schedule.build_lr_schedule({"class": "none"}) is None
     inverse = schedule.build_lr_schedule({"class": "inverse_square_root_schedule", "params": {"peak_lr": 0.1}})
     assert inverse.get_config() == {"peak_lr": 0.1, "init_lr": 0, "warmup_steps": 4000}
@@ -76,7 +76,7 @@ def test_configs():
         (lambda: schedule.register_initial_step(-1), "at least 0"),
     ],
 )
-def test_errors(call, message):
+def test_bad_arguments_are_refused(call, message):
     with pytest.raises((ArgumentError, ArgumentTypeError), match=message):
         call()
 

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 from singa.engine import Engine, dispatch, registry
+from singa.engine._reference.layers import ReLU
 from singa.testing import registered
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "plugins"
@@ -18,6 +19,14 @@ def reference(kind):
 def engine(name="acme", kernels=None, **options):
     """Register an engine for the length of a block."""
     return registered(Engine(name, 1, kernels or {}, **options))
+
+
+class PlainReLU(ReLU):
+    """A kernel that declines some specs of its kind."""
+
+    @classmethod
+    def declines(cls, spec):
+        return "it leaks" if spec.negative_slope else None
 
 
 class ScratchDevice(ByteDevice):

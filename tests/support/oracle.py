@@ -7,7 +7,7 @@ from singa import tensor
 
 
 def assert_close(got, want, tolerance=2e-5):
-    """Equal shapes, and every element within `tolerance` of the largest one's size."""
+    """The shapes must be equal, and each error at most `tolerance` times the largest magnitude in `want`."""
     got, want = np.asarray(got), np.asarray(want.detach() if hasattr(want, "detach") else want)
     assert got.shape == want.shape
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * np.abs(want).max(initial=0))

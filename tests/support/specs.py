@@ -9,7 +9,7 @@ from singa.engine import specs
 from singa.testing._table.arrays import random_map
 
 flags = st.booleans()
-# Around the vector widths, and now and then well beyond a block.
+# Sizes around the SIMD vector widths, and a few that are much larger than a kernel's block.
 widths = st.one_of(st.integers(1, 35), st.sampled_from([48, 64, 100, 129, 520]))
 images = st.tuples(st.integers(1, 5), st.integers(1, 35) | st.just(64), st.integers(1, 20), st.integers(1, 20))
 matrices = st.tuples(widths, widths)
@@ -20,8 +20,8 @@ slopes = st.sampled_from([0.0, 0.1, 2.0])
 
 
 def batchnorms(shape):
-    # Two values normalise to ±1 whatever they are. Their gradient is what epsilon leaves of a cancellation, which
-    # float32 cannot give to a relative tolerance.
+    # Avoid batch statistics over two values. Those normalize to ±1, so their gradient cancels except for a term in
+    # epsilon, and float32 cannot compute that to a relative tolerance.
     return st.builds(specs.BatchNorm, st.just(shape), st.just(False) if math.prod(shape) == 2 * shape[1] else flags)
 
 

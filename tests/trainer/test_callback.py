@@ -111,7 +111,7 @@ def test_a_best_checkpoint_on_its_own_is_resumed_from_and_not_written_over(tmp_p
 @pytest.mark.parametrize(
     ("when", "message"), [(event.BeginIteration, "cost is nan at step 2"), (event.EndIteration, "after step 2")]
 )
-def test_a_ruined_run_leaves_the_good_checkpoint(tmp_path, when, message):
+def test_a_diverged_run_keeps_its_last_good_checkpoint(tmp_path, when, message):
     sgd = trainer_of(linear())
 
     def ruin(happened):
@@ -145,7 +145,7 @@ def test_early_stopping(name, options, passes):
     assert (sgd.step, stopper.stopped) == (2 * passes, True)
 
 
-def test_early_stopping_serves_again():
+def test_early_stopping_can_be_reused():
     stopper, steps = callback.EarlyStopping("cost", 2), []
     first, second = (trainer_of(linear(), optimizer.SGD(lr=0)) for _ in range(2))
     for sgd, passes in (first, 2), (first, 9), (first, 9), (first, 2), (second, 9):
@@ -154,13 +154,13 @@ def test_early_stopping_serves_again():
     assert steps == [4, 6, 12, 16, 6]
 
 
-def test_the_training_cost_counts_by_the_pass(capsys):
+def test_the_training_cost_is_monitored_once_per_pass(capsys):
     sgd = trainer_of(linear(), optimizer.SGD(lr=0))
     sgd.train(two_batches, 9, callbacks=[callback.EarlyStopping("cost", 2), callback.ProgressBar()])
     assert sgd.step == 6 and capsys.readouterr().out.endswith("stopped after step 6\n")
 
 
-def test_a_figure_that_will_never_come_is_refused(tmp_path):
+def test_monitoring_a_figure_that_the_logs_lack_is_refused(tmp_path):
     with pytest.raises(ValueError, match="Add a Validator"):
         trainer_of(linear()).train(two_batches, callbacks=[callback.EarlyStopping()])
     callbacks = [callback.Validator(two_batches), callback.Checkpointer(tmp_path, best="val_acc")]
@@ -265,7 +265,7 @@ def test_progress_is_plain_lines_off_a_terminal(capsys):
     assert "val_accuracy" in lines[1] and lines[2].endswith(" samples/s") and " 0 samples/s" not in lines[2]
 
 
-def test_progress_is_a_bar_on_a_terminal_and_gives_the_cursor_back(capsys, monkeypatch):
+def test_progress_is_a_bar_on_a_terminal_and_restores_the_cursor(capsys, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     with pytest.raises(ZeroDivisionError):

@@ -6,14 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from singa import _checks
-from singa.callback._base import (
-    VALIDATION_PREFIX,
-    Callback,
-    CentralizedCallback,
-    Logs,
-    metric_names,
-    metrics_of,
-)
+from singa.callback._base import VALIDATION_PREFIX, Callback, CentralizedCallback, Logs, metric_names, metrics_of
 from singa.callback._validation import Validator
 from singa.errors import ArgumentError
 from singa.layer import Module

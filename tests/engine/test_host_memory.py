@@ -1,6 +1,5 @@
-"""The host memory pool, and caches of derived weights."""
+"""The pool of host memory."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -12,10 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from singa import layer
-from singa.engine import derived, host_memory
+from singa.engine import host_memory
 from singa.engine.device import HOST
-from singa.engine.storage import Storage
 from singa.errors import DeviceMemoryError
 
 POOLED = (100, 100)
@@ -142,7 +139,7 @@ print(faults, varied / fixed, (resident() - start) / fixed)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_memory_follows_the_largest_batch_and_goes_with_the_net():
+def test_memory_is_bounded_by_the_largest_batch_and_freed_with_the_net():
     pytest.importorskip("singacpp")
     output = subprocess.check_output([sys.executable, "-c", VARYING_BATCHES], text=True)
     faults, varied, left = map(float, output.split())
@@ -156,64 +153,3 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_pool_usable(shape):
     with pytest.raises(DeviceMemoryError, match="no room"):
         HOST.empty(shape)
     assert HOST.empty(POOLED).shape == POOLED
-
-
-def parameter():
-    storage = Storage(np.zeros(3), HOST)
-    storage.mark_parameter()
-    return storage
-
-
-def test_derived_is_rebuilt_after_a_write_to_any_of_its_arrays():
-    weight, bias = parameter(), parameter()
-
-    def packed(key="packed"):
-        return derived([weight.array, None, bias.array], key, object)
-
-    for storage in (weight, bias):
-        before = packed()
-        assert packed() is before
-        assert packed("other") is not before
-        storage.written()
-        assert packed() is not before
-
-
-def test_derived_never_caches_what_could_change_unseen():
-    exported, activation, owner = parameter(), Storage(np.zeros(3), HOST), parameter()
-    exported.exported = True
-    for array in (exported.array, activation.array, owner.array[:], np.zeros(3)):
-        assert derived([array], "key", object) is not derived([array], "key", object)
-
-
-@pytest.mark.parametrize("arrays", [[None], []])
-def test_derived_from_no_array_is_just_built(arrays):
-    assert derived(arrays, "absent bias", lambda: 7) == 7
-
-
-def test_what_was_derived_dies_with_its_parameter():
-    storage = parameter()
-    packed = weakref.ref(derived([storage.array], "key", storage.array.copy))
-    assert packed() is not None
-    del storage
-    gc.collect()
-    assert packed() is None
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda weight: weight.set_value(2),
-        lambda weight: weight.gaussian(0, 1),
-        lambda weight: weight.copy_from_numpy(np.ones(2), 1),
-        lambda weight: weight.add_row(np.ones(2)),
-        lambda weight: weight.__imul__(3),
-        lambda weight: np.from_dlpack(weight),
-    ],
-)
-def test_every_way_to_write_a_parameter_drops_what_was_derived(write):
-    with layer.using("singa"):
-        weight = layer.Dense("fc", 2, input_sample_shape=(3,)).param_values()[0]
-    before = derived([weight._array()], "key", object)
-    assert derived([weight._array()], "key", object) is before
-    write(weight)
-    assert derived([weight._array()], "key", object) is not before
