@@ -6,7 +6,7 @@ Each docstring starts with the kernel's call, such as ``forward(x, weight, bias)
 * An *index array* is an int32 NumPy array, on every device. All other arrays have the spec's `dtype`.
 * Unless the docstring says otherwise, a NaN in an input propagates to the output, even through relu or a maximum.
 * Layers and losses have a backward pass. Metrics, optimizer updates, and the operations behind `singa.tensor` and
-  `singa.ops` have none, so their kernels return ``(y, None)``.
+  `singa.ops` have none. Their `saved` is None, except in `Updates`.
 """
 
 from typing import TYPE_CHECKING
