@@ -13,6 +13,7 @@ from singa import layer
 from singa.engine import specs
 from singa.engine.device import HOST
 from singacpp._arrays import BatchedMatmul
+from singacpp._convolution import Convolution
 from singacpp._dense import Dense, Matmul
 from singacpp._native import lib
 from singacpp._recurrent import Recurrent
@@ -76,6 +77,42 @@ def test_dense_in_all_three_passes(shape, transposed):
     assert distance(dx, rounded(dy) @ rounded(weight).T) < 2e-6
     assert distance(dweight.T if transposed else dweight, rounded(x).T @ rounded(dy)) < 2e-6
     assert distance(dbias, dy.sum(0, dtype=float)) < 2e-6
+
+
+def passes(spec, x, weight, dy):
+    y, saved = (kernel := Convolution(spec, HOST)).forward(x, weight, None)
+    return y, *kernel.backward(saved, dy, (True, True, False))[:2]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([((1, 1), (1, 1)), ((1, 1), (2, 2)), ((3, 3), (2, 2)), ((1, 5), (1, 1)), ((7, 7), (2, 2))]),
+    st.one_of(st.integers(2, 40), st.just(331)),
+    st.one_of(st.integers(2, 40), st.just(263)),
+    st.integers(1, 2),
+    st.integers(1, 19),
+    st.sampled_from([1, 3]),
+)
+def test_direct_convolution_in_all_three_passes(window, channels, filters, groups, side, threads):
+    singacpp.set_num_threads(threads)
+    (kernel, stride), shape = window, (2, channels * groups, side, 6)
+    pad = kernel[0] // 2, kernel[1] // 2
+    spec = specs.Convolution(shape, filters * groups, kernel, stride, pad, groups=groups, training=True)
+    operands = normal(*shape), normal(spec.filters, channels * kernel[0] * kernel[1]), normal(*spec.output_shape)
+    found = passes(dataclasses.replace(spec, precision="bfloat16"), *operands)
+    expected = passes(spec, *(rounded(operand).astype(np.float32) for operand in operands))
+    assert max(map(distance, found, expected)) < 2e-6
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_convolutions_round_unless_they_use_winograd(transposed):
+    make, x = layer.ConvTranspose2D if transposed else layer.Conv2D, normal(4, 32, 16, 16)
+    for convolution, rounds in (make("direct", 32, 1), True), (make("winograd", 32, 3, 1), False):
+        exact = np.asarray(convolution(x))
+        with singa.precision("bfloat16"):
+            error = distance(np.asarray(convolution(x)), exact)
+        assert 1e-4 < error < 1e-2 if rounds and lib.bfloat16_support() != lib.BFLOAT16_ABSENT else error == 0
+        np.testing.assert_array_equal(convolution(x), exact)
 
 
 def test_batched_products():

@@ -91,5 +91,6 @@ def test_neon_under_emulation(tmp_path):
     passes(emulated.__file__, tmp_path, "singa", "check", "singacpp", "--tiny")
     # Those cases are too small for Winograd's algorithm, for skipping zeros and for most register tiles.
     chosen = "(test_random_shapes and winograd) or every_size_of_register_tile or rounded_correctly or ulps"
-    chosen += " or skipped_zero or (skipping_zeros and shape0) or (test_bfloat16 and not (sums_are_not or shape1))"
+    chosen += " or skipped_zero or (skipping_zeros and shape0)"
+    chosen += " or (test_bfloat16 and not (sums_are_not or shape1 or direct_convolution))"
     passes(emulated.__file__, tmp_path, *PYTEST, HERE, "-k", chosen)

@@ -1,5 +1,6 @@
 """Convolution, ``convolution[+batchnorm][+merge][+relu][+pooling]``, and transposed convolution."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,16 @@ from singacpp._native import check, ffi, floats, lib
 from singacpp._pooling import Pooling
 
 
-def _native_shape(spec: specs.Convolution) -> Any:
+def _native_plan(kernel: NativeKernel[Any], spec: specs.Convolution, *, training: bool) -> tuple[Any, int]:
+    """Return the ``conv_shape`` and the ``conv_algorithm`` for `spec`, and set the precision of `kernel`.
+
+    Only direct convolution rounds: Winograd's transforms would amplify the error, and depthwise has no matrix product.
+    """
+    algorithm = _algorithms.choose(spec, lib.vector_lanes(), training=training)
+    precision = kernel.choose_precision(spec) if algorithm == "CONV_DIRECT" else lib.PRECISION_FLOAT32
     axes = zip(spec.shape[2:], spec.output_shape[2:], spec.kernel, spec.stride, spec.pad, spec.dilation, strict=True)
-    return ffi.new("conv_shape *", (*spec.shape[:2], spec.filters, spec.groups, *axes))
+    shape = ffi.new("conv_shape *", (*spec.shape[:2], spec.filters, spec.groups, *axes, precision))
+    return shape, getattr(lib, algorithm)
 
 
 def _bias_relu_backward(dy: Floats, y: Floats | None, bias_wanted: bool) -> tuple[Floats, Floats | None]:
@@ -42,12 +50,11 @@ class Convolution(EpilogueKernel):
         super().__init__(spec, device)
         first, last = members(spec)[0], members(spec)[-1]
         self._groups = MergedGroups(first, lib.vector_lanes())
-        wide = self._groups.wide
-        self._shape, self._output_shape = _native_shape(wide), wide.output_shape
-        self._algorithm: int = getattr(lib, _algorithms.choose(wide, lib.vector_lanes(), training=spec.training))
+        self._shape, self._algorithm = _native_plan(self, self._groups.wide, training=spec.training)
+        self._output_shape = first.output_shape
         self._pooling = Pooling(last, device) if isinstance(last, specs.Pooling) else None
         # The cache key has only what the packed weights depend on, so other batch and image sizes share them.
-        self._packing_key = "singacpp", self._algorithm, first.kernel, first.groups
+        self._packing_key = "singacpp", self._algorithm, self.precision, first.kernel, first.groups
 
     @classmethod
     def declines(cls, spec: specs.Spec) -> str | None:
@@ -131,9 +138,8 @@ class ConvTranspose(NativeKernel[specs.ConvTranspose]):
 
     def __init__(self, spec: specs.ConvTranspose, device: Device) -> None:
         super().__init__(spec, device)
-        self._groups = MergedGroups(spec.adjoint, lib.vector_lanes())
-        algorithm = _algorithms.choose(self._groups.wide, lib.vector_lanes(), training=True)
-        self._plan, self._output_shape = (_native_shape(self._groups.wide), getattr(lib, algorithm)), spec.output_shape
+        self._groups = MergedGroups(dataclasses.replace(spec.adjoint, precision=spec.precision), lib.vector_lanes())
+        self._plan, self._output_shape = _native_plan(self, self._groups.wide, training=True), spec.output_shape
 
     def forward(self, x: Floats, weight: Floats, bias: Floats | None) -> tuple[Floats, Any]:
         x, weight, y = to_nhwc(x), self._groups.widen(weight), empty_nhwc(self._output_shape)

@@ -1,5 +1,5 @@
 /* Two-dimensional convolution. Images are row-major NHWC. Weights, and their gradient, are row-major
-   (filters, channels / groups, rows, columns). No size is 0. The products are always in float32. */
+   (filters, channels / groups, rows, columns). No size is 0. */
 #pragma once
 #include "api/runtime.h"
 
@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     int64_t batch, channels, filters, groups;
     conv_axis rows, cols;
+    precision precision; /* only CONV_DIRECT rounds */
 } conv_shape;
 
 /* WINOGRAD_MxK gives M x M outputs at a time from a K x K kernel, and needs a stride and a dilation of 1.

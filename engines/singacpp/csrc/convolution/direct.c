@@ -8,7 +8,7 @@ enum { PATCH_BLOCK_FLOATS = 6144, PIXEL_GRAIN = 12, SMALL_WEIGHTS = 64 * 1024 };
 static int64_t patch_floats(const conv_shape *s) { return kernel_taps(s) * group_channels(s); }
 
 static int64_t packed_group_floats(const conv_shape *s) {
-    return gemm_packed_floats(PRECISION_FLOAT32, patch_floats(s), group_filters(s));
+    return gemm_packed_floats(s->precision, patch_floats(s), group_filters(s));
 }
 
 static int64_t packed_floats(const conv_shape *s, UNUSED conv_algorithm algorithm) {
@@ -27,8 +27,8 @@ static void pack_panel(const void *context, int64_t task, void *scratch) {
     int64_t filters = group_filters(s), depth = patch_floats(s), panels = ceil_div(filters, PANEL_COLS);
     int64_t group = task / panels, first = task % panels * PANEL_COLS, count = min64(PANEL_COLS, filters - first);
     order_as_patches(s, job->weights + (group * filters + first) * depth, count, group_channels(s), scratch);
-    gemm_pack(PRECISION_FLOAT32, depth, count, transposed(row_major(scratch, depth)),
-              job->packed + group * packed_group_floats(s) + gemm_packed_floats(PRECISION_FLOAT32, depth, first));
+    gemm_pack(s->precision, depth, count, transposed(row_major(scratch, depth)),
+              job->packed + group * packed_group_floats(s) + gemm_packed_floats(s->precision, depth, first));
 }
 
 static status pack(const conv_shape *s, conv_algorithm algorithm, const float *weights, float *packed) {
@@ -69,13 +69,12 @@ static void convolve_part(const void *context, int64_t task, void *scratch) {
             const float *x = job->x + group * channels;
             if (!is_pointwise(s))
                 gather_patches(s, x, channels, block, scratch, stride);
-            gemm_packed_ahead(PRECISION_FLOAT32, block.end - first, filters.end - filters.begin, depth,
-                              is_pointwise(s) ? row_major(x + first * s->channels, s->channels)
-                                              : row_major(scratch, stride),
-                              job->packed + group * packed_group_floats(s) +
-                                  gemm_packed_floats(PRECISION_FLOAT32, depth, filters.begin),
-                              suboutput(job->y, first, group * group_filters(s) + filters.begin),
-                              take_ahead(&ahead, s->groups - group));
+            gemm_packed_ahead(
+                s->precision, block.end - first, filters.end - filters.begin, depth,
+                is_pointwise(s) ? row_major(x + first * s->channels, s->channels) : row_major(scratch, stride),
+                job->packed + group * packed_group_floats(s) + gemm_packed_floats(s->precision, depth, filters.begin),
+                suboutput(job->y, first, group * group_filters(s) + filters.begin),
+                take_ahead(&ahead, s->groups - group));
         }
     }
 }

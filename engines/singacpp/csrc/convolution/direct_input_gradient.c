@@ -20,7 +20,7 @@ typedef struct {
 } chunk;
 
 static int64_t packed_chunk_floats(const conv_shape *s, int64_t channels) {
-    return gemm_packed_floats(PRECISION_FLOAT32, group_filters(s), kernel_taps(s) * channels);
+    return gemm_packed_floats(s->precision, group_filters(s), kernel_taps(s) * channels);
 }
 
 static chunk chunk_at(const gradient *job, int64_t index) {
@@ -36,7 +36,7 @@ static void pack_chunk(const void *context, int64_t task, void *scratch) {
     int64_t filters = group_filters(s), taps = kernel_taps(s);
     order_as_patches(s, job->weights + (c.group * filters * group_channels(s) + c.first) * taps, filters, c.channels,
                      scratch);
-    gemm_pack(PRECISION_FLOAT32, filters, taps * c.channels, row_major(scratch, taps * c.channels), c.packed);
+    gemm_pack(s->precision, filters, taps * c.channels, row_major(scratch, taps * c.channels), c.packed);
 }
 
 /* The output rows whose windows reach some input rows, both numbered across the whole batch. */
@@ -63,7 +63,7 @@ static void chunk_gradient(const gradient *job, chunk c, range rows, float *patc
     matrix dy = row_major(job->dy + c.group * filters, s->filters);
     float *dx = job->dx + c.group * group_channels(s) + c.first;
     if (is_pointwise(s)) {
-        gemm_packed(PRECISION_FLOAT32, inputs, cols, filters, submatrix(dy, first_input, 0), c.packed,
+        gemm_packed(s->precision, inputs, cols, filters, submatrix(dy, first_input, 0), c.packed,
                     (gemm_output){.data = dx + first_input * s->channels, .stride = s->channels});
         return;
     }
@@ -73,7 +73,7 @@ static void chunk_gradient(const gradient *job, chunk c, range rows, float *patc
     for (int64_t i = 0, blocks = ceil_div(pixels, BLOCK_PIXELS); i < blocks; i++) {
         range block = split_range(pixels, 12, blocks, i);
         block.begin += first, block.end += first;
-        gemm_packed(PRECISION_FLOAT32, block.end - block.begin, cols, filters, submatrix(dy, block.begin, 0), c.packed,
+        gemm_packed(s->precision, block.end - block.begin, cols, filters, submatrix(dy, block.begin, 0), c.packed,
                     (gemm_output){.data = patches, .stride = stride});
         scatter_patches(s, patches, stride, c.channels, block, rows, dx);
     }

@@ -62,12 +62,18 @@ static void sum_piece(const void *context, int64_t task, void *scratch) {
             ahead = patches_ahead(&s, x, next);
         else if (cols == s.filters)
             ahead = floats_ahead(submatrix(dy, next.begin, 0).data, (next.end - next.begin) * cols);
-        bool in_place = s.filters <= 64 && cols % LANES == 0;
+        bool rounds = s.precision == PRECISION_BFLOAT16, in_place = !rounds && s.filters <= 64 && cols % LANES == 0;
         if (!in_place)
-            gemm_pack(PRECISION_FLOAT32, depth, cols, b, packed_dy);
+            gemm_pack(s.precision, depth, cols, b, packed_dy);
+        gemm_output sum = {.data = sums, .stride = width, .addend = i ? sums : NULL};
+        if (rounds) { /* the patches have to be converted, which gemm_packed does */
+            gemm_packed_ahead(s.precision, kernel_taps(&s) * count, round_up(cols, LANES), depth, a, packed_dy, sum,
+                              ahead);
+            continue;
+        }
         for (int64_t f = 0; f < cols; f += PANEL_COLS) {
             int64_t panel_cols = min64(PANEL_COLS, round_up(cols - f, LANES));
-            gemm_output c = {.data = sums + f, .stride = width, .addend = i ? sums + f : NULL};
+            gemm_output c = suboutput(sum, 0, f);
             lookahead part = take_ahead(&ahead, ceil_div(cols - f, PANEL_COLS));
             gemm_panel(kernel_taps(&s) * count, panel_cols, depth, &a, in_place ? b.data + f : packed_dy + f * depth,
                        in_place ? b.row_stride : panel_cols, &c, &part);

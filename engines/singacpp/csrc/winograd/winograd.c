@@ -145,7 +145,7 @@ static conv_axis reversed_axis(conv_axis a) {
 static status input_gradient(const conv_shape *s, conv_algorithm algorithm, const float *dy, const float *weights,
                              float *dx) {
     conv_shape reversed = {
-        s->batch, s->filters, s->channels, s->groups, reversed_axis(s->rows), reversed_axis(s->cols)};
+        s->batch, s->filters, s->channels, s->groups, reversed_axis(s->rows), reversed_axis(s->cols), s->precision};
     filter_bank bank = {weights, kernel_taps(s), group_channels(s) * kernel_taps(s), true};
     return pack_and_convolve((convolution){.tiling = tile_output(&reversed, algorithm),
                                            .weights = bank,
