@@ -8,7 +8,7 @@ import os
 Place = tuple[int, int, int, int]
 """The rank, the number of ranks, and the same two within the host. A number of ranks is 0 where it is not known."""
 
-_MPICH = "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"  # others who speak PMI set only the first two
+_MPICH = "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"  # other PMI launchers set only the first two
 _OPEN_MPI = "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"
 _FROM_MPI = "SINGA_RANK", "SINGA_RANKS", "SINGA_LOCAL_RANK", "SINGA_LOCAL_RANKS"
 _LOCAL_RANKS = _FROM_MPI[3]  # it also tells engines how many processes draw on this host's CPU quota
@@ -18,25 +18,25 @@ _ALONE = 0, 1, 0, 1
 
 def place() -> Place:
     """``(rank, ranks, local rank, local ranks)``."""
-    rank, ranks, local_rank, local_ranks = _told()
+    rank, ranks, local_rank, local_ranks = _from_environment()
     return rank, max(ranks, rank + 1), local_rank, max(local_ranks, 1)
 
 
-def _told() -> Place:
+def _from_environment() -> Place:
     for names in _FROM_MPI, _OPEN_MPI, _MPICH:
         rank, ranks, local_rank, local_ranks = (_number(name) for name in names)
         if ranks == 1:
             return _ALONE
         if ranks:
             by_srun = not local_ranks and ranks == _number("SLURM_STEP_NUM_TASKS")
-            return _told_by_srun() if by_srun else (rank, ranks, local_rank, local_ranks)
+            return _from_srun() if by_srun else (rank, ranks, local_rank, local_ranks)
     if "PMIX_RANK" not in os.environ:
         return _ALONE
     by_srun = os.environ.get("PMIX_NAMESPACE", "").startswith("slurm.")
-    return _told_by_srun() if by_srun else (_number("PMIX_RANK"), 0, 0, 0)
+    return _from_srun() if by_srun else (_number("PMIX_RANK"), 0, 0, 0)
 
 
-def _told_by_srun() -> Place:
+def _from_srun() -> Place:
     tasks_by_host: list[int] = []
     for group in filter(None, os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(",")):  # such as "4(x2),3"
         tasks, _, hosts = group.removesuffix(")").partition("(x")
@@ -46,8 +46,8 @@ def _told_by_srun() -> Place:
 
 
 def ask_mpi_if_untold() -> None:
-    """Find what the launcher left out. All ranks have to ask together, and so they do on importing ``singa``."""
-    if _told()[3]:
+    """Ask MPI for the place if the launcher has not set all of it. It is collective, so ``import singa`` calls it."""
+    if _from_environment()[3]:
         return
     try:
         from mpi4py import MPI
@@ -60,7 +60,7 @@ def ask_mpi_if_untold() -> None:
 
 
 def pitfall() -> str | None:
-    """A default of the launcher's that is unlikely to be what the user meant, and the cure."""
+    """A warning with its cure, if the launcher has a default in force that the user is unlikely to want."""
     rank, ranks, _, local_ranks = place()
     if _number(_OPEN_MPI[1]):
         is_default = "OMPI_MCA_hwloc_base_binding_policy" not in os.environ and hasattr(os, "sched_getaffinity")

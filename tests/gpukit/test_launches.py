@@ -105,7 +105,7 @@ def test_one_launch_for_all_updates_gives_the_bits_of_one_for_each(device, monke
 
     with layer.using("singacuda"):
         together = trained()
-        monkeypatch.setattr("singa.optimizer._batch.Batch.gradients", lambda *arguments: None)
+        monkeypatch.setattr("singa.optimizer._fused.FusedUpdate.gradients", lambda *arguments: None)
         assert trained() == together
 
 

@@ -19,7 +19,7 @@ from singa.tensor.internal import data_on, storage_of, wrap, writable
 
 # Stands for log(0) in `Slot.clock`: its exponential vanishes beside 1, even in double.
 _FORGET_ALL = -40.0
-_MOST_OF_ZERO = 0.01  # the share of its start that an average may have without a warning
+_MOST_OF_ZERO = 0.01  # how much of its initial zero an average may keep without a warning
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class MovingAverage:
 
 
 def begin(slot: Slot, value: Tensor, done: int) -> None:
-    """Have an average. One that joins after `done` updates starts at the weights: its decay would keep a zero long."""
+    """Make the slot's average if it has none. After `done` > 0 updates it starts at the weights, not at zero."""
     if slot.averaged_at is None and "average" not in slot.arrays:
         weights = writable(value).reshape(slot.shape)
         if done:
@@ -68,7 +68,7 @@ def begin(slot: Slot, value: Tensor, done: int) -> None:
 def idle(
     ema: MovingAverage, slots: Slots, values: Mapping[str, Tensor], updated: Container[str], done: int
 ) -> list[tuple[Slot, Tensor]]:
-    """The values that get no gradient this time but whose average moves on, ready for `advance`."""
+    """The values that have no gradient in this update, but whose average must `advance` all the same."""
     found = []
     for name, value in values.items():
         wanted = name in slots or not ema.trainable_weights_only
@@ -81,13 +81,13 @@ def idle(
 
 
 def forget(slot: Slot) -> None:
-    """Drop an average that nothing will keep up."""
+    """Drop the slot's average, for an optimizer that keeps none."""
     slot.arrays = {name: array for name, array in slot.arrays.items() if name not in ("average", "lagging")}
     slot.averaged_at, slot.clock = None, 0.0
 
 
 def advance(slot: Slot, value: Tensor, decay: float) -> None:
-    """Take in the weights after an update. A sparse parameter only notes the decay; see `settle`."""
+    """Add the updated weights to the average. A sparse parameter only notes the decay; see `settle`."""
     if slot.averaged_at is not None:
         slot.lags_behind = value
         slot.arrays.pop("average", None)
@@ -101,7 +101,7 @@ def advance(slot: Slot, value: Tensor, decay: float) -> None:
 def settle(slot: Slot, value: Tensor, rows: NDArray[np.int32] | None) -> None:
     """Bring the average of `rows`, or of all, up to date before their weights change.
 
-    A row's weights are constant while it sits out, so all those steps can be taken in at once.
+    A row's weights are constant while it has no gradient, so all those steps can be averaged in at once.
     """
     weights = writable(value).reshape(slot.shape)
     if slot.averaged_at is None:
@@ -118,7 +118,7 @@ def settle(slot: Slot, value: Tensor, rows: NDArray[np.int32] | None) -> None:
 
 
 def current(slot: Slot) -> Array | None:
-    """The average as it stands, on the slot's device, if there is one. Taking it changes no number."""
+    """The up-to-date average on the slot's device, if there is one. The slot stays unchanged."""
     if slot.lags_behind is None or slot.averaged_at is None:
         return slot.arrays.get("average")
     lagging = slot.arrays["lagging"]
@@ -128,7 +128,7 @@ def current(slot: Slot) -> Array | None:
 
 @contextmanager
 def swapped_in(known: Sequence[tuple[Slot, Tensor]]) -> Iterator[bool]:
-    """Within the block, the values hold their averages. It is told whether any has one."""
+    """Within the block, the values hold their averages. It yields whether any value has one."""
     swaps = [(value, wrap(average, slot.device)) for slot, value in known if (average := current(slot)) is not None]
     originals = [(value, value.clone()) for value, _ in swaps]
     try:
@@ -141,7 +141,7 @@ def swapped_in(known: Sequence[tuple[Slot, Tensor]]) -> Iterator[bool]:
 
 
 def _lag(slot: Slot, average: Array, weights: Array, since: NDArray[np.float64]) -> Array:
-    """What to take off rows of the average that were right when the clock read `since`."""
+    """How far the rows of `average` are behind, if they were up to date when `Slot.clock` was `since`."""
     share = slot.device.from_host((-np.expm1(slot.clock - since)).astype(average.dtype))
     difference = compute.elementwise("sub", average, slot.device, weights, "full")
     return compute.elementwise("mul", difference, slot.device, share, "column")

@@ -1,4 +1,4 @@
-"""A gradient on its way into the update kernel, and the clipping that it meets there."""
+"""Gradients as the update kernel takes them, and clipping by norm."""
 
 import functools
 import math
@@ -122,7 +122,7 @@ def clip_by_norm(gradients: Sequence[Gradient], limit: float) -> None:
         return
     home, dtype = next(iter(groups))
     norm, floor = _norm(groups, home, dtype), limit
-    if home is HOST and math.isinf(norm[0]):  # only there is it free to look
+    if home is HOST and math.isinf(norm[0]):  # on a GPU, reading the norm would wait for it
         _set_scale(groups, np.array([_SHRINKING], dtype), home)
         norm, floor = _norm(groups, home, dtype), limit * _SHRINKING
     norm = compute.elementwise("clamp", norm, home, alpha=max(floor, _SMALLEST_NORM), beta=math.inf)

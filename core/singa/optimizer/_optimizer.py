@@ -1,4 +1,4 @@
-"""The Optimizer class: everything about an update but its rule."""
+"""The base of the optimizers: clipping, penalties, counting and state. `_rules` has the formulas."""
 
 import inspect
 import math
@@ -15,11 +15,11 @@ from singa.engine.specs import Step
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, StateError, UnsupportedError
 from singa.optimizer import _average, _gradient, _penalties, _state
 from singa.optimizer._average import MovingAverage
-from singa.optimizer._batch import Batch, Batches, Member
+from singa.optimizer._fused import FusedUpdate, FusedUpdates, Member
 from singa.optimizer._gradient import Gradient
-from singa.optimizer._names import Names
-from singa.optimizer._own import UNREGISTERED, Own
+from singa.optimizer._patterns import NamePatterns
 from singa.optimizer._penalties import FUSED_CONSTRAINTS, FUSED_REGULARIZERS, Constraint, L2Regularizer, Regularizer
+from singa.optimizer._settings import UNREGISTERED, ParameterSettings
 from singa.optimizer._slot import Slot, Slots
 from singa.proto.model_pb2 import ConstraintConf, ParamSpec, RegularizerConf
 from singa.schedule.internal import initial_step_of, starting_at
@@ -44,7 +44,7 @@ class Optimizer:
     `lr` is a number, or a function from the number of updates made to the rate (see `singa.schedule`).
     ``weight_decay=c`` is short for ``regularizer=L2Regularizer(c)``.
 
-    A gradient meets, in order: `clipvalue`, a limit on each element; `clipnorm`, on each tensor's norm, or
+    A gradient passes through, in order: `clipvalue`, a limit on each element; `clipnorm`, on each tensor's norm, or
     `global_clipnorm`, on the norm of all; the constraint; the regularizer. The caller's gradient is never changed.
     With `ema`, the optimizer keeps a `MovingAverage` of the weights; see `averaged`.
     """
@@ -55,7 +55,7 @@ class Optimizer:
     _variant: Mapping[str, Any] = {}  # the fields of `specs.Update` that the rule fixes
     _needs_step = False
     _first_clipnorm: float | None = None  # AdamW's, which comes before all other clipping
-    _unchecked_names: Sequence[Names] = ()  # the rule's patterns, until an update has shown the parameters' names
+    _unchecked_patterns: Sequence[NamePatterns] = ()  # checked against the parameters' names at the first update
 
     def __init__(
         self,
@@ -90,10 +90,10 @@ class Optimizer:
         self.regularizers: dict[Hashable, Regularizer] = {}
         self.constraints: dict[Hashable, Constraint] = {}
         self.learning_rate_multiplier: dict[Hashable, float] = {}
-        self._own: dict[Hashable, Own] = {}
-        self._slots, self._batches = Slots(), Batches()
-        self._round: tuple[int, int] | None = None  # the (epoch, step) of the update that `apply` is in
-        self._applied: set[Hashable] = set()  # the parameters that it has reached in that update
+        self._registered: dict[Hashable, ParameterSettings] = {}
+        self._slots, self._fused = Slots(), FusedUpdates()
+        self._round: tuple[int, int] | None = None  # the (epoch, step) of the update that calls of `apply` are making
+        self._applied: set[Hashable] = set()  # the parameters that they have updated so far
         self._averaging = self._delegating = False
 
     def register(self, name: str, specs: ParamSpec) -> None:
@@ -101,7 +101,7 @@ class Optimizer:
         _checks.text(self._about("register: name"), name)
         if not isinstance(specs, ParamSpec):
             raise ArgumentTypeError(self._about(f"register needs a ParamSpec for {name!r}, got {specs!r}."))
-        own = Own.of(name, specs, self.regularizer, self._check_momentum)
+        own = ParameterSettings.of(name, specs, self.regularizer, self._check_momentum)
         lr_mult = _checks.real(f"{name}: lr_mult", specs.lr_mult, 0)
         regularizer = _penalties.CppRegularizer(specs.regularizer) if specs.HasField("regularizer") else None
         constraint = _penalties.CppConstraint(specs.constraint) if specs.HasField("constraint") else None
@@ -109,10 +109,10 @@ class Optimizer:
         for table, setting in zip(tables, (regularizer, constraint, None if lr_mult == 1 else lr_mult), strict=True):
             if setting is not None:
                 table[name] = setting
-            elif name in self._own:  # a first record keeps what the user has put into the tables
+            elif name in self._registered:  # the first registration keeps what the user has put into the tables
                 table.pop(name, None)
-        self._own[name] = own
-        self._batches.clear()
+        self._registered[name] = own
+        self._fused.clear()
 
     def current_rate(self) -> float:
         """The learning rate of the next update."""
@@ -130,20 +130,20 @@ class Optimizer:
             stray = next(name for name in grads if name not in values)
             hint = _checks.suggestion(stray, [str(name) for name in values])
             raise ArgumentError(self._about(f"there is a gradient for {stray!r}, but no such value.{hint}"))
-        if self._unchecked_names:
+        if self._unchecked_patterns:
             self._check_names(values)
         done = self.iterations
         rate = self._rate(self.lr, done)
         step, names = self._step(rate, done), tuple(values)
-        batch, arrays, steps = self._repeatable(names, values, grads, step, done)
-        others = values if batch is None else [name for name in names if name not in batch.names]
+        fused, arrays, steps = self._fused_update(names, values, grads, step, done)
+        others = values if fused is None else [name for name in names if name not in fused.names]
         gradients = {name: g for name in others if (g := self._read(name, grads.get(name), values[name]))}
         scale = None
-        if batch and (self.global_clipnorm or self._first_clipnorm):
-            batched = {name: Gradient(array, batch.device) for name, array in zip(batch.names, arrays, strict=True)}
-            both = gradients | batched
+        if fused and (self.global_clipnorm or self._first_clipnorm):
+            of_fused = {name: Gradient(array, fused.device) for name, array in zip(fused.names, arrays, strict=True)}
+            both = gradients | of_fused
             self._clip({name: both[name] for name in names if name in both})
-            arrays, scale = [g.array for g in batched.values()], next(iter(batched.values())).scale
+            arrays, scale = [g.array for g in of_fused.values()], next(iter(of_fused.values())).scale
         elif gradients:
             self._clip(gradients)
         if type(self).apply_with_lr is not Optimizer.apply_with_lr:
@@ -154,10 +154,10 @@ class Optimizer:
         self.iterations, self._round = done + 1, None
         for update in ready:
             self._execute(*update)
-        if batch:
-            batch.run(arrays, steps, scale)
+        if fused:
+            fused.run(arrays, steps, scale)
         else:
-            self._remember(names, gradients, ready)
+            self._fuse(names, gradients, ready)
         if self.ema:
             for slot, value in idle:
                 _average.advance(slot, value, self.ema._decay(self.iterations))
@@ -186,16 +186,16 @@ class Optimizer:
             raise StateError(self._about("clipping by a global norm needs all gradients at once. Use update."))
         self._require_ready()
         key = name if type(name) is str else _key(name, value)
-        if key in self._batches:
+        if key in self._fused:
             done = self._updates_before(key, epoch, step)
             numbers = self._step(self._rate(lr, done), done)
-            batch, arrays, steps = self._repeatable(key, {key: value}, {key: grad}, numbers, done)
-            if batch:
+            fused, arrays, steps = self._fused_update(key, {key: value}, {key: grad}, numbers, done)
+            if fused:
                 self._count(key, epoch, step, done)
-                batch.run(arrays, steps, None)
+                fused.run(arrays, steps, None)
                 return value
         if isinstance(grad, Tensor) and isinstance(value, Tensor) and grad.shape != value.shape:
-            grad = reshaped(grad, value.shape) if grad.size() == value.size() else grad  # SINGA goes by the count
+            grad = reshaped(grad, value.shape) if grad.size() == value.size() else grad  # SINGA checks only the size
         if gradient := self._read(key, grad, value):
             done = self._updates_before(key, epoch, step)
             numbers = self._step(self._rate(lr, done), done)
@@ -204,21 +204,21 @@ class Optimizer:
             update = self._prepare(key, value, gradient, numbers, done, epoch, step)
             self._count(key, epoch, step, done)
             self._execute(*update)
-            self._remember(key, [key], [update])
+            self._fuse(key, [key], [update])
         return value
 
     def apply_regularizer_constraint(
         self, epoch: int, value: Tensor, grad: Tensor, name: str | None = None, step: int = -1
     ) -> Tensor:
         """Run the parameter's constraint and then its regularizer on `grad`, in place, and return it."""
-        regularizer, coefficient = self._penalty(name, self._own.get(name, UNREGISTERED))
+        regularizer, coefficient = self._penalty(name, self._registered.get(name, UNREGISTERED))
         for rule in self.constraints.get(name, self.constraint), regularizer or L2Regularizer(coefficient):
             if rule is not None:
                 grad = rule.apply(epoch, value, grad, step)
         return grad
 
     def catch_up(self, values: Mapping[str, Tensor]) -> None:
-        """Apply the decay that the rows of sparse parameters owe for the steps that they sat out."""
+        """Apply the pending weight decay of sparse parameters: that of the steps in which a row had no gradient."""
         self._require_ready(values)
         for slot, value in self._slots.among(values):
             if slot.owes:
@@ -257,14 +257,14 @@ class Optimizer:
         for slot in () if self.ema else state.slots.values():
             _average.forget(slot)
         self._slots, self.iterations, initial_step, self._round, self._applied = state
-        self._batches.clear()
+        self._fused.clear()
         if initial_step is not None:
             self.lr = starting_at(self.lr, initial_step)
 
     # What a rule may change
 
     def _step(self, rate: float, done: int) -> Step:
-        """The numbers of the update that follows `done` others."""
+        """The hyperparameters of the update that follows `done` others."""
         return Step(rate, self.momentum or 0.0)
 
     def _check_momentum(self, what: str, momentum: float) -> float:
@@ -273,14 +273,14 @@ class Optimizer:
     def _with_momentum(self, step: Step, momentum: float, done: int) -> Step:
         return step._replace(momentum=momentum)
 
-    def _penalty(self, name: Hashable, own: Own) -> tuple[Regularizer | None, float]:
-        """The parameter's regularizer if it has to be called, and the coefficient of one that the kernel applies."""
+    def _penalty(self, name: Hashable, own: ParameterSettings) -> tuple[Regularizer | None, float]:
+        """``(regularizer, 0)`` for a user's regularizer, and ``(None, coefficient)`` for L2, which the kernel adds."""
         regularizer: Any = self.regularizers.get(name, self.regularizer)
         if type(regularizer) in FUSED_REGULARIZERS:
             return None, regularizer.coefficient * own.decay_mult
         return regularizer if own.decay_mult else None, 0.0
 
-    def _with_decay(self, step: Step, name: Hashable, own: Own, l2: float, lazy: bool) -> Step:
+    def _with_decay(self, step: Step, name: Hashable, own: ParameterSettings, l2: float, lazy: bool) -> Step:
         """`step` with the parameter's penalties. Beside L1, or if `lazy`, L2 shrinks the weights after the update."""
         if lazy or own.l1_rate:
             return step._replace(shrink_l1=own.l1_rate, shrink_l2=l2)
@@ -302,7 +302,7 @@ class Optimizer:
         return _checks.real(self._about(f"the learning rate at step {done}"), rate, 0)
 
     def _read(self, key: Hashable, grad: Any, value: Tensor) -> Gradient | None:
-        own, label = self._own.get(key, UNREGISTERED), key if isinstance(key, str) else "apply"
+        own, label = self._registered.get(key, UNREGISTERED), key if isinstance(key, str) else "apply"
         gradient = _gradient.read(label, None if own.is_static else grad, value, own.sparse)
         if gradient:
             self._slots.require_fit(key, value)
@@ -321,8 +321,8 @@ class Optimizer:
     def _prepare(
         self, key: Hashable, value: Tensor, gradient: Gradient, numbers: Step, done: int, epoch: int, step: int
     ) -> tuple[Slot, Tensor, Gradient, Step]:
-        """The arguments of `_execute`. No weight and no state changes yet."""
-        own = self._own.get(key, UNREGISTERED)
+        """Do all that can fail, and return the arguments of `_execute`. No weight or state changes yet."""
+        own = self._registered.get(key, UNREGISTERED)
         constraint: Any = self.constraints.get(key, self.constraint)
         if type(constraint) in FUSED_CONSTRAINTS:
             constraint._limit(gradient, value.size())
@@ -342,7 +342,7 @@ class Optimizer:
 
     def _own_step(self, key: Hashable, step: Step, done: int, limit: float, lazy: bool) -> Step:
         """`step` with one parameter's own settings."""
-        own = self._own.get(key, UNREGISTERED)
+        own = self._registered.get(key, UNREGISTERED)
         step = self._with_decay(step, key, own, self._penalty(key, own)[1], lazy)
         if own.momentum is not None:
             step = self._with_momentum(step, own.momentum, done)
@@ -351,7 +351,7 @@ class Optimizer:
         return step
 
     def _limit(self, key: Hashable) -> float:
-        return self._own.get(key, UNREGISTERED).clamp or self.clipvalue or math.inf
+        return self._registered.get(key, UNREGISTERED).clamp or self.clipvalue or math.inf
 
     def _execute(self, slot: Slot, value: Tensor, gradient: Gradient, step: Step) -> None:
         if self.ema:
@@ -379,48 +379,48 @@ class Optimizer:
 
     def _count(self, key: Hashable, epoch: int, step: int, done: int) -> None:
         if done == self.iterations:
-            if self._unchecked_names and self._applied:
+            if self._unchecked_patterns and self._applied:
                 self._check_names(self._applied)
             self.iterations, self._round, self._applied = done + 1, (epoch, step), set()
         self._applied.add(key)
 
-    # Batches
+    # Fused updates
 
-    def _settings(self) -> tuple[Any, ...]:
-        """All that decides which parameters make a batch, and which of them are treated alike."""
+    def _fused_settings(self) -> tuple[Any, ...]:
+        """The settings that a fused update depends on. It is dropped when one of them changes."""
         clipping = self.clipvalue, self.clipnorm, self.global_clipnorm
         tables = self.regularizers, self.constraints, self.learning_rate_multiplier
         return selection.current(), self.regularizer, self.constraint, self.ema, clipping, *tables
 
-    def _remember(self, key: Hashable, names: Iterable[Hashable], updates: Sequence[tuple[Any, ...]]) -> None:
-        """Let the next call repeat those of `updates` that need nothing but the kernel."""
+    def _fuse(self, key: Hashable, names: Iterable[Hashable], updates: Sequence[tuple[Any, ...]]) -> None:
+        """For the next call with `key`, fuse those of `updates` that need only the update kernel."""
         norms = bool(self.global_clipnorm) + bool(self._first_clipnorm)
         if self.ema or self.clipnorm or norms > 1 or type(self).apply_with_lr is not Optimizer.apply_with_lr:
             return
         members = []
         for name, (slot, value, _, _) in zip(names, updates, strict=True):
-            own = self._own.get(name, UNREGISTERED)
+            own = self._registered.get(name, UNREGISTERED)
             is_dense = slot.paid is None and not own.sparse and not value.is_transpose()
             has_stages = self.constraints.get(name, self.constraint) or self._penalty(name, own)[0]
             if is_dense and not has_stages and not (norms and self._limit(name) != math.inf):
                 tables = id(self.regularizers.get(name, self.regularizer)), self.learning_rate_multiplier.get(name)
                 decay = self._with_decay(Step(1.0), name, own, 1.0, False)
                 members.append(Member(name, value, slot, (own._replace(source=""), tables, decay)))
-        self._batches.renew(key, members, tuple(dict(x) if isinstance(x, dict) else x for x in self._settings()))
+        self._fused.renew(key, members, tuple(dict(x) if isinstance(x, dict) else x for x in self._fused_settings()))
 
-    def _repeatable(
+    def _fused_update(
         self, key: Hashable, values: Mapping[Any, Any], grads: Mapping[Any, Any], step: Step, done: int
-    ) -> tuple[Batch | None, list[Array], list[Step]]:
-        """The batch of the last call like this one if it still holds, and its gradients and numbers for this call."""
-        batch = self._batches.get(key)
-        if batch is None or batch.settings != self._settings() or not (arrays := batch.gradients(values, grads)):
+    ) -> tuple[FusedUpdate | None, list[Array], list[Step]]:
+        """The fused update for `key` if it is still valid, with this call's gradients and hyperparameters."""
+        fused = self._fused.get(key)
+        if fused is None or fused.settings != self._fused_settings() or not (arrays := fused.gradients(values, grads)):
             return None, [], []
         steps = []
-        for name, has_momentum in batch.leaders:
+        for name, has_momentum in fused.leaders:
             steps.append(numbers := self._own_step(name, step, done, self._limit(name), False))
             if bool(numbers.momentum) is not has_momentum:
                 return None, [], []
-        return batch, arrays, steps
+        return fused, arrays, steps
 
     # Checks
 
@@ -432,9 +432,9 @@ class Optimizer:
                 raise ArgumentTypeError(self._about(f"expected a dict by parameter name, got {type(given).__name__}."))
 
     def _check_names(self, updated: Iterable[Hashable]) -> None:
-        for names in self._unchecked_names:
-            names.warn_of_idle_patterns(dict.fromkeys([*updated, *self._own]))
-        self._unchecked_names = ()
+        for patterns in self._unchecked_patterns:
+            patterns.warn_if_unmatched(dict.fromkeys([*updated, *self._registered]))
+        self._unchecked_patterns = ()
 
     def _optional(self, name: str, value: float | None, high: float = math.inf) -> float | None:
         return None if value is None else _checks.real(self._about(name), value, 0, high)

@@ -6,10 +6,10 @@ from typing import Any, Unpack
 from singa import _checks
 from singa.engine.specs import Step
 from singa.errors import UnsupportedError
-from singa.optimizer._names import Names
 from singa.optimizer._optimizer import Optimizer, Options, Rate
-from singa.optimizer._own import Own
+from singa.optimizer._patterns import NamePatterns
 from singa.optimizer._penalties import Constraint, Regularizer
+from singa.optimizer._settings import ParameterSettings
 from singa.proto.model_pb2 import ConstraintConf, RegularizerConf
 
 
@@ -183,12 +183,12 @@ class AdamW(Adam):
         **options: Unpack[Options],
     ) -> None:
         super().__init__(beta_1, beta_2, epsilon, lr, weight_decay, amsgrad=amsgrad, **options)
-        self._included = Names(self._about("include_in_weight_decay"), include_in_weight_decay)
-        self._excluded = Names(self._about("exclude_from_weight_decay"), exclude_from_weight_decay)
-        self._unchecked_names = [self._included, self._excluded]
+        self._included = NamePatterns(self._about("include_in_weight_decay"), include_in_weight_decay)
+        self._excluded = NamePatterns(self._about("exclude_from_weight_decay"), exclude_from_weight_decay)
+        self._unchecked_patterns = [self._included, self._excluded]
         self._first_clipnorm = self._optional("gradient_clip_norm", gradient_clip_norm)
 
-    def _with_decay(self, step: Step, name: Hashable, own: Own, l2: float, lazy: bool) -> Step:
+    def _with_decay(self, step: Step, name: Hashable, own: ParameterSettings, l2: float, lazy: bool) -> Step:
         exempt = self._excluded[name] and not self._included[name] and name not in self.regularizers
         return step._replace(weight_decay=0.0 if exempt else l2, shrink_l1=own.l1_rate)
 
@@ -216,9 +216,9 @@ class LAMB(AdamW):
             beta_1, beta_2, epsilon, lr, weight_decay, exclude_from_weight_decay=exclude_from_weight_decay, **options
         )
         unadapted = exclude_from_layer_adaptation or exclude_from_weight_decay
-        self._unadapted = Names(self._about("exclude_from_layer_adaptation"), unadapted)
+        self._unadapted = NamePatterns(self._about("exclude_from_layer_adaptation"), unadapted)
         if exclude_from_layer_adaptation:
-            self._unchecked_names = [*self._unchecked_names, self._unadapted]
+            self._unchecked_patterns = [*self._unchecked_patterns, self._unadapted]
         self._variant = {"rule": "lamb", "trust_ratio": True}
 
     def _variant_of(self, name: Hashable) -> Mapping[str, Any]:

@@ -18,7 +18,7 @@ from singa.tensor.internal import storage_of, target, writable
 
 
 class Owed(NamedTuple):
-    """What a row of a sparse parameter owes for each step that it sat out, by the latest step's settings."""
+    """The decay that a sparse row owes for each step without a gradient. It is applied when the row next has one."""
 
     rate: float = 0.0
     weight_decay: float = 0.0
@@ -43,16 +43,16 @@ class Slot:
         self.arrays: dict[str, Array] = {}
         """Each has `shape`, and lives on `device`."""
         self.paid: NDArray[np.int64] | None = None
-        """Once a gradient was sparse: for each row, the number of updates that its decay is paid up to."""
+        """For each row, the number of the last update whose decay it has had. None while all gradients were dense."""
         self.owed = Owed()
         self.clock = 0.0
         """The logarithm of the product of all the moving average's decays so far."""
         self.averaged_at: NDArray[np.float64] | None = None
-        """For each row of a sparse parameter, the `clock` up to which the array 'lagging' is its average."""
+        """A sparse parameter's average is the array 'lagging'. This is the `clock` at each row's last refresh."""
         self.lags_behind: Tensor | None = None
-        """The sparse parameter itself, while only the array 'lagging' is kept up and 'average' is not."""
+        """The sparse parameter itself, from which `_average.current` brings 'lagging' up to date."""
         self.state: list[Array] = []
-        """The kernel's three state arguments, since `bind`."""
+        """The kernel's three state arguments. `bind` sets them."""
         self._bound_to: tuple[Any, ...] = ()
 
     def follow(self, device: Device, dtype: Any) -> None:
@@ -67,7 +67,7 @@ class Slot:
         return self.arrays[name]
 
     def bind(self, value: Tensor, variant: Mapping[str, Any], momentum: bool) -> None:
-        """Have the state and the kernel ready for `value`. This is all that can fail, and it changes no number."""
+        """Allocate the state and find the kernel for `value`, so that `update` cannot fail."""
         device, dtype = storage_of(value).device, writable(value).dtype
         engine = dispatch.current_engine(device)
         if self._bound_to != (bound_to := (device, dtype, engine, variant, momentum)):
@@ -99,7 +99,7 @@ class Slot:
 
     @property
     def owes(self) -> bool:
-        """Whether the weights of rows that sit out fall behind."""
+        """Whether rows without a gradient have decay pending."""
         return self.paid is not None and bool(self.owed.weight_decay or self.owed.shrink_l1 or self.owed.shrink_l2)
 
     def catch_up(self, value: Tensor, number: int) -> None:
@@ -111,7 +111,7 @@ class Slot:
         spec = specs.Update(*self.shape, "decay", len(rows), dtype=compute.NAMES[weights.dtype])
         decay = Step(owed.rate, weight_decay=owed.weight_decay, shrink_l1=owed.shrink_l1, shrink_l2=owed.shrink_l2)
         debts = [(weights, decay)]
-        if owed.forgetting:  # one age serves both the decay and RMSProp's sums, so those must age now too
+        if owed.forgetting:  # `paid` also dates RMSProp's sums, so they must be decayed now too
             ageing = Step(1.0, weight_decay=owed.forgetting)
             debts += [(self.arrays[name], ageing) for name in ("squares", "mean") if name in self.arrays]
         for array, step in debts:
@@ -140,7 +140,7 @@ class Slots(dict[Hashable, Slot]):
         return [(self[name], value) for name, value in known.items() if name in self]
 
     def require_fit(self, key: Hashable, value: Tensor) -> None:
-        """Refuse a value of another shape than its state. A slot that holds none just makes way."""
+        """Refuse a value of another shape than its state. A slot that has no state yet is dropped instead."""
         slot = self.get(key)
         if slot is not None and slot.stored_shape != stored_shape(value):
             if slot.arrays or slot.paid is not None:

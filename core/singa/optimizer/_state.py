@@ -23,7 +23,7 @@ class State(NamedTuple):
     slots: Slots
     iterations: int
     initial_step: int | None
-    """That of the schedule, if it has one."""
+    """The step at which the schedule starts, if it has one."""
     round: tuple[int, int] | None
     applied: set[Hashable]
 
@@ -42,7 +42,7 @@ def export(state: State, rule: str | None) -> tuple[dict[str, NDArray[Any]], dic
 
 
 def restore(arrays: Mapping[str, Any], settings: Mapping[str, Any], rule: str | None) -> State:
-    """The inverse of `export`. Settings of the wrong form raise whatever reading them does."""
+    """The inverse of `export`. Malformed settings may raise any of Python's lookup, type or value errors."""
     if settings["version"] != _VERSION:
         raise FormatError(f"it has version {settings['version']!r}, and this release reads {_VERSION}.")
     if settings["rule"] != rule:

@@ -1,4 +1,4 @@
-"""Repeating the last update's dense parameters in one kernel call, without preparing each again."""
+"""Updating all dense parameters in one kernel call, with the checks and preparations of an earlier update."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,25 +10,27 @@ from singa.optimizer._slot import Slot
 from singa.tensor import Tensor
 from singa.tensor.internal import access_check, plain_storage, storage_of
 
-_MOST_BATCHES = 4096
+_MOST_KEPT = 4096
 
 
 class Member(NamedTuple):
+    """One parameter of a `FusedUpdate`."""
+
     name: Hashable
     value: Tensor
     slot: Slot
     treatment: Hashable
-    """Parameters for which this is equal get equal `Step` numbers, whatever the rate."""
+    """Its hyperparameters. Members with equal ones share a `Step`."""
 
 
-class Batch:
-    """Parameters of one device and dtype, with the arrays that an update has just found them to have."""
+class FusedUpdate:
+    """One call of the ``updates`` kernel, for parameters of one device and dtype. It holds while their arrays stay."""
 
     def __init__(self, members: Sequence[Member], settings: object) -> None:
         self.settings, self.names = settings, dict.fromkeys(member.name for member in members)
         leaders = {member.treatment: member for member in reversed(members)}
         self.leaders = [(member.name, member.slot.spec.momentum) for member in leaders.values()]
-        """One name for each `Step` that `run` takes, and whether its kernel has momentum."""
+        """For each `Step` that `run` takes: the name of a parameter that uses it, and whether it has momentum."""
         self._storages = [storage_of(member.value) for member in members]
         self._expected = [
             (name, storage, storage.array, value.shape, slot, slot.state)
@@ -48,7 +50,7 @@ class Batch:
         self._kept: Any = None
 
     def gradients(self, values: Mapping[Any, Any], grads: Mapping[Any, Any]) -> list[Array] | None:
-        """The gradients' arrays. None unless all is as it was, and each gradient can be read where it lies."""
+        """The members' gradients as arrays, or None if a parameter has changed or a gradient needs converting."""
         if access_check.get():
             return None
         found, device, dtype = [], self.device, self._dtype
@@ -75,20 +77,22 @@ class Batch:
             storage.written()
 
 
-class Batches(dict[Hashable, Batch]):
-    """An optimizer's batches, by the names that it was called with."""
+class FusedUpdates(dict[Hashable, FusedUpdate]):
+    """An optimizer's fused updates, by the parameter names of the call that each one repeats."""
 
     def renew(self, key: Hashable, members: Sequence[Member], settings: object) -> None:
-        """Keep a batch of those `members` that are on the first one's device, if its engine can run one."""
+        """Fuse those `members` that share the first one's device and dtype, if its engine has the kernel."""
         self.pop(key, None)
-        if len(self) >= _MOST_BATCHES:
+        if len(self) >= _MOST_KEPT:
             self.clear()
         if members and "updates" in dispatch.current_engine(members[0].slot.device).kernels:
             place = members[0].slot.device, members[0].slot.spec.dtype
-            batch = Batch([each for each in members if (each.slot.device, each.slot.spec.dtype) == place], settings)
-            if batch.resolved:
-                self[key] = batch
+            fused = FusedUpdate(
+                [each for each in members if (each.slot.device, each.slot.spec.dtype) == place], settings
+            )
+            if fused.resolved:
+                self[key] = fused
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts empty, since a batch refers to the original's arrays."""
-        return Batches, ()
+        """A copy starts empty, since a fused update refers to the original's arrays."""
+        return FusedUpdates, ()

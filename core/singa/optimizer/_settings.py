@@ -1,4 +1,4 @@
-"""A parameter's own settings, read from its record."""
+"""A parameter's own settings, read from its ParamSpec."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -9,7 +9,7 @@ from singa.optimizer._penalties import FUSED_REGULARIZERS, Regularizer
 from singa.proto.model_pb2 import ParamSpec
 
 
-class Own(NamedTuple):
+class ParameterSettings(NamedTuple):
     """Per-parameter settings from a ParamAttr, such as momentum and the L1 rate."""
 
     decay_mult: float = 1.0
@@ -40,4 +40,4 @@ class Own(NamedTuple):
         return cls(decay_mult, l1_rate, momentum, clamp, spec.is_static, spec.sparse_update, repr(spec))
 
 
-UNREGISTERED = Own()
+UNREGISTERED = ParameterSettings()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from singa import layer, ops, optimizer, tensor
-from singa.optimizer._batch import Batch
+from singa.optimizer._fused import FusedUpdate
 from singa.proto.model_pb2 import ParamSpec
 
 SHAPES = {"a/weight": (5, 7), "a/bias": (7,), "b/weight": (2, 3, 4), "b/bias": (1,)}
@@ -63,13 +63,15 @@ def test_batches_give_the_bits_of_single_updates(make, changes, by_apply, clipno
     with layer.using(engine):
         batched = trained(make, changes, by_apply, clipnorm)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Batch, "gradients", lambda *arguments: None)
+            patch.setattr(FusedUpdate, "gradients", lambda *arguments: None)
             assert trained(make, changes, by_apply, clipnorm) == batched
 
 
 def test_later_steps_are_one_call(monkeypatch):
-    sizes, run = [], Batch.run
-    monkeypatch.setattr(Batch, "run", lambda self, arrays, *rest: (sizes.append(len(arrays)), run(self, arrays, *rest)))
+    sizes, run = [], FusedUpdate.run
+    monkeypatch.setattr(
+        FusedUpdate, "run", lambda self, arrays, *rest: (sizes.append(len(arrays)), run(self, arrays, *rest))
+    )
     trained(OPTIMIZERS[3], CHANGES[:1], by_apply=False, clipnorm=1.0)
     assert sizes == [4, 4]
 

@@ -10,8 +10,8 @@ from singa.errors import ArgumentError, ArgumentTypeError
 _MOST_SHOWN = 4
 
 
-class Names(dict[Hashable, bool]):
-    """Whether any of some patterns is found in a name, worked out once for each."""
+class NamePatterns(dict[Hashable, bool]):
+    """``patterns[name]`` is whether any of the regular expressions is found in `name`. Answers are cached."""
 
     def __init__(self, what: str, patterns: Sequence[str] | None) -> None:
         if patterns is not None and not isinstance(patterns, list | tuple):
@@ -26,7 +26,7 @@ class Names(dict[Hashable, bool]):
         self[name] = isinstance(name, str) and any(pattern.search(name) for pattern in self._patterns)
         return self[name]
 
-    def warn_of_idle_patterns(self, parameters: Iterable[Hashable]) -> None:
+    def warn_if_unmatched(self, parameters: Iterable[Hashable]) -> None:
         names = [name for name in parameters if isinstance(name, str)]
         for pattern in self._patterns:
             if not any(map(pattern.search, names)):
