@@ -50,10 +50,11 @@ def test_gradients_leave_for_other_ranks_while_the_backward_pass_is_queued(machi
         own = internal.train(model, *BATCH, on_gradient=exchange.put).gradients
         sums = exchange.finish()
     backward = machine.calls[: machine.calls.index("wait")]
-    assert backward.count("download") == len(sums) == 65
+    assert len(sums) == 65
+    assert backward.count("download") == machine.calls.count("send") < 15  # one for each bucket
     assert backward.count("send") >= machine.calls.count("send") - 1 > 5
     machine.calls.clear()
     exchange.average_statistics(0.5)
-    assert (machine.calls.count("download"), machine.calls.count("wait")) == (42, 1)
+    assert (machine.calls.count("download"), machine.calls.count("wait")) == (1, 1)
     for slot, total in sums.items():
         np.testing.assert_array_equal(total, 2 * np.asarray(own[slot]))

@@ -54,11 +54,13 @@ def test_the_source_may_change_right_after_an_upload(device, size):
     assert [set(device.to_host(array)) for array in arrays] == [{0}, {1}, {2}, {3}]
 
 
-@pytest.mark.parametrize("size", [5, 2**22 + 2**19 + 1])
-def test_values_come_back_in_order_from_a_download_that_does_not_wait(device, size):
-    values, target = np.arange(size, dtype=np.int32), np.empty(size, np.int32)
-    download = device.start_download((array := device.from_host(values)).buffer, target)
-    device.assign(array, -values)
+@pytest.mark.parametrize("sizes", [[5], [2**22 + 2**19 + 1], [1, 5000, 3, 2**12]], ids=str)
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+def test_values_come_back_in_order_from_a_download_that_does_not_wait(device, sizes, dtype):
+    values, target = np.arange(sum(sizes), dtype=dtype), np.empty(sum(sizes), dtype)
+    arrays = [device.from_host(part) for part in np.split(values, np.cumsum(sizes[:-1], dtype=int))]
+    download = device.start_download(arrays, target)
+    device.assign(arrays[0], np.full(sizes[0], -1))
     download.wait()
     assert download.done()
     np.testing.assert_array_equal(target, values)

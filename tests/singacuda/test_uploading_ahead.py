@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import singa
-from singa import errors, event, layer, loss, net, ops, optimizer, parameters, reader, trainer
+from singa import datasets, errors, event, layer, loss, net, ops, optimizer, parameters, reader, trainer
 from support import cuda
 from support.replay import bits
 
@@ -121,6 +121,13 @@ def test_each_batch_goes_up_once_and_during_an_earlier_step(machine, build, sour
     assert batch_uploads(machine) == (6, for_the_setup)
     sgd.test(reader.xmap_readers(lambda batch: batch, source, 1, 1))
     assert batch_uploads(machine) == (12, for_the_setup)
+
+
+def test_the_batches_of_a_data_set_go_up_ahead(machine, tmp_path):
+    x, y = map(np.concatenate, zip(*images(3), strict=True))
+    np.savez(tmp_path / "images.npz", x=x, y=y)
+    new_trainer().train(datasets.npz(tmp_path / "images.npz")[0].batches(SHAPE[0], training=True))
+    assert batch_uploads(machine) == (3, 0)
 
 
 def test_a_plain_reader_is_not_read_ahead(machine):

@@ -3,12 +3,15 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import singa
-from singa import errors, layer, loss, metric, net, ops, optimizer, zoo
+from singa import errors, layer, loss, metric, net, ops, optimizer, parameters, trainer, zoo
+from singa.distributed import _gradients
+from singa.net import internal as net_internal
 from singa_gpukit import _recording
 from support.oracle import normal
 from support.replay import assert_same_without_replay, bits
@@ -92,6 +95,37 @@ class ReplayChecks:
             return bits(kept)
 
         assert_same_without_replay(run)
+        assert len(playbacks) == 3
+
+    def test_a_resumed_run_ends_on_the_bits_of_one_that_was_replayed_throughout(self, playbacks, tmp_path):
+        def train(max_steps):
+            singa.seed(0)
+            model = noisy_net()
+            sgd = trainer.SGD(model, parameters.create(model), optimizer.Adam(lr=0.01))
+            sgd.restore(tmp_path / "run.safetensors", missing_ok=True)
+            sgd.train(lambda: (batch(5, step) for step in range(9)), max_steps=max_steps)
+            return sgd
+
+        expected = bits(train(9).net.param_values())
+        train(4).save_checkpoint(tmp_path / "run.safetensors")
+        assert bits(train(9).net.param_values()) == expected
+        assert len(playbacks) == (9 - 3) + (4 - 3) + (5 - 3)
+
+    def test_gradients_go_to_other_ranks_in_the_middle_of_a_step(self, playbacks, monkeypatch):
+        def start_sum(message):
+            message *= 2
+
+        monkeypatch.setattr(_gradients, "BUCKET_BYTES", 600)
+        model, exchange = (
+            noisy_net(),
+            _gradients.Exchange(SimpleNamespace(start_sum=start_sum, progress=bool, wait=bool)),
+        )
+        exchange.lay_out(net_internal.wiring_of(model).parameters())
+        for step in range(6):
+            own = net_internal.train(model, *batch(5, step), on_gradient=exchange.put).gradients
+            sums = exchange.finish()
+            assert sorted(sums) == [index for index, gradient in enumerate(own) if not gradient.is_empty()]
+            assert bits(sums.values()) == bits(own[index] * 2 for index in sums)
         assert len(playbacks) == 3
 
     def test_inputs_that_were_one_array_when_recorded(self, playbacks):

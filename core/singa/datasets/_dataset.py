@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from singa import _checks, reader
 from singa.engine import random
 from singa.errors import ArgumentError
+from singa.reader.internal import Prefetchable
 
 Indices: TypeAlias = NDArray[np.intp]
 Batch: TypeAlias = tuple[Any, NDArray[Any]]
@@ -78,7 +79,7 @@ def fixed_order(count: int) -> Indices:
     return np.argsort(random.words(random.Draw(0, 0, 0), count), kind="stable")
 
 
-class Batches(reader.Source):
+class Batches(reader.Source, Prefetchable):
     """The reader that `Dataset.batches` returns. Each rank loads only its own share of a batch."""
 
     def __init__(self, data: Dataset, size: int, training: bool) -> None:

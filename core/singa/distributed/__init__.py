@@ -4,7 +4,7 @@ These functions wait for no other rank. Outside a job, a process is rank 0 of 1.
 """
 
 from singa import _launch
-from singa.distributed import _world  # noqa: F401 - a rank that leaves on learning its number must still say goodbye
+from singa.distributed import _world  # noqa: F401 - its exit hook must run even in a rank that never trains
 
 __all__ = ["local_rank", "rank", "size"]
 

@@ -1,7 +1,7 @@
 """The ranks of a job, and how they talk without ever waiting for one that has failed.
 
-Every conversation opens with an exchange of one size that says what it is about, and a rank that exits says that too.
-So ranks that part ways find out at their next exchange. One that fails in mid-conversation aborts the job on exit.
+Each sequence of collective calls (a *conversation*) opens with a fixed-size all-gather of its `Topic`, and so does a
+rank's exit. So ranks that diverge notice it at the next one. A rank that fails within a conversation aborts the job.
 """
 
 import atexit
@@ -23,7 +23,7 @@ from singa.errors import MissingDependencyError, SingaError, StateError
 T = TypeVar("T")
 
 _MOST_NUMBERS = 5
-# A rank polls at full speed for this long, which covers a step's waits. Longer ones are not worth a core.
+# A rank polls at full speed for this long, which covers a step's waits. After that it sleeps between polls.
 _BUSY_SECONDS = 0.5
 _NAP_SECONDS = 0.001
 _OUTPUT_SECONDS = 0.2  # for the launcher to pass on an error's text before the abort kills it
@@ -46,7 +46,7 @@ class Topic(enum.IntEnum):
 
 
 class World:
-    """A process on its own."""
+    """A job of one process. `MpiWorld` is a job of several."""
 
     rank, size = 0, 1
 

@@ -3,7 +3,7 @@
 import math
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,7 +53,7 @@ class Download(NamedTuple):
     """A copy to the host that may still be under way."""
 
     done: Callable[[], bool]
-    """Whether `wait` would find it finished."""
+    """Whether the copy has finished, so that `wait` would not block."""
     wait: Callable[[], object]
     """Call it once. Only then does the target hold the values."""
 
@@ -61,8 +61,8 @@ class Download(NamedTuple):
 class Device(ABC):
     """Memory, and an in-order queue of work on it. A new device implements the four abstract methods.
 
-    The core opens each id once, as ``YourDevice(id)``. If that cannot work, raise `EngineError` with the cause and the
-    cure, there or in `count`.
+    The core opens each id once, as ``YourDevice(id)``. If the device cannot be opened, the constructor or `count`
+    raises an `EngineError` that gives the cause and the cure.
     """
 
     kind: ClassVar[str]
@@ -87,7 +87,7 @@ class Device(ABC):
     def synchronize(self) -> None:
         """Wait for the work queued so far."""
 
-    # Optional: override these where the hardware has more to say.
+    # Optional: the defaults suit a single device with blocking copies.
 
     @classmethod
     def count(cls) -> int:
@@ -101,7 +101,7 @@ class Device(ABC):
 
     @classmethod
     def default_id(cls) -> int:
-        """The device that a layer gets when only its engine is named. The MPI ranks of one host take turns."""
+        """The device that a layer gets when only its engine is named. The MPI ranks of a host get different ones."""
         return _launch.place()[2] % max(cls.count(), 1)
 
     def upload_ahead(self, source: NDArray[Any]) -> object:
@@ -111,9 +111,14 @@ class Device(ABC):
         """
         return None
 
-    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
-        """`download` without waiting, so that more work can be queued meanwhile."""
-        self.download(buffer, target)
+    def start_download(self, arrays: Sequence[DeviceArray], target: NDArray[Any]) -> Download:
+        """Start to fill the flat `target` with `arrays`, one after another. They have its dtype, and none is empty.
+
+        An override does not wait for the queue, so that more work can be queued meanwhile.
+        """
+        for array in arrays:
+            self.download(array.buffer, target[: array.size])
+            target = target[array.size :]
         return Download(lambda: True, lambda: None)
 
     def describe(self) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from singa import graph
 from singa.engine import Engine
+from singa.engine.device import Device
 from singa.engine.random import Stream
 from singa.engine.specs import Shape
 from singa.errors import ShapeError, StateError
@@ -96,6 +97,10 @@ def takes_many_inputs(layer: Layer) -> bool:
 def layers_within(layer: Layer) -> list[Layer]:
     """The layer itself, and its children at any depth."""
     return [layer, *(inner for _, inner in layer._descendants())]
+
+
+def device_of(layer: Layer) -> Device:
+    return layer._device
 
 
 def dtype_of(layer: Layer) -> graph.DType:

@@ -15,7 +15,7 @@ from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from singa.graph import Array, Parameter
 from singa.layer import Module
-from singa.layer.internal import lacks_parameters, placeholder_for, require_constructed
+from singa.layer.internal import device_of, lacks_parameters, require_constructed
 from singa.metric.internal import Figure, Tally, require_free_name
 from singa.net import FeedForwardNet, internal
 from singa.net.internal import Trained, wiring_of
@@ -29,7 +29,7 @@ from singa.trainer._net_feeding import NetFeeder
 Divisor = Callable[[float], float]
 """From a batch's count of losses to the number that their sum is divided by."""
 OnGradient = Callable[[int, Tensor], None]
-"""Is called with a parameter's slot and its gradient, as soon as the gradient is final."""
+"""Is called with a parameter's index in `parameters` and its gradient, as soon as the gradient is final."""
 
 COUNT = "count"
 
@@ -40,7 +40,7 @@ class Objective(ABC):
     def __init__(self, model: Any, compile: bool) -> None:
         self.model, self._compile = model, compile
         self.parameters: list[Parameter] = []
-        """The model's parameters. `train` returns gradients in this order, and a *slot* is an index into it."""
+        """The model's parameters. `train` returns gradients in this order."""
         self.first_columns: dict[str, Any] | None = None
         """The shapes and dtypes of a Module's first batch, from which a resumed run makes its parameters."""
         self.list_parameters()
@@ -52,8 +52,7 @@ class Objective(ABC):
     @property
     def device(self) -> Device:
         """Where the batches go."""
-        first = self.model if isinstance(self.model, Module) else self.model.layers[0]
-        return placeholder_for(first, ()).device
+        return device_of(self.model if isinstance(self.model, Module) else self.model.layers[0])
 
     def list_parameters(self) -> None:
         self.parameters = parameters_of(self.model)
@@ -150,8 +149,8 @@ class _ModuleObjective(Objective):
     def _record(self, x: Mapping[str, Array], training: bool, divisor: Any, on_gradient: Any) -> Any:
         """The parameters' gradients, the `Mean` of the cost, and the figures' tallies."""
         trained = {
-            storage_of(each.tensor): slot
-            for slot, each in enumerate(self.parameters)
+            storage_of(each.tensor): index
+            for index, each in enumerate(self.parameters)
             if training and not each.spec.is_static
         }
         with graph.Tape(lambda storage: training and graph.is_trained(storage)) as tape:
@@ -164,20 +163,20 @@ class _ModuleObjective(Objective):
         if divisor:
             share = graph.host(_quotient, [count, graph.python(divisor, [count])], (), np.float64)
             seed = graph.move(share, cost.device, cost.dtype)
-        slots = list(trained.values())
+        indices = list(trained.values())
 
         def deliver(position: int, gradient: Array) -> None:
-            graph.python(functools.partial(on_gradient, slots[position]), [gradient])
+            graph.python(functools.partial(on_gradient, indices[position]), [gradient])
 
         gradients = tape.gradients(
-            [(cost, seed)], [self.parameters[slot].tensor for slot in slots], on_gradient and deliver
+            [(cost, seed)], [self.parameters[index].tensor for index in indices], on_gradient and deliver
         )
-        by_slot = dict(zip(slots, gradients, strict=True))
+        by_index = dict(zip(indices, gradients, strict=True))
         tallies = {
             name: figure.tally if isinstance(figure, Figure) else graph.host(_as_mean, [figure, count])
             for name, figure in figures.items()
         }
-        return list(map(by_slot.get, range(len(self.parameters)))), graph.host(_as_mean, [cost, count]), tallies
+        return list(map(by_index.get, range(len(self.parameters)))), graph.host(_as_mean, [cost, count]), tallies
 
     def _call(self, x: Mapping[str, Any], training: bool) -> Any:
         """Columns that the feeding has named go to the arguments of those names."""

@@ -33,16 +33,16 @@ class SplitStep:
                 exchange.lay_out(self._objective.parameters)
             self._run_parts(feeder, parts, totals)
             if exchange:
-                for slot, gradient in self._sums.items():  # only earlier parts had a gradient for these
-                    exchange.put(slot, gradient)
+                for index, gradient in self._sums.items():  # only earlier parts had a gradient for these
+                    exchange.put(index, gradient)
                 self._sums = exchange.finish()
                 exchange.average_statistics(sum(fed.fraction * fed.size for fed in parts) / self._size)
                 totals = totals.of_all_ranks(world, Topic.FINISHING_A_STEP)
         if totals.cost.count not in (0, self._divisor):
             factor = self._divisor / totals.cost.count
-            self._sums = {slot: _scaled(gradient, factor) for slot, gradient in self._sums.items()}
+            self._sums = {index: _scaled(gradient, factor) for index, gradient in self._sums.items()}
         absent = empty_tensor()
-        gradients = [self._sums.pop(slot, absent) for slot in range(len(self._objective.parameters))]
+        gradients = [self._sums.pop(index, absent) for index in range(len(self._objective.parameters))]
         return Trained(gradients, totals.cost, totals.figures, changes.undo)
 
     def _run_parts(self, feeder: Feeder, parts: Sequence[Fed], totals: Totals) -> None:
@@ -55,9 +55,9 @@ class SplitStep:
                 stream.calls = calls
             with feeder.explaining(fed.x, fed.where), random.batch_offset(offset):
                 own = self._objective.train(fed, self._divisor_for, self._send if sends else None)
-            for slot, gradient in () if sends else enumerate(own.gradients):
+            for index, gradient in () if sends else enumerate(own.gradients):
                 if not gradient.is_empty():
-                    self._sums[slot] = self._with_earlier_parts(slot, gradient)
+                    self._sums[index] = self._with_earlier_parts(index, gradient)
             if fed.fraction:
                 totals.add(own.cost, own.figures)
 
@@ -69,12 +69,12 @@ class SplitStep:
             self._divisor = (first or fed.size) * (self._size / fed.size)
         return self._divisor if fed.fraction else 0.0
 
-    def _send(self, slot: int, gradient: Tensor) -> None:
+    def _send(self, index: int, gradient: Tensor) -> None:
         assert self._exchange
-        self._exchange.put(slot, self._with_earlier_parts(slot, gradient))
+        self._exchange.put(index, self._with_earlier_parts(index, gradient))
 
-    def _with_earlier_parts(self, slot: int, gradient: Tensor) -> Tensor:
-        return add_gradients([self._sums.pop(slot), gradient]) if slot in self._sums else gradient
+    def _with_earlier_parts(self, index: int, gradient: Tensor) -> Tensor:
+        return add_gradients([self._sums.pop(index), gradient]) if index in self._sums else gradient
 
 
 def sample_offsets(parts: Sequence[Fed]) -> list[int]:

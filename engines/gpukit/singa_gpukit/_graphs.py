@@ -5,12 +5,8 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from singa.engine import DeviceArray
-from singa_gpukit._launching import LaunchingDevice
 from singa_gpukit._playback import Command, Operand, Player, Register, Stretch, map_outputs
-from singa_gpukit._program import tuned_program
 from singa_gpukit._recorder import Recorder
 
 _Part = Callable[[Sequence[Any]], None]
@@ -42,7 +38,7 @@ class _GraphPlayer(Player):
             values[register] = item if copy is None else copy
             if copy is not None:
                 copies_in.append((item, copy))
-        _move_all(device, copies_in)
+        device._copy_all(copies_in)
         if number not in self._parts:
             self._parts[number] = list(self._captured(stretch.commands, values))
         for part in self._parts[number]:
@@ -56,7 +52,7 @@ class _GraphPlayer(Player):
             return copy
 
         outputs = map_outputs(copied_out, stretch.outputs)
-        _move_all(device, copies_out)
+        device._copy_all(copies_out)
         return outputs
 
     def _copy_for(self, register: int, array: DeviceArray) -> DeviceArray | None:
@@ -91,15 +87,3 @@ def _run_all(commands: Sequence[Command], values: Sequence[Any]) -> None:
 
 def _launch(graph: Callable[[], None], values: Sequence[Any]) -> None:
     graph()
-
-
-def _move_all(device: LaunchingDevice, pairs: Sequence[tuple[DeviceArray, DeviceArray]]) -> None:
-    """Copy each pair's first array to its second, in one launch. Their sizes must be multiples of 4 bytes."""
-    moves, groups = list[int](), 0
-    for source, target in pairs:
-        if words := source.nbytes // 4:
-            moves += device.address(source), device.address(target), words, groups
-            groups += device.groups(words)
-    if groups:
-        launch = device._function(tuned_program("moves", device.tuning), "move_all")
-        launch(groups, device.from_host(np.array(moves, np.uint64)), len(moves) // 4)

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from singa.engine import Array, Device, DeviceArray
 from singa.errors import DeviceMemoryError
-from singa_gpukit._program import Program, plugin_program
+from singa_gpukit._program import Program, plugin_program, tuned_program
 from singa_gpukit._recorder import Recorder, recorder_of
 from singa_gpukit._recording import Recordings
 from singa_gpukit._tuning import Tuning
@@ -125,6 +126,31 @@ class LaunchingDevice(Device):
 
     def assign(self, array: Array, source: NDArray[Any]) -> None:
         self.call(super().assign, array, source)
+
+    def _copy_all(self, pairs: Iterable[tuple[DeviceArray, DeviceArray]]) -> None:
+        """Copy each pair's first array to its second, in one launch."""
+        self._move_all((self.address(source), self.address(target), source.nbytes) for source, target in pairs)
+
+    def _packed(self, arrays: Sequence[DeviceArray]) -> DeviceArray:
+        """The elements of `arrays`, one after another. It takes at most one launch."""
+        if len(arrays) == 1:
+            return arrays[0]
+        packed: DeviceArray = self.empty((sum(array.size for array in arrays),), arrays[0].dtype)
+        sizes = [array.nbytes for array in arrays]
+        targets = itertools.accumulate(sizes, initial=self.address(packed))
+        self._move_all(zip(map(self.address, arrays), targets, sizes, strict=False))
+        return packed
+
+    def _move_all(self, moves: Iterable[tuple[int, int, int]]) -> None:
+        """Make the copies ``(source, target, bytes)`` on a device that `has_addresses`. Sizes are multiples of 4."""
+        table, groups = list[int](), 0
+        for source, target, nbytes in moves:
+            if words := nbytes // 4:
+                table += source, target, words, groups
+                groups += self.groups(words)
+        if groups:
+            launch = self._function(tuned_program("moves", self.tuning), "move_all")
+            launch(groups, self.from_host(np.array(table, np.uint64)), len(table) // 4)
 
     def _function(self, program: Program, name: str) -> Launcher:
         with self._build_lock:

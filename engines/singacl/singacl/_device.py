@@ -4,12 +4,12 @@ import atexit
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from singa.engine import Download
+from singa.engine import DeviceArray, Download
 from singa.errors import DeviceMemoryError, EngineError
 from singa_gpukit import GpuDevice, Launcher, Program, Recorder, Tuning
 from singacl import _fork, _hardware
@@ -104,7 +104,7 @@ class OpenCLDevice(GpuDevice):
         except cl.Error as error:
             raise self._failure("copying from the device", error) from error
 
-    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
+    def start_download(self, arrays: Sequence[DeviceArray], target: NDArray[Any]) -> Download:
         _fork.check()
 
         def checked(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -113,9 +113,12 @@ class OpenCLDevice(GpuDevice):
             except cl.Error as error:
                 raise self._failure("copying from the device", error) from error
 
-        event = checked(cl.enqueue_copy, self._queue, target, buffer, is_blocking=False)
+        events = []  # all are kept, since dropping one waits for it
+        for array in arrays:
+            events.append(checked(cl.enqueue_copy, self._queue, target[: array.size], array.buffer, is_blocking=False))
+            target = target[array.size :]
         checked(self._queue.flush)
-        return Download(lambda: checked(_is_done, event), lambda: checked(event.wait))
+        return Download(lambda: checked(_is_done, events[-1]), lambda: checked(cl.wait_for_events, events))
 
     def synchronize(self) -> None:
         _fork.check()

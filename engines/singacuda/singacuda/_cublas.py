@@ -24,7 +24,7 @@ PROTOTYPES = {
 
 
 class CapturableBinding:
-    """What we use of CuPy's `binding`, which refuses to be called during a capture. cuBLAS itself does not."""
+    """Stands in for CuPy's cuBLAS `binding`, which refuses calls during a capture, by calling cuBLAS directly."""
 
     def __init__(self, binding: Any, current_stream: Callable[[], int]) -> None:
         self.create, self.CUBLASError, self._current_stream = binding.create, binding.CUBLASError, current_stream

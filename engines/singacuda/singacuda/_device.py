@@ -34,7 +34,7 @@ _CUBLAS_STATUS_ALLOC_FAILED = 3
 
 
 class _PerThread(threading.local):
-    """What threads cannot share, because CuPy and the libraries release the GIL during a call."""
+    """State that threads cannot share, because CuPy and the libraries release the GIL during a call."""
 
     def __init__(self) -> None:
         self.has_context = False
@@ -126,7 +126,7 @@ class CudaDevice(GpuDevice):
     def handle(self, create: Callable[[], T]) -> T:
         """The calling thread's own result of `create` on this GPU, for library handles. Call `activate` first.
 
-        A handle is slow to make and to destroy, so that of a finished thread goes to the next one.
+        A handle is slow to make and to destroy, so a finished thread's handle goes to the next thread.
         """
         handles = self._thread.handles
         if create not in handles:
@@ -150,7 +150,7 @@ class CudaDevice(GpuDevice):
         except self._cuda.memory.OutOfMemoryError:
             pass
         except self._runtime.CUDARuntimeError as error:
-            if error.status != _OUT_OF_MEMORY:  # which comes from other allocators than CuPy's pool
+            if error.status != _OUT_OF_MEMORY:  # allocators other than CuPy's pool report it this way
                 raise self._failure(error) from error
         raise self._out_of_memory(f"{nbytes / 2**20:,.1f} MiB")
 
@@ -169,9 +169,9 @@ class CudaDevice(GpuDevice):
     def download(self, buffer: Any, target: NDArray[Any]) -> None:
         self._wait(target.ctypes.data, buffer.ptr, target.nbytes, self._runtime.memcpyDeviceToHost)
 
-    def start_download(self, buffer: Any, target: NDArray[Any]) -> Download:
-        stream = self.activate()
-        staged = self._checked(self._transfers.start_download, buffer.ptr, target.nbytes, stream)
+    def start_download(self, arrays: Sequence[DeviceArray], target: NDArray[Any]) -> Download:
+        stream, packed = self.activate(), self._packed(arrays)
+        staged = self._checked(self._transfers.start_download, packed.buffer.ptr, target.nbytes, stream)
 
         def wait() -> None:
             self._checked(staged.event.synchronize)
@@ -248,7 +248,7 @@ class CudaDevice(GpuDevice):
         self._capture_stream = functools.partial(self._cuda.Stream, non_blocking=True)
 
     def _recorded(self, product: Callable[..., None]) -> Callable[..., None]:
-        """`product` by way of `call`, which has to see the arrays of its three matrices."""
+        """Wrap `product` for replay: `call` must get the three matrices' arrays as arguments of their own."""
 
         def assembled(sizes: Any, forms: Any, options: Any, *arrays: DeviceArray) -> None:
             product(*sizes, *(Matrix(array, *form) for array, form in zip(arrays, forms, strict=True)), **options)
@@ -304,7 +304,7 @@ class CudaDevice(GpuDevice):
         return launch
 
     def _failure(self, error: Any) -> Exception:
-        """Our error for one of the runtime or the driver. After a kernel has failed, any later call may report it."""
+        """Translate an error of the runtime or the driver. After a kernel has failed, any later call may report it."""
         if error.status == _OUT_OF_MEMORY:
             return self._out_of_memory("the driver's own needs")
         return EngineError(f"Work on {self} failed ({error}). To find which, set CUDA_LAUNCH_BLOCKING=1.")

@@ -25,7 +25,7 @@ def import_cupy() -> Any:
 
 
 def libraries_of(extension: Any) -> Any:
-    """The C functions that one of CuPy's extension modules is linked with. So they are of the very same libraries."""
+    """The C functions that a CuPy extension module is linked with, so that we call the same copy of each library."""
     return ctypes.CDLL(extension.__file__)
 
 
