@@ -52,7 +52,7 @@ def main() -> None:
 
     contestants = {"singacl": Contestant("ours")}
     if importlib.util.find_spec("tinygrad"):
-        contestants["tinygrad"] = Contestant("tiny")
+        contestants["tinygrad"] = Contestant("tinygrad_cl")
     results, _ = contest.run(
         options.net, contestants, engine="singacl", threads=threads, rounds=options.rounds, seconds=options.seconds
     )

@@ -31,7 +31,7 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     """Fill `parameters` from a file, and return the names of those that were skipped."""
     path = file_path("load: f", f)
     _checks.boolean("load: strict", strict)
-    stored = internal.unwrapped(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
+    stored = internal.without_wrapper_prefixes(_read(path, _checks.boolean("load: use_pickle", use_pickle)), parameters)
     found, missing, misfits = {}, [], {}
     for name, value in parameters.items():
         array = stored.get(name, stored.get(_old_style_name(name)))
@@ -79,7 +79,7 @@ def listed(items: Iterable[str]) -> str:
 
 def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
     if internal.is_pytorch_file(path) or (not use_pickle and _only_named_like_pytorch(path)):
-        raise internal.not_converted(path)
+        raise internal.pytorch_file_error(path)
     if path.endswith(".safetensors"):
         return formats.read_safetensors(path)[0]
     if use_pickle or path.endswith(".pickle"):
@@ -92,7 +92,7 @@ def _read(path: str, use_pickle: bool) -> dict[str, NDArray[Any]]:
 
 def _only_named_like_pytorch(path: str) -> bool:
     """Whether `path` is a file with one of PyTorch's endings, and is not also the prefix of a snapshot."""
-    return path.endswith(internal.ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
+    return path.endswith(internal.PYTORCH_ENDINGS) and os.path.isfile(path) and not os.path.exists(f"{path}.bin")
 
 
 def _old_style_name(name: str) -> str:

@@ -183,7 +183,7 @@ def create(layers: FeedForwardNet | Layer | Sequence[FeedForwardNet | Layer]) ->
 # For the trainer
 
 
-def follow(pool: Parameters, parameters: Sequence[Parameter]) -> None:
+def attach_for_training(pool: Parameters, parameters: Sequence[Parameter]) -> None:
     """Attach a model that is to be trained. The pool gains its other parameters, and from now on reads from it."""
     pool._require_common_names(parameters)
     pool._attach(parameters)
@@ -202,7 +202,7 @@ def is_view_of(pool: Parameters, parameters: Sequence[Parameter]) -> bool:
     return all(each.name in pool and _is_same(each, pool._first(each.name)) for each in parameters)
 
 
-def show_gradients(pool: Parameters, gradients: dict[str, Tensor]) -> None:
+def set_gradients(pool: Parameters, gradients: dict[str, Tensor]) -> None:
     """Set the gradients that `get_grad` returns."""
     pool._gradients = gradients
 

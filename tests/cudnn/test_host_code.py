@@ -90,9 +90,9 @@ def test_a_pass_that_falls_back_only_when_it_runs_is_shown_from_then_on(machine)
     device = registry.open_device("cuda")
     resolved = dispatch.resolve(convolution(), registry.installed().usable("cudnn"), device)
     machine.cudnn.failing = {("Forward", algorithm): 3000 for algorithm in range(8)}
-    assert resolved.passed_over == ()
+    assert resolved.fallback_reasons == ()
     resolved.kernel.forward(*cuda.upload(device, np.ones((2, 3, 6, 5)), np.ones((4, 27)), None))
-    assert resolved.passed_over == ("singacuda does the forward pass: no algorithm of cuDNN's qualifies",)
+    assert resolved.fallback_reasons == ("singacuda does the forward pass: no algorithm of cuDNN's qualifies",)
 
 
 def test_a_ranking_with_nothing_but_a_missing_part_is_an_error(machine):
@@ -223,7 +223,7 @@ def test_the_real_library_lays_recurrent_weights_out_as_we_do(machine, monkeypat
 def test_what_cudnn_cannot_do_stays_on_the_gpu(machine, spec, reason):
     resolved = dispatch.resolve(spec, registry.installed().usable("cudnn"), registry.open_device("cuda"))
     assert resolved.identifier == f"singacuda_{spec.kind}"
-    assert reason in resolved.passed_over[0]
+    assert reason in resolved.fallback_reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,9 @@ def only_the_reference(monkeypatch):
     engines.add(registry.installed().find("singa"))
     monkeypatch.setattr(registry, "_registry", engines)
     monkeypatch.delenv("SINGA_STRICT", raising=False)
-    registry._forget()
+    registry._clear_caches()
     yield
-    registry._forget()
+    registry._clear_caches()
 
 
 def resolve(spec, name="acme"):
@@ -34,9 +34,12 @@ def resolve(spec, name="acme"):
 
 def test_a_declined_or_missing_kernel_falls_back_with_the_reason():
     with engine(kernels={"relu": PlainReLU}):
-        assert (resolve(RELU).identifier, resolve(RELU).passed_over) == ("acme_relu", ())
-        assert (resolve(LEAKY).identifier, resolve(LEAKY).passed_over) == ("singa_relu", ("acme declined: it leaks",))
-        assert resolve(specs.Softmax((1, 1))).passed_over == ("acme has no softmax kernel",)
+        assert (resolve(RELU).identifier, resolve(RELU).fallback_reasons) == ("acme_relu", ())
+        assert (resolve(LEAKY).identifier, resolve(LEAKY).fallback_reasons) == (
+            "singa_relu",
+            ("acme declined: it leaks",),
+        )
+        assert resolve(specs.Softmax((1, 1))).fallback_reasons == ("acme has no softmax kernel",)
         assert resolve(RELU).kernel is resolve(specs.Activation((4,), "relu")).kernel
 
 
@@ -50,7 +53,7 @@ def test_installing_a_plugin_changes_nothing_until_it_is_named():
 def test_the_default_fallback_is_the_best_other_engine(priority):
     with engine("fast", {"relu": PlainReLU}, priority=20), engine(priority=priority):
         assert resolve(RELU).identifier == "fast_relu"
-        assert resolve(LEAKY).passed_over == ("acme has no relu kernel", "fast declined: it leaks")
+        assert resolve(LEAKY).fallback_reasons == ("acme has no relu kernel", "fast declined: it leaks")
 
 
 def test_a_named_fallback_comes_first_and_a_loop_of_them_ends():

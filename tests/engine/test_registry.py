@@ -39,7 +39,7 @@ def install(tmp_path, monkeypatch):
     yield install
     for name in names:
         sys.modules.pop(name, None)
-    registry._forget()
+    registry._clear_caches()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 from singa import distributed
 from singa.callback._base import CentralizedCallback, Logs, optional_count
 from singa.callback._monitor import Monitor
-from singa.checkpoint.internal import BEST, by_step, path_of, remove_unfinished
+from singa.checkpoint.internal import BEST, by_step, path_for_step, remove_unfinished
 from singa.errors import StateError
 from singa.formats.internal import PathLike, path_text, sole_writer
 
@@ -99,7 +99,7 @@ class Checkpointer(CentralizedCallback):
             self._save()
 
     def _save(self) -> None:
-        self.trainer.save_checkpoint(path_of(self.folder, self._step))
+        self.trainer.save_checkpoint(path_for_step(self.folder, self._step))
         self._unsaved = False
         if self._keep and not distributed.rank():
             for path in list(by_step(self.folder).values())[: -self._keep]:

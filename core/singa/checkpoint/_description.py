@@ -103,7 +103,7 @@ def _allocating_only(shapes: Collection[Shape]) -> Iterator[None]:
 def _describe_node(net: FeedForwardNet, node: Node, files: dict[str, bytes]) -> dict[str, Any]:
     return _describe_layer(node.layer, files) | {
         "sources": [source.name for source in net.src_of_layer[node.layer.name]],
-        "inputs": internal.set_up_for(node.layer),
+        "inputs": internal.known_sample_shapes(node.layer),
     }
 
 
@@ -121,7 +121,7 @@ def _describe_layer(built: layer.Layer, files: dict[str, bytes]) -> dict[str, An
         record = origin | {
             "positional": _encode(positional),
             "settings": internal.settings_of(built),
-            "inputs": internal.set_up_for(built),
+            "inputs": internal.known_sample_shapes(built),
         }
     else:
         raise UnsupportedError(f"its layer {built.name} is not built in.")

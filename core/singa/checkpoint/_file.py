@@ -43,7 +43,7 @@ _AVERAGE = "average/"
 Arrays = dict[str, NDArray[Any]]
 
 
-class Contents(NamedTuple):
+class RunState(NamedTuple):
     """The state of a run, apart from its weights."""
 
     training: Any = None
@@ -70,7 +70,7 @@ class Checkpoint:
     weights: dict[str, NDArray[Any]]
     _net: dict[str, Any] = field(init=False, default_factory=dict)
     _files: Arrays = field(init=False, default_factory=dict)
-    _contents: Contents = field(init=False, default=Contents())
+    _contents: RunState = field(init=False, default=RunState())
 
     @property
     def describes_net(self) -> bool:
@@ -132,8 +132,8 @@ class Checkpoint:
         for name, optimizer in optimizers.items():
             optimizer.load_state_dict(*states[name])
         self.load_weights(net, averaged=False)
-        streams.reinstate(net)
-        generators.reinstate()
+        streams.restore(net)
+        generators.restore()
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, step={self.step})"
@@ -145,7 +145,7 @@ class Checkpoint:
         return parameters
 
 
-def contents_of(saved: Checkpoint) -> Contents:
+def run_state_of(saved: Checkpoint) -> RunState:
     return saved._contents
 
 
@@ -184,7 +184,7 @@ def _read(file: Path) -> Checkpoint:
         step = _checks.integer("step", record["step"], 0, 2**64)
         found = Checkpoint(file, step, dict(record["metadata"].items()), weights)
         found._net, found._files = dict(record["net"].items()), _section(arrays, _FILES)
-        found._contents = Contents(
+        found._contents = RunState(
             record["training"], record.get("loop"), _section(arrays, _OPTIMIZER), _section(arrays, _FIGURES)
         )
         if with_nan := next((name for name, array in weights.items() if np.isnan(array).any()), None):
@@ -220,18 +220,18 @@ def save(
     """
     require_model("save", net)
     metadata, step = checked_metadata(metadata), _checks.integer("save: step", step, 0, 2**63)
-    contents = Contents() if optimizers is None else _loop_state(net, _checked_optimizers("save", optimizers))
+    contents = RunState() if optimizers is None else _loop_state(net, _checked_optimizers("save", optimizers))
     if not distributed.rank():
         write(path, net, metadata, step, contents)
 
 
-def _loop_state(net: Model, optimizers: Mapping[str, Optimizer]) -> Contents:
+def _loop_state(net: Model, optimizers: Mapping[str, Optimizer]) -> RunState:
     arrays, settings = Arrays(), {}
     for name, optimizer in optimizers.items():
         own, settings[name] = optimizer.state_dict()
         arrays |= {f"{name}/{key}": array for key, array in own.items()}
     loop = {"optimizers": settings, "generators": GlobalGenerators.capture(), **Streams.capture(net).to_json()}
-    return Contents(loop=loop, optimizer_arrays=arrays)
+    return RunState(loop=loop, optimizer_arrays=arrays)
 
 
 def _checked_optimizers(what: str, given: Any) -> Mapping[str, Optimizer]:
@@ -243,7 +243,7 @@ def _checked_optimizers(what: str, given: Any) -> Mapping[str, Optimizer]:
     return given
 
 
-def write(path: PathLike, net: Model, metadata: Mapping[str, Any], step: int, contents: Contents) -> None:
+def write(path: PathLike, net: Model, metadata: Mapping[str, Any], step: int, contents: RunState) -> None:
     parameters = parameters_of(net)
     arrays = {each.name: np.asarray(each.tensor) for each in parameters}
     if contents.training or contents.loop:

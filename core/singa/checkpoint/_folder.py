@@ -10,7 +10,7 @@ _NUMBERED = re.compile(r"step-([0-9]+)\.safetensors")
 _UNFINISHED = re.compile(r"\.(step-[0-9]+|best)\.safetensors\.[0-9a-f]+\.tmp")
 
 
-def path_of(folder: Path, step: int) -> Path:
+def path_for_step(folder: Path, step: int) -> Path:
     return folder / f"step-{step:08d}.safetensors"
 
 

@@ -12,7 +12,7 @@ _DISTRIBUTION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 def origin(built: Layer) -> dict[str, Any] | None:
     """The entries of a layer's record that name its class and its plugin. None if no plugin registers the class."""
-    if (found := internal.listing(type(built))) is None:
+    if (found := internal.plugin_listing(type(built))) is None:
         return None
     engine, kind = found
     return {"class": f"{engine.name}_{kind}", "distribution": registry.installed().distributions.get(engine.name)}

@@ -35,7 +35,7 @@ class GlobalGenerators(NamedTuple):
 
     @classmethod
     def from_json(cls, record: Any) -> Self:
-        """Read a stored state, and try it on spare generators so that `reinstate` cannot fail half-way."""
+        """Read a stored state, and try it on spare generators so that `restore` cannot fail half-way."""
         (version, words, gauss), numpy, *more = record
         torch = bytes.fromhex(more[0]).hex() if any(more) else None
         state = cls((version, tuple(words), gauss), None if numpy is None else tuple(numpy), torch)
@@ -45,7 +45,7 @@ class GlobalGenerators(NamedTuple):
             np.random.RandomState().set_state(state.numpy)
         return state
 
-    def reinstate(self) -> None:
+    def restore(self) -> None:
         random.setstate(self.python)
         if self.numpy and self.capture().numpy:
             np.random.set_state(self.numpy)
@@ -71,7 +71,7 @@ class Streams(NamedTuple):
     def from_json(cls, record: Any) -> Self:
         return cls({path: _stream(numbers) for path, numbers in record["streams"].items()}, _stream(record["fills"]))
 
-    def reinstate(self, model: Model) -> None:
+    def restore(self, model: Model) -> None:
         for path, stream in streams_of(model).items():
             vars(stream).update(vars(self.layers.get(path, stream)))
         vars(fill_stream()).update(vars(self.fills))

@@ -100,6 +100,6 @@ def say(line: str) -> None:
 
 def visible(text: str) -> str:
     """A name that is safe to print: its repr if it is blank or unprintable, and never a spreadsheet formula."""
-    from singa.formats.internal import inert
+    from singa.formats.internal import escape_formula
 
-    return inert(text) if text.isprintable() and text.strip() else repr(text)
+    return escape_formula(text) if text.isprintable() and text.strip() else repr(text)

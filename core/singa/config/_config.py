@@ -44,7 +44,7 @@ class Config:
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    _needed: ClassVar[tuple[str, ...]] = ()  # the fields that `validate` requires not to be None
+    _required: ClassVar[tuple[str, ...]] = ()  # the fields that `validate` requires not to be None
 
     def __init_subclass__(cls) -> None:
         # A subclass may also be decorated with @dataclass. So put back the Field objects that this call consumes, and
@@ -94,7 +94,7 @@ class Config:
 
     def as_dict(self) -> dict[str, Any]:
         """The settings as nested dicts, which share nothing with the config."""
-        return {key: _plain(value, operator.methodcaller("as_dict")) for key, value in self._live().items()}
+        return {key: _plain(value, operator.methodcaller("as_dict")) for key, value in self._effective().items()}
 
     def lock(self) -> None:
         """Refuse all further writes, to nested configs too."""
@@ -127,7 +127,7 @@ class Config:
         return type(other) is type(self) and self._entries() == other._entries()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._live().items())})"
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._effective().items())})"
 
     @classmethod
     def _annotations(cls) -> dict[str, Any]:
@@ -137,7 +137,7 @@ class Config:
         """All settings by name, with nested configs left as they are."""
         return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
-    def _live(self) -> dict[str, Any]:
+    def _effective(self) -> dict[str, Any]:
         """The settings that have an effect. A one-of leaves out the alternatives that are not selected."""
         return self._entries()
 
@@ -186,7 +186,7 @@ class Config:
         word = _SHORT_FORMS.get(word, word)
         sections = [name for name, section in fields.items() if isinstance(section, Config) and word in section]
         if sections and word not in fields:
-            section_name = next((name for name in sections if name in self._live()), sections[0])
+            section_name = next((name for name in sections if name in self._effective()), sections[0])
             return f" Did you mean '{path}{section_name}.{word}'?"
         return _checks.suggestion(word, fields) or f" The settings here are {', '.join(fields) or 'none'}."
 
@@ -195,10 +195,10 @@ class Config:
         return f" Its settings are {', '.join(fields)}." if (fields := self._entries()) else ""
 
     def _validate(self, path: str) -> None:
-        for key, value in self._live().items():
+        for key, value in self._effective().items():
             if isinstance(value, Config):
                 value._validate(f"{path}{key}.")
-            elif value is None and key in self._needed:
+            elif value is None and key in self._required:
                 raise ArgumentError(f"{path}{key} is needed.")
         for left, sign, right in vars(self).get("_restrictions", ()):
             a, b = self._operand(left), self._operand(right)
@@ -245,7 +245,7 @@ class OneOfConfig(Config):
         """Return the selected alternative, or None if `type` is None."""
         return None if self.type is None else getattr(self, self.type)
 
-    def _live(self) -> dict[str, Any]:
+    def _effective(self) -> dict[str, Any]:
         return {"type": None} if self.type is None else {"type": self.type, self.type: self.get()}
 
     def _alternatives(self) -> list[str]:

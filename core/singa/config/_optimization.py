@@ -93,7 +93,7 @@ class StepwiseLrConfig(Config):
     values: list[float] | None = None
     offset: int = 0
 
-    _needed = "boundaries", "values"
+    _required = "boundaries", "values"
 
 
 class DecayConfig(Config):
@@ -104,7 +104,7 @@ class DecayConfig(Config):
     decay_steps: int | None = None
     offset: int = 0
 
-    _needed = "initial_learning_rate", "decay_steps", "decay_rate"
+    _required = "initial_learning_rate", "decay_steps", "decay_rate"
 
 
 class ExponentialLrConfig(DecayConfig):
@@ -141,7 +141,7 @@ class NoamLrConfig(Config):
     start_decay_at: int | None = 0
     decay_steps: int | None = None
 
-    _needed = ("dmodel",)
+    _required = ("dmodel",)
 
 
 class InverseSqrtLrConfig(Config):
@@ -158,7 +158,7 @@ class PiecewiseLrConfig(Config):
     schedule_steps: list[int] | None = None
     schedule_lrs: list[float] | None = None
 
-    _needed = "schedule_steps", "schedule_lrs"
+    _required = "schedule_steps", "schedule_lrs"
 
 
 class LrConfig(OneOfConfig):
@@ -186,7 +186,7 @@ class LinearWarmupConfig(Config):
     warmup_learning_rate: float = 0.0
     warmup_steps: int | None = None
 
-    _needed = ("warmup_steps",)
+    _required = ("warmup_steps",)
 
 
 class PolynomialWarmupConfig(Config):
@@ -196,7 +196,7 @@ class PolynomialWarmupConfig(Config):
     power: float = 1.0
     warmup_steps: int | None = None
 
-    _needed = ("warmup_steps",)
+    _required = ("warmup_steps",)
 
 
 class WarmupConfig(OneOfConfig):

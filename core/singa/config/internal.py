@@ -11,7 +11,7 @@ from singa.config._text import dump as dump
 __all__: list[str] = []
 
 
-def passed_over(config: Config) -> Iterator[tuple[str, str | None, str]]:
+def unselected_settings(config: Config) -> Iterator[tuple[str, str | None, str]]:
     """Find the one-of sections that have settings for some alternative, but none for the selected one.
 
     Yields the section's name, its `type`, and the first alternative that has settings.

@@ -103,7 +103,7 @@ def _layers_to_recolour(net: FeedForwardNet) -> set[str]:
     """
     names: set[str] = set()
     for start in wiring_of(net).inputs:
-        sample = next(iter(internal.set_up_for(start.layer)), ())
+        sample = next(iter(internal.known_sample_shapes(start.layer)), ())
         if len(sample) != 3 or sample[0] != 3:
             continue
         reached, ends, pending = set(), [], [start.layer]

@@ -28,15 +28,15 @@ class Resolved:
     refusals: tuple[str, ...] = ()
 
     @property
-    def passed_over(self) -> tuple[str, ...]:
+    def fallback_reasons(self) -> tuple[str, ...]:
         """The refusals of earlier engines, followed by the parts of the work that the kernel leaves to another."""
         return self.refusals + self.kernel.fallbacks()
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The notes for ``summary()``: the kernel's precision if it rounds, followed by `passed_over`."""
+        """The notes for ``summary()``: the kernel's precision if it rounds, followed by `fallback_reasons`."""
         rounds = self.kernel.precision in PRECISIONS[1:]
-        return (self.kernel.precision, *self.passed_over) if rounds else self.passed_over
+        return (self.kernel.precision, *self.fallback_reasons) if rounds else self.fallback_reasons
 
     @property
     def identifier(self) -> str:
@@ -50,7 +50,7 @@ def is_strict() -> bool:
 _warned: set[str] = set()
 
 
-def complain(message: str) -> None:
+def warn_of_fallback(message: str) -> None:
     """Give a `FallbackWarning`, once for each message. Under ``SINGA_STRICT=1``, raise a `FallbackError` instead."""
     if is_strict():
         raise FallbackError(f"{message} SINGA_STRICT forbids that.")
@@ -68,7 +68,7 @@ def best_engine(device_kind: str) -> Engine:
         status = engines.status(engine)
         if status.usable:
             if skipped:
-                complain(f"Using {engine.name}, because {'; '.join(skipped)}")
+                warn_of_fallback(f"Using {engine.name}, because {'; '.join(skipped)}")
             return engine
         skipped.append(f"{engine.name} is unusable: {status.detail}")
     raise EngineError(f"No engine can run on {device_kind} devices. {'; '.join(skipped)}")
@@ -102,9 +102,9 @@ def resolve(spec: Spec, engine: Engine, device: Device) -> Resolved:
     if resolved.refusals:
         reasons = "; ".join(resolved.refusals)
         if resolved.engine.device_kind != device.kind:
-            complain(f"{spec.kind} leaves {device} and runs on the host ({reasons}).")
+            warn_of_fallback(f"{spec.kind} leaves {device} and runs on the host ({reasons}).")
         elif resolved.engine.name == registry.REFERENCE and spec.dtype == "float32" and is_strict():
-            complain(f"{spec.kind} falls back to the NumPy reference engine ({reasons}).")
+            warn_of_fallback(f"{spec.kind} falls back to the NumPy reference engine ({reasons}).")
     return resolved
 
 
@@ -201,5 +201,5 @@ def _named_fallbacks(engine: Engine) -> Iterator[Engine]:
             yield engine
 
 
-registry.forget_on_change += [_warned.clear]
-registry.forget_on_change += [cached.cache_clear for cached in (best_engine, engine_for, look_up, engines_asked, fuse)]
+registry.cache_clearers += [_warned.clear]
+registry.cache_clearers += [cached.cache_clear for cached in (best_engine, engine_for, look_up, engines_asked, fuse)]

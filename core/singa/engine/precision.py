@@ -52,7 +52,7 @@ class Setting:
         self._target.name = self._before
 
 
-def permitting(spec: S, name: str | None = None) -> S:
+def with_precision(spec: S, name: str | None = None) -> S:
     """`spec` with the precision `name`, by default the current one. Only a float32 `Product` is changed."""
     if not isinstance(spec, Product) or spec.dtype != "float32":
         return spec

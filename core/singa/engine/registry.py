@@ -211,7 +211,7 @@ def _cause(error: BaseException) -> str:
 
 
 _registry: Registry | None = None
-forget_on_change: list[Callable[[], None]] = []
+cache_clearers: list[Callable[[], None]] = []
 """Functions that clear the caches which depend on the set of engines. They are called whenever that set changes."""
 
 
@@ -227,7 +227,7 @@ def installed() -> Registry:
                 _registry = None
                 raise
             finally:
-                _forget()
+                _clear_caches()
         return _registry
 
 
@@ -246,14 +246,14 @@ def registered(engine: Engine) -> Iterator[Engine]:
     """
     registry = installed()
     registry.add(engine)
-    _forget()
+    _clear_caches()
     try:
         yield engine
     finally:
         registry.remove(engine)
-        _forget()
+        _clear_caches()
 
 
-def _forget() -> None:
-    for forget in forget_on_change:
+def _clear_caches() -> None:
+    for forget in cache_clearers:
         forget()

@@ -10,7 +10,7 @@ from singa.formats._files import PathLike
 
 T = TypeVar("T")
 
-ENDINGS = ".pt", ".pth", ".ckpt"
+PYTORCH_ENDINGS = ".pt", ".pth", ".ckpt"
 # A zip archive whose first member is data.pkl; or, in the older format, the pickle of a magic number.
 _SIGNATURE = re.compile(rb"PK\x03\x04.{26}[^\0]*data\.pkl|\x80\x02\x8a\x0al\xfc\x9cF", re.DOTALL)
 # DataParallel adds the first prefix, and torch.compile the second.
@@ -24,7 +24,7 @@ def is_pytorch_file(path: PathLike) -> bool:
         return bool(_SIGNATURE.match(file.read(512)))
 
 
-def not_converted(path: PathLike) -> FormatError:
+def pytorch_file_error(path: PathLike) -> FormatError:
     """The error for a PyTorch file. It gives the line that converts the file to safetensors."""
     name = os.fspath(path)
     target = f"{os.path.splitext(name)[0]}.safetensors"
@@ -34,7 +34,7 @@ def not_converted(path: PathLike) -> FormatError:
     )
 
 
-def unwrapped(stored: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
+def without_wrapper_prefixes(stored: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
     """`stored` with the wrappers' prefixes taken off its names.
 
     A name keeps its prefix if it is in `wanted` as it stands, or if the bare name is stored too.

@@ -74,7 +74,7 @@ def read_safetensors(path: PathLike) -> tuple[dict[str, NDArray[Any]], dict[str,
 
     content = read_bytes(path)
     if _pytorch.is_pytorch_file(path):
-        raise _pytorch.not_converted(path)
+        raise _pytorch.pytorch_file_error(path)
     length = _header_length(path, content[:_LENGTH_BYTES], len(content))
     try:
         entries = dict(safetensors.deserialize(content))  # type: ignore[no-untyped-call]

@@ -17,17 +17,17 @@ from singa.formats._pickle import read_pickle as read_pickle
 from singa.formats._pickle import write_pickle as write_pickle
 from singa.formats._protobuf import message_classes as message_classes
 from singa.formats._protobuf import parse_message as parse_message
-from singa.formats._pytorch import ENDINGS as ENDINGS
+from singa.formats._pytorch import PYTORCH_ENDINGS as PYTORCH_ENDINGS
 from singa.formats._pytorch import is_pytorch_file as is_pytorch_file
-from singa.formats._pytorch import not_converted as not_converted
-from singa.formats._pytorch import unwrapped as unwrapped
+from singa.formats._pytorch import pytorch_file_error as pytorch_file_error
+from singa.formats._pytorch import without_wrapper_prefixes as without_wrapper_prefixes
 from singa.formats._safetensors import CHECKSUM as CHECKSUM
 from singa.formats._safetensors import checksum as checksum
 from singa.formats._snapshot import check_entry as check_entry
 from singa.formats._snapshot import find_snapshot as find_snapshot
 from singa.formats._snapshot import read_snapshot as read_snapshot
 from singa.formats._snapshot import write_snapshot as write_snapshot
-from singa.formats._spreadsheet import inert as inert
+from singa.formats._spreadsheet import escape_formula as escape_formula
 from singa.formats._tensorboard import opening_event as opening_event
 from singa.formats._tensorboard import scalars_event as scalars_event
 

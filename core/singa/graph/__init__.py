@@ -43,9 +43,9 @@ from singa.graph._parameter import Parameter, ParameterArray
 from singa.graph._primitives import Host
 from singa.graph._program import Origin, timed_update, timer
 from singa.graph._replay import NotReplayable, Replays, require_eager, to_plain
-from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, note, placeholder, write
+from singa.graph._sources import argument_array, as_array, assume, draw, from_tensor, on_replay, placeholder, write
 from singa.graph._tape import One, Tape, Visit, is_trained, no_second_derivative, one_like, rules
-from singa.graph._trace import Recording, Trace, active, current, traced, using
+from singa.graph._trace import ReplayInfo, Trace, active, current, traced, using
 from singa.graph._tree import arrays_in, is_array, map_arrays, with_arrays
 from singa.graph._value import OBJECT, DType, Op, Primitive, Site, Value
 
@@ -66,7 +66,7 @@ __all__ = [
     "Parameter",
     "ParameterArray",
     "Primitive",
-    "Recording",
+    "ReplayInfo",
     "Replays",
     "Site",
     "Tape",
@@ -100,7 +100,7 @@ __all__ = [
     "methods",
     "move",
     "no_second_derivative",
-    "note",
+    "on_replay",
     "one_like",
     "permute",
     "place",

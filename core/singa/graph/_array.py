@@ -19,7 +19,7 @@ from singa.graph._operators import Operators
 from singa.graph._primitives import Densify
 from singa.graph._value import PENDING, Data, DType, Hold, Primitive, Value
 from singa.tensor import Tensor, compute, convert
-from singa.tensor.internal import borrowing, row_sparse
+from singa.tensor.internal import copy_on_write, row_sparse
 
 BOOL = np.dtype(bool)
 
@@ -110,7 +110,7 @@ class Array(Operators):
     def __repr__(self) -> str:
         trace = _trace.active()
         described = f"shape={self.shape}, dtype={self.dtype}, device={self.device}"
-        if self._value.data is PENDING and (trace is None or trace.recording):
+        if self._value.data is PENDING and (trace is None or trace.replay_info):
             return f"Array({described})"
         values = np.array2string(_on_host(self), separator=", ", prefix="Array(", precision=4, threshold=200)
         return f"Array({values}, {described})"
@@ -165,7 +165,7 @@ class ValueRead(StateError):
 
 def _computed(value: Value) -> Data:
     if value.data is PENDING and (trace := _trace.active()):
-        if trace.recording:
+        if trace.replay_info:
             raise ValueRead(
                 "Under ops.compile an array has a shape but no values, since its Python runs only once. So it cannot "
                 "be read or decide a branch. Use ops.where, return the array, or leave compile out."
@@ -196,7 +196,7 @@ def as_tensor(data: Data, value: Value, lengths: NDArray[np.int32] | None) -> Te
         return row_sparse(*data, value.shape, value.device)
     if value.dtype.kind != "f":
         data = convert.cast("An integer array that becomes a Tensor", data, convert.INT32)
-    return borrowing(data, value.device, lengths)
+    return copy_on_write(data, value.device, lengths)
 
 
 def is_differentiated(array: Array) -> bool:

@@ -55,7 +55,7 @@ def kernel(call: KernelCall, *inputs: Array | None, precision: str | None = None
 
     A matrix product runs at `precision`, by default the current one.
     """
-    call = call.permitting(precision)
+    call = call.with_precision(precision)
     if call.has_backward and call.name in _decompositions:
         formula, composite = _decompositions[call.name]
         leaves_device = composite and call.device is not HOST and call.resolved.engine.device_kind != call.device.kind

@@ -188,4 +188,4 @@ def fuse_elementwise(ops: Sequence[Op], readers: Mapping[Value | None, int]) -> 
     return fused
 
 
-registry.forget_on_change.append(_layer_kernel.cache_clear)
+registry.cache_clearers.append(_layer_kernel.cache_clear)

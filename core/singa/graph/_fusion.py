@@ -177,4 +177,4 @@ def _makes_many_scores(members: Sequence[specs.Spec], loss: specs.Spec) -> bool:
     return dense.inputs < dense.outputs == loss.columns and dense.rows * dense.outputs >= _MANY_SCORES
 
 
-registry.forget_on_change.append(_best_offer.cache_clear)
+registry.cache_clearers.append(_best_offer.cache_clear)

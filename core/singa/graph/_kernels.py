@@ -62,7 +62,7 @@ class KernelCall(Primitive):
         """The same call, with a kernel that saves what its backward pass needs."""
         return dataclasses.replace(self, spec=dataclasses.replace(self.spec, training=True))
 
-    def permitting(self, name: str | None) -> KernelCall:
+    def with_precision(self, name: str | None) -> KernelCall:
         """This call at the precision `name`, by default the current one. Equal requests return the same object."""
         if not isinstance(self.spec, Product):
             return self
@@ -70,11 +70,11 @@ class KernelCall(Primitive):
         if name == self.spec.precision:
             return self
         if name not in self._by_precision:
-            self._by_precision[name] = dataclasses.replace(self, spec=precision.permitting(self.spec, name))
+            self._by_precision[name] = dataclasses.replace(self, spec=precision.with_precision(self.spec, name))
         return self._by_precision[name]
 
     def bind(self) -> Run:
-        if self.resolved.passed_over:
+        if self.resolved.fallback_reasons:
             dispatch.resolve(self.spec, self.engine, self.device)  # it warns of a fallback, or refuses it
         return self.run
 

@@ -83,7 +83,7 @@ class Signature:
 
 
 _cache: dict[tuple[Any, ...], tuple[list[Any], CachedPlan | None, Sequence[object]]] = {}
-registry.forget_on_change.append(_cache.clear)
+registry.cache_clearers.append(_cache.clear)
 
 
 def without_data(x: Value) -> Value:

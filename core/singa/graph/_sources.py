@@ -119,10 +119,10 @@ def leaf(storage: Storage) -> Value:
 def _new_leaf(trace: _trace.Trace, storage: Storage) -> Value:
     array, spec = storage.array, storage.spec
     value = Value(array.shape, array.dtype, HOST if array.dtype == INT32 else storage.device)
-    if trace.recording:
+    if trace.replay_info:
         # These run for each parameter at each step, so they are built from callables that are implemented in C.
         contents = operator.attrgetter("array") if value.device is storage.device else _contents
-        trace.recording.sources[value] = functools.partial(contents, storage)
+        trace.replay_info.sources[value] = functools.partial(contents, storage)
         assume(functools.partial(_LAYOUT if spec is None else _LAYOUT_AND_ROLE, storage))
         value.loan = Loan()
     elif storage.exported:  # another library may write to it unseen
@@ -147,8 +147,8 @@ def write(tensor: Tensor, new: Array) -> None:
 def draw(stream: Stream, sample_size: int) -> Array:
     """The stream's next `Draw`, as a kernel's argument. See `Stream.next_draw`."""
     value, take = Value((), OBJECT, HOST), functools.partial(_changes.next_draw, stream, sample_size)
-    if recording := _trace.current().recording:
-        recording.sources[value], recording.draws = take, True
+    if replay_info := _trace.current().replay_info:
+        replay_info.sources[value], replay_info.draws = take, True
     else:
         value.data = take()
     return Array(value)
@@ -161,13 +161,13 @@ def placeholder(shape: Shape, dtype: DType, device: Device) -> Array:
 
 def assume(setting: Callable[[], object]) -> None:
     """Declare that a replay of this trace is valid only while ``setting()`` returns what it returns now."""
-    if recording := _trace.current().recording:
-        recording.assumed.append(setting())
-        recording.settings.append(setting)
+    if replay_info := _trace.current().replay_info:
+        replay_info.assumed.append(setting())
+        replay_info.settings.append(setting)
 
 
-def note(action: Callable[[], object]) -> None:
+def on_replay(action: Callable[[], object]) -> None:
     """Call `action` now, and again whenever this trace is replayed after a different one."""
     action()
-    if recording := _trace.current().recording:
-        recording.notes.append(action)
+    if replay_info := _trace.current().replay_info:
+        replay_info.notes.append(action)

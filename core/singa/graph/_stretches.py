@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from singa.engine import recorder
-from singa.engine.repetition import Repetition
+from singa.engine.recording import Recording
 from singa.graph._program import Call, Program, execute, timer
 from singa.graph._value import Data
 
@@ -25,7 +25,7 @@ class RepeatedProgram:
     def __init__(self, program: Program, varying: int) -> None:
         """The first `varying` inputs may differ between runs."""
         self._program, self._varying = program, varying
-        self._recorded: tuple[Repetition, list[Call]] | None = None
+        self._recorded: tuple[Recording, list[Call]] | None = None
         self._runs, self._wait = 0, _FIRST_RECORDING
         self.refusal: str | None = None
         """Why the program cannot be recorded, once that is known."""
@@ -64,7 +64,7 @@ class RepeatedProgram:
             return program.run(registers)
         first = kernels[0]
         assert first.recorder is not None
-        recording, parts = Repetition(first.recorder(first.device)), list[Call]()
+        recording, parts = Recording(first.recorder(first.device)), list[Call]()
         grouped = itertools.groupby(program.calls, lambda call: _is_recordable(call, first))
         groups = [(is_stretch, list(calls)) for is_stretch, calls in grouped]
         # The registers that are read outside the stretches.

@@ -152,7 +152,7 @@ class Tape(_trace.Watch):
         on_final: Callable[[int, Array], None] | None,
     ) -> list[Array | None]:
         trace = _trace.current()
-        trace.settle(fuse=not trace.watches)
+        trace.finish_fusion(fuse=not trace.watches)
         parts: dict[Value | None, list[Array]] = {}  # the terms of each value's gradient so far
         for y, dy in starts:
             parts.setdefault(y, []).append(dy)

@@ -40,7 +40,7 @@ class Watch:
         """The values that were read from each such storage."""
 
 
-class Recording:
+class ReplayInfo:
     """What a replay needs besides the trace's operations."""
 
     def __init__(self) -> None:
@@ -59,8 +59,8 @@ class Recording:
 class Trace:
     """The pending operations of one outermost call, and the context in which layers record them."""
 
-    def __init__(self, recording: Recording | None = None) -> None:
-        self.recording = recording
+    def __init__(self, replay_info: ReplayInfo | None = None) -> None:
+        self.replay_info = replay_info
         """Set if the trace is made for a replay or an export. Then it runs nothing, and no value can be read."""
         self.ops: list[Op] = []
         self._settled = 0  # how many of `ops` have been through fusion
@@ -109,8 +109,8 @@ class Trace:
     def is_watched(self, value: Value) -> bool:
         return any(value in watch.values for watch in self.watches)
 
-    def settle(self, *, fuse: bool) -> None:
-        """With `fuse`, fuse the kernel calls recorded since the last `settle`. Either way they are not fused later.
+    def finish_fusion(self, *, fuse: bool) -> None:
+        """With `fuse`, fuse the kernel calls recorded since the last call of this. Either way they are not fused later.
 
         A backward walk has to come after this, since it must see the fused kernels.
         """
@@ -126,7 +126,7 @@ class Trace:
             self._run_uncached()
 
     def may_use_plan_cache(self) -> bool:
-        return len(self.ops) >= FEWEST_CACHED_OPS and not (self._settled or self.watches or self.recording)
+        return len(self.ops) >= FEWEST_CACHED_OPS and not (self._settled or self.watches or self.replay_info)
 
     def run_with_plan_cache(
         self, signature: Signature, record_more: Callable[[dict[Any, Any]], list[Value | None]]
@@ -162,7 +162,7 @@ class Trace:
         for op in self.ops:
             op.inputs = [stand_ins.get(x, x) for x in op.inputs]
         results = record_more(stand_ins)
-        self.settle(fuse=True)
+        self.finish_fusion(fuse=True)
         wanted = [stand_ins.get(y, y) for y in (*kept, *filter(None, results))]
         program, inputs = _program.plan(self.ops, wanted, list(stand_ins.values()))
         constants = [None if x is None else data_of(x) for x in inputs[len(stand_ins) :]]
@@ -173,7 +173,7 @@ class Trace:
     def _run_uncached(self) -> None:
         if not self.ops:
             return
-        self.settle(fuse=len(self.watches) < 2)  # fused kernels have no second derivative
+        self.finish_fusion(fuse=len(self.watches) < 2)  # fused kernels have no second derivative
         ops, writes = self.ops, self._clear_pending()
         kept = [y for op in ops for y in op.outputs if y.hold()]
         taped = [x for op in ops if op.tape_count for x in (*op.inputs, *op.outputs)]
@@ -197,7 +197,7 @@ class Trace:
                 f"The gradient of {name} is being taken, and would be lost in NumPy or in Tensor arithmetic. "
                 "Compute with singa.ops, or pass it through ops.stop_gradient first."
             )
-        if self.recording and storage.spec is not None:
+        if self.replay_info and storage.spec is not None:
             raise StateError(
                 f"Under ops.compile, {name} can be used only through singa.ops and layers, since nothing else is "
                 "repeated at later calls. Read or update it outside the compiled function."

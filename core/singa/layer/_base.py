@@ -178,7 +178,9 @@ class Layer(KeepsArguments):
         convert.device(f"{self.name}: device", device)
         engine = dispatch.engine_for(self._engine_name, device.kind)
         if self._engine_name not in (selection.AUTO, engine.name):
-            dispatch.complain(f"Engine {self._engine_name} does not serve {device}, so {engine.name} takes over.")
+            dispatch.warn_of_fallback(
+                f"Engine {self._engine_name} does not serve {device}, so {engine.name} takes over."
+            )
         self._move(device, self._dtype)
 
     def as_type(self, dtype: Any) -> None:
@@ -218,7 +220,7 @@ class Layer(KeepsArguments):
             result = function(*args, **options)
         finally:
             trace.training, trace.site = outer_training, outer_site
-        if trace.recording:
+        if trace.replay_info:
             graph.assume(functools.partial(getattr, self, "_revision"))
         return result
 

@@ -168,7 +168,7 @@ class BuiltIn(TracedLayer):
 
     def _record_batch(self, inputs: list[Array], **options: Any) -> Any:
         """Record the formula, pass the sequences' lengths on, and apply the `layer_attr`."""
-        graph.note(functools.partial(setattr, self._site, "input_shape", inputs[0].shape))
+        graph.on_replay(functools.partial(setattr, self._site, "input_shape", inputs[0].shape))
         y, padded = self._formula(*inputs, **options), [x for x in inputs if x.lengths is not None]
         if padded:
             takes_steps = not self.has_setup or self._takes_steps(self._in_shapes[0])
@@ -227,7 +227,7 @@ class BuiltIn(TracedLayer):
         spec = self._typical_spec() if self.has_setup or not self._needs_setup else None
         if spec is None:
             return super()._placement()
-        spec = precision.permitting(self._completed_spec(spec, training=True))
+        spec = precision.with_precision(self._completed_spec(spec, training=True))
         resolved = dispatch.look_up(spec, self._engine, self._device)
         return resolved.identifier, resolved.notes
 

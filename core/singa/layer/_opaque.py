@@ -10,7 +10,7 @@ from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.layer import _shapes
 from singa.tensor import Tensor, compute, convert
-from singa.tensor.internal import as_tensor, borrowing, data_of, empty_tensor, reshaped, storage_of
+from singa.tensor.internal import as_tensor, copy_on_write, data_of, empty_tensor, reshaped, storage_of
 
 if TYPE_CHECKING:
     from singa.layer._base import Layer
@@ -119,7 +119,7 @@ def _as_argument(layer: Layer, value: Any) -> Any:
     if not layer._kind and not _places_itself(layer):
         dtype = convert.INT32 if storage_of(tensor).array.dtype == convert.INT32 else layer._dtype
         data, device = compute.moved(data, device, layer._device, dtype), layer._device
-    return borrowing(data, device, tensor.lengths)
+    return copy_on_write(data, device, tensor.lengths)
 
 
 def _places_itself(layer: Layer) -> bool:

@@ -24,7 +24,7 @@ class KeepsArguments:
         return layer
 
 
-def listing(layer_class: type) -> tuple[Engine, str] | None:
+def plugin_listing(layer_class: type) -> tuple[Engine, str] | None:
     """The engine that lists exactly this class in its `layers`, and the kind that it gives it."""
     listed = _listed_under_its_name(layer_class)
     return next((found for found in listed if plugin.load(found[0].layers[found[1]]) is layer_class), None)

@@ -120,7 +120,7 @@ class TracedLayer(Layer):
         if name[0] == "_" or name == "has_setup" or old is value:
             return
         is_setting = any(isinstance(item, Real | np.bool_ | str | Layer) or callable(item) for item in (old, value))
-        if is_setting and not ((trace := graph.active()) and trace.recording):
+        if is_setting and not ((trace := graph.active()) and trace.replay_info):
             self._invalidate()
 
     def __getstate__(self) -> dict[str, Any]:

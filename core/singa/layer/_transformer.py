@@ -138,11 +138,11 @@ class MultiHeadAttention(BuiltIn):
 
         with self._own_engine_and_stream():
             # A memory does not change during generation, so its keys and values are projected only once.
-            cached = {} if cache is None or memory is None else sequences.memories(cache)
+            cached = {} if cache is None or memory is None else sequences.cross_attention_cache(cache)
             q = heads(x, 0)
             k, v = cached[self] = cached.get(self) or (heads(source, 1), heads(source, 2, rotate=False))
             if cache is not None and memory is None:
-                k, v = sequences.extended(cache, self, k, v)
+                k, v = sequences.append_to_cache(cache, self, k, v)
             lengths: dict[str, Any] = {"query_lengths": x.lengths, "key_lengths": source.lengths}
             dropout = self.dropout if graph.current().training else 0.0
             y = ops.attention(q, k, v, causal=self.causal, mask=mask, dropout=dropout, **lengths)

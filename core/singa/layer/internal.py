@@ -36,7 +36,7 @@ from singa.layer._module import Module
 from singa.layer._opaque import counted as counted
 from singa.layer._parameter import initializer as initializer
 from singa.layer._parameter import named_spec as named_spec
-from singa.layer._plugins import listing as listing
+from singa.layer._plugins import plugin_listing as plugin_listing
 from singa.layer._shapes import SampleShape
 from singa.layer._shapes import axis_of as axis_of
 from singa.layer._shapes import parse_sample_shapes as parse_sample_shapes
@@ -82,7 +82,7 @@ def sample_shapes(layer: Layer) -> Sequence[SampleShape]:
     return layer._in_shapes if isinstance(layer, BuiltIn) else ()
 
 
-def set_up_for(layer: Layer) -> Sequence[SampleShape]:
+def known_sample_shapes(layer: Layer) -> Sequence[SampleShape]:
     """The input sample shapes of any kind of layer, as far as they are known."""
     stated = layer._stated_shape
     return getattr(layer, "_in_shapes", ()) or (
@@ -91,7 +91,7 @@ def set_up_for(layer: Layer) -> Sequence[SampleShape]:
 
 
 def takes_many_inputs(layer: Layer) -> bool:
-    return len(set_up_for(layer)) > 1 or (isinstance(layer, BuiltIn) and layer._many_inputs)
+    return len(known_sample_shapes(layer)) > 1 or (isinstance(layer, BuiltIn) and layer._many_inputs)
 
 
 def layers_within(layer: Layer) -> list[Layer]:

@@ -78,7 +78,7 @@ class FeedForwardNet(LayerGroup):
         self.out_sample_shape_of_layer: dict[str, list[Any]] = {}
         self.ordered_layers: list[Layer] | None = None
         self._wiring = Wiring()
-        self._replays, self._history = graph.Replays(plain=True), History()
+        self._replays, self._history = graph.Replays(as_tensors=True), History()
         self._batch_size = 1
         """The latest input's batch size. `summary` reports the kernels and fusions for that size."""
         self._checked_shape: Any = None
@@ -100,7 +100,7 @@ class FeedForwardNet(LayerGroup):
         for source in sources:
             self.dst_of_layer[source.name].append(lyr)
         self.out_sample_shape_of_layer[lyr.name] = list(node.output_shapes)
-        self.ordered_layers, self._replays, self._history = None, graph.Replays(plain=True), History()
+        self.ordered_layers, self._replays, self._history = None, graph.Replays(as_tensors=True), History()
         return lyr
 
     def param_values(self) -> list[Tensor]:

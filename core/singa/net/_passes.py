@@ -92,7 +92,7 @@ def evaluate(net: FeedForwardNet, x: Any, y: Any, weights: Array | None) -> Any:
 
 def dry_run(wiring: Wiring, batch: int) -> None:
     """Record a training forward without running it, so that `summary` can tell which layers would be fused."""
-    trace, values = graph.Trace(graph.Recording()), dict[Port, Any]()
+    trace, values = graph.Trace(graph.ReplayInfo()), dict[Port, Any]()
 
     def placeholders(node: Node, samples: Sequence[Any]) -> list[Array]:
         shapes = [(batch, *(size or 1 for size in sample)) for sample in samples]
@@ -114,7 +114,7 @@ def dry_run(wiring: Wiring, batch: int) -> None:
         # Fusion skips the values that nobody holds, so hold the net's results and drop all others.
         results = [values[port] for node in wiring.nodes for port in node.unconsumed]
         del values, inputs, outputs
-        trace.settle(fuse=True)
+        trace.finish_fusion(fuse=True)
     del results
 
 

@@ -40,7 +40,7 @@ def shared_call(
     return call_class(getattr(specs, spec)(*fields, dtype=dtype.name), *args, **options)
 
 
-registry.forget_on_change.append(shared_call.cache_clear)
+registry.cache_clearers.append(shared_call.cache_clear)
 
 
 def on_host(function: Callable[..., Any], inputs: Sequence[Array], shape: Shape, dtype: DType, **options: Any) -> Array:

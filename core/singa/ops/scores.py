@@ -119,7 +119,7 @@ def _call(spec: Spec, engine: Engine, device: Device, rows: int, columns: int, i
     return graph.KernelCall(spec, engine, device, (rows,), (rows, columns), has_backward=is_loss, takes_scale=is_loss)
 
 
-registry.forget_on_change.append(_call.cache_clear)
+registry.cache_clearers.append(_call.cache_clear)
 
 
 @graph.traced

@@ -77,7 +77,7 @@ def steps_seen(cache: AttentionCache, layer: Hashable) -> int:
     return cache._past[layer][0].shape[2] if layer in cache._past else 0
 
 
-def extended(cache: AttentionCache, layer: Any, k: Array, v: Array) -> tuple[Array, Array]:
+def append_to_cache(cache: AttentionCache, layer: Any, k: Array, v: Array) -> tuple[Array, Array]:
     """Append `k` and `v` to the cache of a self-attention layer, and return all of that layer's keys and values."""
     if past := cache._past.get(layer):
         if len(past[0]) != len(k):
@@ -87,6 +87,6 @@ def extended(cache: AttentionCache, layer: Any, k: Array, v: Array) -> tuple[Arr
     return k, v
 
 
-def memories(cache: AttentionCache) -> dict[Hashable, tuple[Array, Array]]:
+def cross_attention_cache(cache: AttentionCache) -> dict[Hashable, tuple[Array, Array]]:
     """The keys and values of each cross-attention layer, which that layer computes at its first call."""
     return cache._memories

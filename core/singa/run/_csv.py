@@ -34,7 +34,7 @@ class CsvSource(FileSource):
     decimal: str | None = None
     encoding: str = "utf-8"
 
-    _needed: ClassVar[tuple[str, ...]] = ("target",)
+    _required: ClassVar[tuple[str, ...]] = ("target",)
 
     def _validate(self, path: str) -> None:
         super()._validate(path)

@@ -58,7 +58,7 @@ class DataConfig(Config):
             )
         return sources.popitem()[1]
 
-    def _live(self) -> dict[str, Any]:
+    def _effective(self) -> dict[str, Any]:
         return {name: value for name, value in self._entries().items() if value is not None}
 
     def _map_paths(self, change: PathMap) -> None:

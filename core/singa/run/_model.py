@@ -28,7 +28,7 @@ class ModelConfig(Config):
     name: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
 
-    _needed = ("name",)
+    _required = ("name",)
 
     def _merge(self, settings: Any, path: str, strict: bool) -> None:
         super()._merge({"name": settings} if isinstance(settings, str) else settings, path, strict)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from singa import formats
 from singa.datasets.internal import Sheet, name_key
 from singa.errors import ArgumentError, ShapeError
-from singa.formats.internal import inert
+from singa.formats.internal import escape_formula
 
 CSV_SUFFIXES = ".csv", ".tsv"
 
@@ -54,12 +54,12 @@ def write_rows(path: str, predictions: Iterator[Prediction], sheets: Sequence[Sh
             answers = dict(_answers(prediction, first.notation.decimal_mark))
             if count == 1:
                 headings = list(answers)
-                writer.writerow(map(inert, [*first.names, *(_unused(name, first.names) for name in headings)]))
+                writer.writerow(map(escape_formula, [*first.names, *(_unused(name, first.names) for name in headings)]))
             if list(answers) != headings:
                 raise ShapeError(
                     f"The output for {prediction.name} is NaN or unlike the first, so {path} is not written."
                 )
-            writer.writerow(map(inert, [*(next(rows) if sheets else [prediction.name]), *answers.values()]))
+            writer.writerow(map(escape_formula, [*(next(rows) if sheets else [prediction.name]), *answers.values()]))
     return count
 
 

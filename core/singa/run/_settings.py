@@ -10,7 +10,7 @@ from singa import _checks, loss
 from singa._blame import prefixed
 from singa.callback.internal import MODES
 from singa.config import Config, OptimizationConfig, override_params_dict
-from singa.config.internal import assignments, passed_over
+from singa.config.internal import assignments, unselected_settings
 from singa.engine.specs import PRECISIONS
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, path_text
@@ -101,7 +101,7 @@ class RunConfig(Config):
         _checks.choice("checkpoints.mode", self.checkpoints.mode, MODES)
         if self.early_stopping:
             _checks.choice("early_stopping.mode", self.early_stopping.mode, MODES)
-        for name, chosen, unused in passed_over(self.optimization):
+        for name, chosen, unused in unselected_settings(self.optimization):
             if chosen is None:
                 raise ArgumentError(f"optimization.{name}.{unused} has no effect without `type: {unused}` beside it.")
         # The optimization is validated later, since its decay_steps may depend on the size of the data.
@@ -111,7 +111,7 @@ class RunConfig(Config):
         if self.data.csv and self.data.csv.text and ":" not in name and name.lower() != "bert":
             raise ArgumentError(f"data.csv.text needs `model: bert`, or a net of your own with a zoo.bert; got {name}.")
 
-    def _live(self) -> dict[str, Any]:
+    def _effective(self) -> dict[str, Any]:
         return {key: value for key, value in self._entries().items() if key != "written_in"}
 
     def _build_net(self, info: DataInfo) -> FeedForwardNet:

@@ -95,18 +95,18 @@ class FileSource(DataSource):
     file: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("file",)
-    _needed: ClassVar[tuple[str, ...]] = ("file",)
+    _required: ClassVar[tuple[str, ...]] = ("file",)
 
 
 class FolderSource(DataSource):
     folder: str | None = None
 
     _paths: ClassVar[tuple[str, ...]] = ("folder",)
-    _needed: ClassVar[tuple[str, ...]] = ("folder",)
+    _required: ClassVar[tuple[str, ...]] = ("folder",)
 
 
 class FashionMnistSource(FolderSource):
-    _needed = ()
+    _required = ()
 
     def _load(self, known: DataInfo) -> Sequence[Dataset | None]:
         return datasets.fashion_mnist(self.folder)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from singa.config import OptimizationConfig, OptimizerFactory
-from singa.config.internal import DecayConfig, passed_over
+from singa.config.internal import DecayConfig, unselected_settings
 from singa.run._settings import RunConfig
 
 
 def setting_warnings(config: RunConfig, steps: int) -> Iterator[str]:
     """The text of each warning for the resolved settings of a run that is `steps` long."""
-    for name, chosen, unused in passed_over(config.optimization):
+    for name, chosen, unused in unselected_settings(config.optimization):
         yield f"optimization.{name}.{unused} has no effect, since the type is {chosen}."
     rule = config.optimization.optimizer.get()
     if config.optimization.learning_rate.type and rule.learning_rate != type(rule).learning_rate:

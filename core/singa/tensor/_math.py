@@ -196,7 +196,7 @@ def mult(A: TensorLike, B: TensorLike, C: Tensor | None = None, alpha: float = 1
     a = (left.T() if left.is_transpose() else left)._floats()
     b = (right.T() if right.is_transpose() else right._reshaped((k, n)))._on(left.device, a.dtype)
     spec = specs.Matmul(m, n, k, left.is_transpose(), right.is_transpose(), dtype=compute.NAMES[a.dtype])
-    result = wrap(dispatch.run(precision.permitting(spec), left.device, a, b), left.device)._reshaped(shape)
+    result = wrap(dispatch.run(precision.with_precision(spec), left.device, a, b), left.device)._reshaped(shape)
     if C is not None and beta:
         result = result._binary("axpby", C, alpha, beta)
     elif alpha != 1:

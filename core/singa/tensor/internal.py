@@ -73,7 +73,7 @@ def share_storage(tensor: Tensor, source: Tensor) -> None:
     tensor._rebind(source)
 
 
-def borrowing(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
+def copy_on_write(array: Array, device: Device, lengths: NDArray[np.int32] | None = None) -> Tensor:
     """A copy-on-write tensor on `array`, which others still use. Rank 0 becomes shape ``(1,)``."""
     tensor, shape = object.__new__(Tensor), array.shape
     tensor._storage = Storage(array if shape else array.reshape((1,)), device, True)

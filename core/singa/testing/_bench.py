@@ -43,7 +43,7 @@ def typical_specs(kind: str) -> list[Spec]:
     examples: Sequence[Any] = [*entry.tiny, *entry.large]
     heads = TYPICAL.get(first) or sorted(examples, key=lambda spec: math.prod(spec.shape))[-1:]
     return [
-        assemble([precision.permitting(member) for member in run], training)
+        assemble([precision.with_precision(member) for member in run], training)
         for run in runs_of(heads, rest, alternatives=0)
         for training in ((False, True) if entry.gradient else (False,))
     ]

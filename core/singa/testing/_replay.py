@@ -7,7 +7,7 @@ import numpy as np
 
 from singa.engine import Draw, Kernel, RowSparse
 from singa.engine.device import HOST
-from singa.engine.repetition import Repetition
+from singa.engine.recording import Recording
 from singa.testing._judge import Fault
 from singa.testing._memory import PlacedArray
 from singa.testing._oracle import Problem
@@ -51,7 +51,7 @@ def check_replay(kernel: Kernel[Any], problem: Problem, other: Problem, wanted: 
         return _present([gradient for gradient, is_wanted in zip(gradients, wanted, strict=False) if is_wanted])
 
     stretches = [(forward, forward_inputs), (backward, backward_inputs)] if wanted else [(forward, forward_inputs)]
-    recording = Repetition(kernel.recorder(device))
+    recording = Recording(kernel.recorder(device))
     for stretch, positions in stretches:
         recording.add(stretch, placed(old, positions))
     if refusal := recording.finish():

@@ -43,7 +43,7 @@ def measure(
     if job.size > 1:  # the shares of a shuffled reader fit together only if all ranks shuffle alike
         seed, generators = job.broadcast(Topic.TESTING, (seed, GlobalGenerators.capture()))
         if job.rank:
-            generators.reinstate()
+            generators.restore()
     current, totals = Pass(seed, rank=job.rank, ranks=job.size), Totals()
     is_empty, given_up = True, False
     items = pending_batches(reader, current, feeder, objective.device, "Test batch")

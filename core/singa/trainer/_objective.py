@@ -108,14 +108,14 @@ class _ModuleObjective(Objective):
     model: Module
 
     def __init__(self, model: Module, compile: bool) -> None:
-        self._replays = graph.Replays(plain=True, on_refusal=_warn_of_no_replay)
+        self._replays = graph.Replays(as_tensors=True, on_refusal=_warn_of_no_replay)
         super().__init__(model, compile)
 
     def list_parameters(self) -> None:
         earlier = [storage_of(each.tensor) for each in self.parameters]
         super().list_parameters()
         if earlier != [storage_of(each.tensor) for each in self.parameters]:
-            self._replays = graph.Replays(plain=True, on_refusal=_warn_of_no_replay)
+            self._replays = graph.Replays(as_tensors=True, on_refusal=_warn_of_no_replay)
 
     def set_up(self, x: Mapping[str, Any]) -> bool:
         if self.first_columns is not None:

@@ -29,7 +29,7 @@ from singa.net import FeedForwardNet
 from singa.net.internal import Trained
 from singa.optimizer import Optimizer
 from singa.optimizer.internal import register_changes
-from singa.parameters import Parameters, follow, show_gradients, write_tar
+from singa.parameters import Parameters, attach_for_training, set_gradients, write_tar
 from singa.reader import Pass, Reader
 from singa.reader.internal import require_reader
 from singa.tensor import Tensor
@@ -188,7 +188,7 @@ class SGD:
             "callbacks": self._restored[1] if self._restored else self._callbacks.state(),
             "columns": self._objective.first_columns,
         }
-        stored.write(path, self.net, self.metadata, self.step, stored.Contents(training, None, arrays, figure_arrays))
+        stored.write(path, self.net, self.metadata, self.step, stored.RunState(training, None, arrays, figure_arrays))
 
     def restore(self, path: PathLike, *, missing_ok: bool = False) -> bool:
         """Go back to a checkpoint, or to the latest one in a folder, and say whether there was one.
@@ -203,7 +203,7 @@ class SGD:
         found = self._world.broadcast(Topic.RESTORING, found)
         if found is None:
             return False
-        contents = stored.contents_of(found)
+        contents = stored.run_state_of(found)
         if (training := contents.training) is None:
             cure = "Use its own restore." if contents.loop else "Use its load_weights."
             raise ArgumentError(f"{found.path} holds a net, but no training run of a trainer. {cure}")
@@ -221,7 +221,7 @@ class SGD:
         self._take_parameters()
         for each in self._objective.parameters:
             each.tensor.copy_from_numpy(found.weights[each.name])
-        streams.reinstate(self.net)
+        streams.restore(self.net)
         self.metadata = found.metadata | self.metadata
         self._position, self._restored = position, (found.path, callbacks)
         return True
@@ -253,7 +253,7 @@ class SGD:
         present = GlobalGenerators.capture()
         position.generators = job.broadcast(Topic.STARTING_A_PASS, position.generators or present)
         if position.generators is not present:
-            position.generators.reinstate()
+            position.generators.restore()
         run.handler(event.BeginPass(pass_id))
         done = position.batch_id - bool(position.unreported)
         self._callbacks.call("on_epoch_begin", pass_id, {"batches": run.steps, "done": done})
@@ -261,7 +261,7 @@ class SGD:
             for_the_reader = GlobalGenerators.capture()
             self._callbacks.call("on_train_batch_begin", done, {})
             self._report(position.unreported)
-            for_the_reader.reinstate()
+            for_the_reader.restore()
             if self._stopping(run):
                 return
         current = Pass(position.seed, position.earlier_passes + pass_id, position.batches_read, job.rank, job.size)
@@ -301,7 +301,7 @@ class SGD:
         run.has_stepped = True
         run.handler(event.BeginIteration(*ids))
         self._callbacks.call("on_train_batch_begin", position.batch_id, {})
-        show_gradients(self.parameters, {})
+        set_gradients(self.parameters, {})
         trained = self._forward_backward(run.feeder, parts)
         try:
             run.mid_step = True
@@ -309,7 +309,7 @@ class SGD:
                 raise self._non_finite(trained, run.feeder, parts)
             named = zip(run.values, trained.gradients, strict=True)
             gradients = {name: found for name, found in named if not found.is_empty()}
-            show_gradients(self.parameters, gradients)
+            set_gradients(self.parameters, gradients)
             if gradients.keys() != run.trained_names:  # a handler may have unfrozen some
                 register_changes(self.optimizer, self._objective.parameters)
                 run.trained_names = set(gradients)
@@ -393,7 +393,7 @@ class SGD:
         parameters = self._objective.parameters
         register_changes(self.optimizer, parameters)
         if not self._objective.lacks_parameters and len(parameters) != self._followed:
-            follow(self.parameters, parameters)
+            attach_for_training(self.parameters, parameters)
             self._followed = len(parameters)
 
     def _prepare(self, run: _Training) -> None:
@@ -410,7 +410,7 @@ class SGD:
             stored.require_same_parameters("The net of rank 0", weights, self._objective.parameters)
             for name, value in run.values.items():
                 value.copy_from_numpy(weights[name])
-            streams._replace(fills=random.fill_stream()).reinstate(self.net)
+            streams._replace(fills=random.fill_stream()).restore(self.net)
 
 
 def _optimizer(given: Any) -> Optimizer:

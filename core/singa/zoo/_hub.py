@@ -15,12 +15,12 @@ from singa.config.internal import decode
 from singa.datasets import Tokenizer
 from singa.datasets.internal import TOKENIZER_FILES
 from singa.errors import ArgumentError, FormatError, MissingFileError
-from singa.formats.internal import ENDINGS, PathLike, path_text, read_bytes
+from singa.formats.internal import PYTORCH_ENDINGS, PathLike, path_text, read_bytes
 
 WEIGHTS = "model.safetensors"
 _CONFIG, _INDEX = "config.json", f"{WEIGHTS}.index.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_ENDINGS = ".safetensors", ".bin", *ENDINGS
+_FILE_ENDINGS = ".safetensors", ".bin", *PYTORCH_ENDINGS
 
 
 def is_hub_name(weights: PathLike) -> bool:

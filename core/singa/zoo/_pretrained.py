@@ -7,7 +7,7 @@ from singa import formats, layer
 from singa._weights import assign, listed
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ShapeError
-from singa.formats.internal import PathLike, path_text, unwrapped
+from singa.formats.internal import PathLike, path_text, without_wrapper_prefixes
 from singa.layer.internal import filter_shape
 from singa.net import FeedForwardNet
 from singa.tensor import Tensor
@@ -18,7 +18,7 @@ _PYTORCH_NAMES = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "va
 
 def load_pretrained(net: FeedForwardNet, weights: PathLike) -> None:
     """The file must match all layers but the last exactly. The last is loaded only if the file has it in that size."""
-    stored = unwrapped(formats.read_safetensors(_locate(weights))[0], ())
+    stored = without_wrapper_prefixes(formats.read_safetensors(_locate(weights))[0], ())
     stored = {name: array for name, array in stored.items() if not name.endswith(".num_batches_tracked")}
     *body, head = net.layers
     wanted = [entry for part in body for entry in _entries(part)]

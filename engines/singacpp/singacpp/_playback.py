@@ -37,7 +37,7 @@ class Stretch(NamedTuple):
 
 
 class Playbacks:
-    """A finished recording, from which repetitions start. It holds none of the recorded step's arrays."""
+    """A finished recording, from which replays start. It holds none of the recorded step's arrays."""
 
     def __init__(self, allocations: list[Allocation], stretches: list[Stretch], plans: list[Any]) -> None:
         self._allocations, self._stretches, self._plans = allocations, stretches, plans
@@ -45,7 +45,7 @@ class Playbacks:
         self._is_small = sum(math.prod(shape) * dtype.itemsize for shape, dtype in allocations) <= _MAX_CACHED_BYTES
 
     def start(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
-        """Start a repetition. The result takes the inputs of each stretch in turn, and returns its outputs."""
+        """Start a replay. The result takes the inputs of each stretch in turn, and returns its outputs."""
         playback = self._play()
         next(playback)
         return playback.send

@@ -1,7 +1,7 @@
 """Recording a step as lists of C calls, which csrc/runtime/replay.c runs.
 
 The arguments of a stretch's calls are copied into one block of bytes, the *image*. Each pointer in it becomes a
-*patch*: a slot number and an offset. So a repetition can supply other memory for the slots: its own inputs, fresh
+*patch*: a slot number and an offset. So a replay can supply other memory for the slots: its own inputs, fresh
 outputs, and blocks for the temporary arrays.
 """
 
@@ -212,7 +212,7 @@ class Recorder(engine.Recorder):
 
 
 def _view_builder(slot: int, view: _View) -> Callable[[list[Any]], NDArray[Any]]:
-    """Return a function that builds an output from the arrays of a repetition."""
+    """Return a function that builds an output from the arrays of a replay."""
     region, shape, dtype, offset, strides = view
     if region.input_number is not None:
         size = region.end - region.start

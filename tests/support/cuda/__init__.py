@@ -19,12 +19,12 @@ SANITIZED = _GPU_MODE == "sanitized"
 @contextlib.contextmanager
 def fresh_registry():
     """Within the block, engines are probed and devices are opened anew."""
-    registry._forget()
+    registry._clear_caches()
     try:
         with mock.patch.object(registry, "_registry", None):
             yield
     finally:
-        registry._forget()
+        registry._clear_caches()
 
 
 @contextlib.contextmanager

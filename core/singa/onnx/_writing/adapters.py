@@ -122,6 +122,6 @@ def _numbered(stem: str, count: int) -> Iterator[str]:
 
 
 def _first_samples(layer: Layer) -> Sequence[tuple[int | None, ...]]:
-    if not (samples := internal.set_up_for(layer)):
+    if not (samples := internal.known_sample_shapes(layer)):
         raise StateError(f"Cannot export {layer.name}: its input's shape is not known. Call it once, or give `inputs`.")
     return samples

@@ -18,7 +18,7 @@ class ExportTrace(graph.Trace):
     """A trace that also records integer arithmetic on constants, since a constant may be the size of a free axis."""
 
     def __init__(self) -> None:
-        super().__init__(graph.Recording())
+        super().__init__(graph.ReplayInfo())
         # Under an outer tape, a gradient that the model takes is recorded as unfused `ops`, which have writers.
         self.watches.append(graph.Tape(lambda _: False))
 

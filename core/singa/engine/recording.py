@@ -11,7 +11,7 @@ from singa.engine.recorder import Playback, Recorder
 __all__: list[str] = []
 
 
-class Repetition:
+class Recording:
     """A recording of one step. Call `add` for each stretch, then `finish`, and then `start` for each replay.
 
     A value that a kernel gets from `derived` becomes a further input of its stretch, and is looked up again at each
