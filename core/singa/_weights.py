@@ -1,13 +1,13 @@
 """Saving a model's parameters to a file and loading them, by name."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
 
 from singa import _checks, formats, tensor
+from singa._blame import warn
 from singa.errors import ArgumentError, ShapeError
 from singa.formats import internal
 from singa.formats.internal import PathLike, file_path
@@ -52,7 +52,7 @@ def load(parameters: Mapping[str, Tensor], f: PathLike, use_pickle: bool, strict
     if causes and strict:
         raise error(f"{path} does not fit the net: {causes}. Pass strict=False to load the rest.")
     if causes:
-        warnings.warn(f"{path} was loaded in part: {causes}.", stacklevel=3)
+        warn(f"{path} was loaded in part: {causes}.")
     assign([(parameters[name], array) for name, array in found.items()])
     return [name for name in parameters if name not in found]
 

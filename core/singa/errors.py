@@ -87,3 +87,5 @@ class MissingFileError(SingaError, FileNotFoundError):
 
 class MissingDependencyError(SingaError, ImportError):
     """A feature needs a package that is not installed."""
+
+    __str__ = Exception.__str__  # an ImportError would ignore a change to `args`, such as an added file name

@@ -1,11 +1,11 @@
 """Following the best value of a figure in the logs, and stopping a run when it no longer improves."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from singa import _checks
+from singa._blame import warn
 from singa.callback._base import VALIDATION_PREFIX, Callback, CentralizedCallback, Logs, metric_names, metrics_of
 from singa.callback._validation import Validator
 from singa.errors import ArgumentError
@@ -66,10 +66,9 @@ class Monitor:
         if self.name.lower().endswith(_LOWER_IS_BETTER) and (stated is None or inherited):
             return False
         if stated is None and not self.name.lower().endswith(_HIGHER_IS_BETTER):
-            warnings.warn(
+            warn(
                 f"{self._owner} takes a higher {self.name} for better. To be sure, set mode to 'max' or 'min'"
-                + (", or give the metric the attribute higher_is_better." if metric else "."),
-                stacklevel=2,
+                + (", or give the metric the attribute higher_is_better." if metric else ".")
             )
         return stated is None or stated
 

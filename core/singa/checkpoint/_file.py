@@ -7,7 +7,6 @@ entry. A second entry holds a checksum of the whole; a file may lack it.
 import contextlib
 import copy
 import json
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, distributed, formats
-from singa._blame import prefixed
+from singa._blame import prefixed, warn
 from singa.checkpoint import _description, _folder
 from singa.checkpoint._model import Model, parameters_of, require_model
 from singa.checkpoint._random import GlobalGenerators, Streams
@@ -190,7 +189,7 @@ def _read(file: Path) -> Checkpoint:
         if with_nan := next((name for name, array in weights.items() if np.isnan(array).any()), None):
             if record["training"] and CHECKSUM not in entries:  # a run never writes NaN weights
                 raise ValueError(f"its parameter {with_nan} holds NaN")
-            warnings.warn(f"The parameter {with_nan} in {file} holds NaN.", stacklevel=3)
+            warn(f"The parameter {with_nan} in {file} holds NaN.")
     return found
 
 

@@ -1,12 +1,12 @@
 """A net under construction from Caffe's layers."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from singa import layer
+from singa._blame import warn
 from singa.converter._wiring import Blob, CaffeLayer
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, UnsupportedError
@@ -76,10 +76,9 @@ class Assembly:
         stated = given.get(name) if by_name else given if is_first else None
         sample: Any = declared[1:] if declared and (stated is None or not by_name) else stated
         if stated is not None and sample is not stated and not np.array_equal(stated, sample):
-            warnings.warn(
+            warn(
                 f"The definition's shape for {name!r}, {sample}, wins over input_sample_shape. "
-                f"To replace it, pass input_sample_shape={ {name: stated} }.",
-                stacklevel=3,
+                f"To replace it, pass input_sample_shape={ {name: stated} }."
             )
         if sample is None:
             example = "(C, H, W)" if is_first else f"{{{name!r}: (C, H, W), ...}}"

@@ -1,7 +1,6 @@
 """Loading a caffemodel's blobs into a net's parameters."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import layer
+from singa._blame import warn
 from singa._weights import assign, listed, squeezed
 from singa.converter import _schema
 from singa.converter._assembly import BlobOwner, blob_owners_of
@@ -48,7 +48,7 @@ def fill(net: FeedForwardNet, path: str, model: Any, *, rgb: bool, strict: bool)
                     array = _with_colours_reversed(lyr, position, array)
                 pairs.append((values[position], array))
     if missing:
-        warnings.warn(f"{path} has no weights for {listed(missing)}, which keep theirs.", stacklevel=3)
+        warn(f"{path} has no weights for {listed(missing)}, which keep theirs.")
     assign(pairs)
     return missing
 
@@ -118,10 +118,9 @@ def _layers_to_recolour(net: FeedForwardNet) -> set[str]:
         if not others:
             names |= reached
         else:
-            warnings.warn(
+            warn(
                 f"{start.layer.name} keeps Caffe's order of colours, since {listed(others)} cannot change it. "
-                "Feed it BGR, and pass rgb=False.",
-                stacklevel=4,
+                "Feed it BGR, and pass rgb=False."
             )
     return names
 

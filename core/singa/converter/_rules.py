@@ -5,13 +5,13 @@ the assembly, and returns the one that produces its top, or a list if there are 
 """
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from singa import attr, layer, tensor
+from singa._blame import warn
 from singa.converter._assembly import Assembly, BlobOwner, blob_owners_of, sample_of
 from singa.converter._wiring import CaffeLayer
 from singa.errors import FormatError, ShapeError, UnsupportedError
@@ -143,7 +143,7 @@ def _pooling(assembly: Assembly, caffe: CaffeLayer, name: str, x: Layer) -> Laye
         # Caffe drops a last window that starts past the image only if there is padding.
         spans = zip(image[1:], (height, width), window["stride"], strict=True)
         if not any(window["pad"]) and any(s and math.ceil((n - k) / s) * s >= n for n, k, s in spans):
-            warnings.warn(f"{caffe.name}: Caffe has a last window outside the image, which is left out.", stacklevel=3)
+            warn(f"{caffe.name}: Caffe has a last window outside the image, which is left out.")
         conf.pooling_conf = model_pb2.PoolingConf(pool=settings.pool, kernel_h=height, kernel_w=width)
         conf.pooling_conf.stride_h, conf.pooling_conf.stride_w = window["stride"]
         conf.pooling_conf.pad_h, conf.pooling_conf.pad_w = window["pad"]

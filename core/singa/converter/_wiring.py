@@ -1,10 +1,10 @@
 """Choosing the layers of a definition that make up the net, and connecting them by their blobs."""
 
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from singa._blame import warn
 from singa.converter import _schema
 from singa.converter._text import UnknownFields
 from singa.errors import FormatError
@@ -136,7 +136,7 @@ def _prune(path: str, layers: Sequence[CaffeLayer]) -> CaffeNet:
     losses = [caffe for caffe in layers if caffe.is_loss]
     loss = max(reversed(losses), key=lambda caffe: next(iter(caffe.proto.loss_weight), 1), default=None)
     if others := [caffe.name for caffe in losses if caffe is not loss]:
-        warnings.warn(f"{path}: a net has one loss, so these are left out: {', '.join(others)}.", stacklevel=4)
+        warn(f"{path}: a net has one loss, so these are left out: {', '.join(others)}.")
     accuracies = [caffe for caffe in layers if caffe.type == "Accuracy"]
     measure = loss or next(reversed(accuracies), None)
     scores = _scores(measure) if measure else None

@@ -1,6 +1,5 @@
 """Samples in memory."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from singa import _checks, _foreign
+from singa._blame import warn
 from singa.datasets import _labels
 from singa.datasets._dataset import Batch, Dataset, Indices
 from singa.datasets._pixels import PixelFormat, as_inputs, looks_like_images
@@ -62,7 +62,7 @@ class Arrays(Dataset):
     ) -> None:
         options = ArrayOptions(classes, images, PixelFormat(white, channels_last=channels_last), task)
         self._set_arrays(inputs, labels, options)
-        resolve_classes([self], ignore_index, warn=True)
+        resolve_classes([self], ignore_index, with_warning=True)
 
     def _set_arrays(self, inputs: ArrayLike, labels: ArrayLike, options: ArrayOptions) -> None:
         """The range of the labels is left to `resolve_classes`, since one of them may turn out to be `ignore_index`."""
@@ -108,7 +108,7 @@ def datasets_of(pairs: Sequence[Sequence[NDArray[Any]]], options: ArrayOptions) 
     first, named = parts[0], pairs[0][1].dtype.kind in "US"
     first._set_arrays(pairs[0][0], pairs[0][1], options)
     if options.pixels.white and all(not first.images or inputs.dtype == np.uint8 for inputs, _ in pairs):
-        warnings.warn("white has no effect here: it is for images of another type than uint8.", stacklevel=2)
+        warn("white has no effect here: it is for images of another type than uint8.")
     for part, (inputs, labels) in zip(parts[1:], pairs[1:], strict=True):
         if options.images is None and not first.images and looks_like_images(inputs):
             raise ArgumentTypeError(
@@ -130,18 +130,18 @@ def datasets_of(pairs: Sequence[Sequence[NDArray[Any]]], options: ArrayOptions) 
     return parts
 
 
-def resolve_classes(parts: Sequence[Arrays], ignore_index: int | None, *, warn: bool) -> None:
+def resolve_classes(parts: Sequence[Arrays], ignore_index: int | None, *, with_warning: bool) -> None:
     """Check the labels of all `parts`, and give them one list of classes, which leaves out `ignore_index`.
 
-    With `warn`, there is a warning if the labels look more like the targets of a regression.
+    `with_warning` asks for a warning if the labels look like the targets of a regression.
     """
     if ignore_index is not None:
         _checks.integer("ignore_index", ignore_index, -_checks.LARGEST_SIZE)
     _share_classes(parts, [part._classes(ignore_index) for part in parts])
     first = parts[0]
     guessed = first.classes and not first._named and not first._task
-    if warn and guessed and (message := _labels.regression_warning(first.labels, ignore_index)):
-        warnings.warn(message, stacklevel=3)
+    if with_warning and guessed and (message := _labels.regression_warning(first.labels, ignore_index)):
+        warn(message)
 
 
 def _share_classes(parts: Sequence[Arrays], found: Sequence[Sequence[str] | None]) -> None:

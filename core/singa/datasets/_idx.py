@@ -54,7 +54,7 @@ def idx_folder(
     """
     train, *test = parts = idx_parts(folder, ArrayOptions(classes, task=task))
     with prefixed(f"{folder}: "):
-        resolve_classes(parts, ignore_index, warn=True)
+        resolve_classes(parts, ignore_index, with_warning=True)
     return train, next(iter(test), None)
 
 

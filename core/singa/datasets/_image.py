@@ -6,7 +6,6 @@ import math
 import os
 import re
 import struct
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -16,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, _foreign, _optional
+from singa._blame import warn
 from singa.datasets._pixels import BYTE_WHITE, DEEP_WHITE, PixelFormat
 from singa.errors import ArgumentError, FormatError
 from singa.formats.internal import PathLike, open_to_read
@@ -245,14 +245,14 @@ def _integer_white(image: Any) -> int:
 def _levels(image: Any, pixels: PixelFormat) -> NDArray[np.float32]:
     levels: NDArray[np.float32] = pixels.scaled(np.asarray(image)[None], _integer_white(image))[0]
     if not np.isfinite(levels).all():
-        warnings.warn("An image has NaN or infinity. Such pixels are made black, or white for +inf.", stacklevel=2)
+        warn("An image has NaN or infinity. Such pixels are made black, or white for +inf.")
     return np.nan_to_num(levels, posinf=1, neginf=0)
 
 
 def _warn_of_deep_colour(image: Any) -> None:
     """Call this before the image is loaded: only until then do its tiles tell the stored depth."""
     if not _is_deep(image) and any(re.search(r"(RGB|RGBA|LA|CMYK);16[BLN]", str(tile[3])) for tile in image.tile):
-        warnings.warn("Pillow reads only the upper 8 bits of a 16-bit colour image. Use an .npz file.", stacklevel=2)
+        warn("Pillow reads only the upper 8 bits of a 16-bit colour image. Use an .npz file.")
 
 
 def _opaque(image: Any) -> Any:

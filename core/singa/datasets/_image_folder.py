@@ -3,7 +3,6 @@
 import hashlib
 import os
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.datasets import _image
 from singa.datasets._dataset import Batch, Dataset, Indices
 from singa.datasets._image import ImageTransform
@@ -146,14 +146,14 @@ def _read_parts(
     if training is None or not _folders_in(training):
         whole = read(root, classes)
         if len(whole.classes or ()) == 1 and not classes and (only := _nested(folders.values())):
-            warnings.warn(f"There is only one class. If the classes are inside {only}, name that folder.", stacklevel=3)
+            warn(f"There is only one class. If the classes are inside {only}, name that folder.")
         return [whole]
     train = read(training, classes)
     for other in folders.values():
         if other not in (training, validation, test) and _has_images(other):
-            warnings.warn(f"{other} is left out, since the classes are those in {training}.", stacklevel=3)
+            warn(f"{other} is left out, since the classes are those in {training}.")
     if test and not any(_readable(entry.name) in map(nfc, train.classes or ()) for entry in _visible(test)):
-        warnings.warn(f"{test} has no sub-folder named after a class, and is left out.", stacklevel=3)
+        warn(f"{test} has no sub-folder named after a class, and is left out.")
         test = None
     return [train, *(read(part, train.classes) for part in (validation, test) if part)]
 
@@ -177,10 +177,9 @@ def _has_images(folder: Path) -> bool:
 def _warn_of_other_kinds(files: Sequence[Path]) -> None:
     if others := [path for path in files if not _is_image(path) and path.suffix.lower() not in _NOTE_SUFFIXES]:
         endings = ", ".join(sorted({path.suffix.lower() or "a name with no ending" for path in others})[:_MOST_NAMED])
-        warnings.warn(
+        warn(
             f"{len(others)} files, such as {others[0]}, are left out, since {endings} is not read. "
-            "If they are images, convert them to PNG, JPEG or TIFF.",
-            stacklevel=2,
+            "If they are images, convert them to PNG, JPEG or TIFF."
         )
 
 
@@ -204,12 +203,10 @@ def _files_by_class(root: Path) -> dict[str, list[Path]]:
     if not files:
         raise FormatError(f"{root} has no sub-folder with images. Put those of each class in a sub-folder of its name.")
     if empty := [entry.name for entry in found if _readable(entry.name) not in files]:
-        warnings.warn(f"{root} has no images in {', '.join(empty[:20])}, so no such class is read.", stacklevel=5)
+        warn(f"{root} has no images in {', '.join(empty[:20])}, so no such class is read.")
     loose = [entry for entry in _visible(root) if entry not in found and _is_image(entry)]
     if loose:
-        warnings.warn(
-            f"{len(loose)} images, such as {loose[0]}, are in no class's folder and are left out.", stacklevel=5
-        )
+        warn(f"{len(loose)} images, such as {loose[0]}, are in no class's folder and are left out.")
     return files
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from singa._blame import prefixed
+from singa._blame import prefixed, warn
 from singa.datasets import _binary
 from singa.datasets._arrays import ArrayOptions, Arrays, datasets_of, resolve_classes
 from singa.datasets._pixels import PixelFormat
@@ -88,7 +88,7 @@ def npz(
     options = ArrayOptions(classes, images, PixelFormat(white, channels_last=channels_last), task)
     train, *held_out = parts = npz_parts(path, options)
     with prefixed(f"{path}: "):
-        resolve_classes(parts, ignore_index, warn=True)
+        resolve_classes(parts, ignore_index, with_warning=True)
     return train, held_out[-1] if held_out else None
 
 
@@ -105,7 +105,7 @@ def npz_parts(path: PathLike, options: ArrayOptions) -> list[Arrays]:
     taken = {id(array) for pair in pairs for array in pair or ()}
     if unknown := [name for name, array in arrays.items() if id(array) not in taken and _HELD_OUT.search(name)]:
         hint = "A set is held out as x_val and y_val, or x_test and y_test."
-        warnings.warn(f"{path}: no use is made of {', '.join(unknown)}. {hint}", stacklevel=3)
+        warn(f"{path}: no use is made of {', '.join(unknown)}. {hint}")
     return parts
 
 

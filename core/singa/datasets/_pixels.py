@@ -1,6 +1,5 @@
 """The scale and the layout of stored images. They are fitted once, to the training set, and saved with the model."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.errors import ArgumentTypeError, ShapeError
 
 BYTE_WHITE, DEEP_WHITE = 255, 65535
@@ -60,10 +60,9 @@ class PixelFormat:
             fill_a_byte = values.min() >= 0 and BYTE_WHITE / 2 < values.max() <= BYTE_WHITE
             return replace(self, float_white=float(_guess_white(values.reshape(1, -1), evident=fill_a_byte)[0]))
         if _is_uint16(values.dtype) and values.max() <= _TWELVE_BIT_WHITE:
-            warnings.warn(
+            warn(
                 f"The 16-bit images are divided by {DEEP_WHITE}, and look as if they had 12 bits or fewer. "
-                + _SET_WHITE,
-                stacklevel=2,
+                + _SET_WHITE
             )
         return self
 
@@ -80,9 +79,7 @@ class PixelFormat:
         else:
             white = integer_white or self.white_of(images.dtype)
             if images.max() > white:
-                warnings.warn(
-                    f"Images of {images.dtype} are divided by {white}, and exceed it. {_SET_WHITE}", stacklevel=2
-                )
+                warn(f"Images of {images.dtype} are divided by {white}, and exceed it. {_SET_WHITE}")
         scaled: NDArray[np.float32] = np.divide(images, white, dtype=np.float32)
         return scaled
 
@@ -151,11 +148,9 @@ def _guess_white(images: NDArray[Any], *, evident: bool = False) -> NDArray[np.f
     above = np.count_nonzero(values > 1.5, axis=1)
     are_bytes = 3 * above > 2 * np.count_nonzero(values, axis=1)
     if are_bytes.any() and not evident:
-        warnings.warn(f"Images of floats that lie mostly above 1 are divided by 255. {_SET_WHITE}", stacklevel=2)
+        warn(f"Images of floats that lie mostly above 1 are divided by 255. {_SET_WHITE}")
     if (~are_bytes & (above > 0) & (values.min(axis=1) >= 0)).any():
-        warnings.warn(
-            f"Images of floats that only here and there exceed 1 are left as they are. {_SET_WHITE}", stacklevel=2
-        )
+        warn(f"Images of floats that only here and there exceed 1 are left as they are. {_SET_WHITE}")
     return np.where(are_bytes, np.float32(BYTE_WHITE), np.float32(1))
 
 
@@ -166,9 +161,8 @@ def _guess_channels_last(sample: tuple[int, ...]) -> bool:
     if middle == last or (first < min(middle, last) and first not in _USUAL_CHANNELS):
         return False
     guess = last < min(first, middle) and first not in _USUAL_CHANNELS
-    warnings.warn(
+    warn(
         f"Images of shape {sample} are taken to have {last if guess else first} channels, on their "
-        f"{'last' if guess else 'first'} axis. To be sure, set channels_last to true or false.",
-        stacklevel=2,
+        f"{'last' if guess else 'first'} axis. To be sure, set channels_last to true or false."
     )
     return guess

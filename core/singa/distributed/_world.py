@@ -11,13 +11,13 @@ import functools
 import os
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from singa import _launch, _optional
+from singa._blame import warn
 from singa.errors import MissingDependencyError, SingaError, StateError
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ class MpiWorld(World):
 def world() -> World:
     """The job that this process is part of. MPI starts here, and only under a launcher."""
     if pitfall := _launch.pitfall():
-        warnings.warn(pitfall, RuntimeWarning, stacklevel=1)
+        warn(pitfall, RuntimeWarning)
     ranks = _launch.place()[1]
     return MpiWorld(ranks) if ranks > 1 else World()
 

@@ -2,11 +2,11 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from singa._blame import warn
 from singa.engine import registry, selection
 from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
@@ -56,7 +56,7 @@ def warn_of_fallback(message: str) -> None:
         raise FallbackError(f"{message} SINGA_STRICT forbids that.")
     if message not in _warned:
         _warned.add(message)
-        warnings.warn(message, FallbackWarning, stacklevel=2)
+        warn(message, FallbackWarning)
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import pluggy
 
 from singa import _checks
+from singa._blame import warn
 from singa.engine import _reference, kinds, plugin
 from singa.engine.device import HOST, Device
 from singa.engine.plugin import CONTRACT, Engine
@@ -131,7 +131,7 @@ class Registry:
         if engine not in self._checked_for_faults:
             self._checked_for_faults.add(engine)
             for fault in self.faults(engine):
-                warnings.warn(f"Engine {engine.name!r} is faulty. {fault}", FallbackWarning, stacklevel=2)
+                warn(f"Engine {engine.name!r} is faulty. {fault}", FallbackWarning)
         return engine
 
     def faults(self, engine: Engine) -> list[str]:

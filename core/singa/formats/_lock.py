@@ -3,11 +3,11 @@
 import contextlib
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from singa._blame import warn
 from singa.errors import StateError
 
 
@@ -49,7 +49,7 @@ def _lock(folder: Path) -> int | None:
                 raise StateError(f"Another run is writing to {folder}. Wait for it, or use another folder.") from None
         else:
             return descriptor
-    warnings.warn(f"{folder} cannot be locked on this system. See that no other run writes to it.", stacklevel=2)
+    warn(f"{folder} cannot be locked on this system. See that no other run writes to it.")
     return None
 
 

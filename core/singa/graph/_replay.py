@@ -106,8 +106,8 @@ def _attach_lengths(result: Any, lengths: Data) -> Any:
 class Replays:
     """A cache of replays. It calls functions of arrays, and runs their Python only once for each set of shapes.
 
-    With `as_tensors`, results come back as Tensors and Python objects, and NumPy arguments are not copied. `on_refusal` is
-    called with the reason when a function cannot be replayed.
+    With `as_tensors`, results come back as Tensors and Python objects, and NumPy arguments are not copied.
+    `on_refusal` is called with the reason when a function cannot be replayed.
     """
 
     def __init__(self, *, as_tensors: bool = False, on_refusal: Callable[[str], object] = str) -> None:

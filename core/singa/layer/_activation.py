@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from singa import _checks, graph, ops
+from singa._blame import warn
 from singa.attr import ExtraLayerAttribute, ParameterAttribute
 from singa.engine import specs
 from singa.engine.specs import Shape
@@ -14,7 +15,6 @@ from singa.graph import Array
 from singa.layer._kernel_layer import KernelLayer
 from singa.layer._parameter import SpecDict
 from singa.layer._shapes import SampleShape
-from singa.layer._warn import warn
 from singa.proto.model_pb2 import FillerConf
 
 _WITHOUT_KERNEL = "silu", "elu", "relu6", "hard_swish", "softplus"

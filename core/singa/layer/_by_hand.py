@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from singa import graph
+from singa._blame import warn
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
-from singa.layer._warn import warn
 from singa.tensor import Tensor
 from singa.tensor.internal import empty_tensor, storage_of
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from singa._blame import warn
 from singa.errors import StateError
-from singa.layer._warn import warn
 
 _MOST_BYTES = 16 << 20
 _AFTER_EVALUATION = "answers for the latest training forward, and not for the evaluation forward since."

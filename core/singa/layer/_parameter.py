@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.attr import ParameterAttribute, gaussian_of
 from singa.engine import dispatch, specs
 from singa.engine.device import HOST
@@ -17,7 +18,6 @@ from singa.engine.random import Draw
 from singa.engine.specs import Shape
 from singa.errors import ArgumentError, ArgumentTypeError
 from singa.graph import Parameter
-from singa.layer._warn import warn
 from singa.proto.model_pb2 import ConstraintConf, FillerConf, ParamSpec, RegularizerConf
 from singa.tensor.internal import storage_of
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from singa import _checks, graph
+from singa._blame import warn
 from singa.engine.specs import Shape
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
-from singa.layer._warn import warn
 from singa.ops.scores import common_lengths
 
 SampleShape: TypeAlias = tuple[Any, ...]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from singa._blame import warn
 from singa.errors import ArgumentError, ShapeError
 from singa.graph import Parameter
 from singa.layer._base import Layer
-from singa.layer._warn import warn
 from singa.tensor.internal import share_storage
 
 _SHARED_FIELDS = "lr_mult", "decay_mult", "regularizer", "constraint", "is_static", "l1_rate", "momentum", "clamp"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from singa import graph
+from singa._blame import warn as warn
 from singa.engine import Engine
 from singa.engine.device import Device
 from singa.engine.random import Stream
@@ -43,7 +44,6 @@ from singa.layer._shapes import parse_sample_shapes as parse_sample_shapes
 from singa.layer._shapes import require_rank as require_rank
 from singa.layer._sharing import share as share
 from singa.layer._traced import TracedLayer
-from singa.layer._warn import warn as warn
 from singa.tensor import Tensor, convert
 
 __all__: list[str] = []

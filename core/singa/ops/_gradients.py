@@ -1,11 +1,11 @@
 """Function transformations: gradients, and `compile`."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 from singa import _checks, graph
+from singa._blame import warn
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from singa.graph import Array
 from singa.ops._operands import asarray
@@ -178,7 +178,7 @@ def _as_array_or_tensor(x: Any) -> Any:
 
 
 def _warn_of_no_replay(reason: str) -> None:
-    warnings.warn(f"ops.compile runs this function's Python at every call, because {reason}.", stacklevel=5)
+    warn(f"ops.compile runs this function's Python at every call, because {reason}.")
 
 
 def _require_function(what: str, f: object) -> None:

@@ -1,7 +1,6 @@
 """The exponential moving average of the weights."""
 
 import math
-import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.engine import dispatch, specs
 from singa.engine.device import Array
 from singa.optimizer._gradient import take_rows
@@ -43,10 +43,9 @@ class MovingAverage:
         _checks.boolean("MovingAverage: trainable_weights_only", self.trainable_weights_only)
         if self._decay(1) > _MOST_OF_ZERO and not self.dynamic_decay:
             steps = math.log(_MOST_OF_ZERO) / math.log(self.average_decay) if self.average_decay < 1 else math.inf
-            warnings.warn(
+            warn(
                 f"MovingAverage: without dynamic_decay, an average that starts from zero is more than 1% short of the "
-                f"weights for {steps:.0f} steps. To start it from the weights, set start_step to 2 or more.",
-                stacklevel=3,
+                f"weights for {steps:.0f} steps. To start it from the weights, set start_step to 2 or more."
             )
 
     def _decay(self, updates: int) -> float:

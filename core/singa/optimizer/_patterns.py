@@ -1,10 +1,10 @@
 """Choosing parameters by patterns in their names."""
 
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
 from singa import _checks
+from singa._blame import warn
 from singa.errors import ArgumentError, ArgumentTypeError
 
 _MOST_SHOWN = 4
@@ -31,6 +31,4 @@ class NamePatterns(dict[Hashable, bool]):
         for pattern in self._patterns:
             if not any(map(pattern.search, names)):
                 shown = ", ".join(names[:_MOST_SHOWN]) + ", ..." * (len(names) > _MOST_SHOWN) or "none"
-                warnings.warn(
-                    f"{self._what}: {pattern.pattern!r} matches no parameter. Their names are {shown}.", stacklevel=4
-                )
+                warn(f"{self._what}: {pattern.pattern!r} matches no parameter. Their names are {shown}.")

@@ -1,7 +1,6 @@
 """The `csv` source of a run file."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from singa import _checks, _foreign, tensor
+from singa._blame import warn
 from singa.datasets import Dataset, LabelledTexts, Table, internal
 from singa.datasets.internal import Rows, Schema, Sheet
 from singa.errors import ArgumentError, ArgumentTypeError
@@ -66,7 +66,7 @@ class CsvSource(FileSource):
         if self.weight is None:
             return rows
         if known.table and internal.name_key(self.weight) not in map(internal.name_key, sheet.names):
-            warnings.warn(f"{sheet.origin} has no column {self.weight!r}, so its cost is not weighted.", stacklevel=2)
+            warn(f"{sheet.origin} has no column {self.weight!r}, so its cost is not weighted.")
         else:
             internal.weigh(rows, sheet, self.weight)
         return rows
@@ -85,7 +85,7 @@ class CsvSource(FileSource):
         sheet, (tokenizer, most) = self._new_rows(given, info), tokenizer_and_limit(net, self.max_length)
         ids, cut = internal.ids_of(list(sheet.text(sheet.find(self.text))), tokenizer, most)
         if cut:
-            warnings.warn(f"{name}: {cut} of {len(ids)} texts were cut to {most} tokens.", stacklevel=4)
+            warn(f"{name}: {cut} of {len(ids)} texts were cut to {most} tokens.")
         order = np.argsort(list(map(len, ids)), kind="stable")  # so that little of a batch is padding
         batches = np.split(order, range(batch_size, len(order), batch_size))
         outputs = [np.array(net.predict(tensor.from_sequences([ids[row] for row in rows]))) for rows in batches]

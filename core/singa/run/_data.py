@@ -30,10 +30,10 @@ class Parts(NamedTuple):
         """The name and the samples of the test set, else of the validation set, else of the training set."""
         return next((name, part) for name, part in reversed(self._asdict().items()) if part is not None)
 
-    def resolve_classes(self, ignore_index: int | None, *, warn: bool) -> None:
+    def resolve_classes(self, ignore_index: int | None, *, with_warning: bool) -> None:
         """Check the labels of arrays, once the net's loss has told which label it ignores."""
         if arrays := [part for part in self if isinstance(part, Arrays)]:
-            internal.resolve_classes(arrays, ignore_index, warn=warn)
+            internal.resolve_classes(arrays, ignore_index, with_warning=with_warning)
 
 
 class DataConfig(Config):

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from singa import checkpoint, formats
+from singa._blame import warn
 from singa.config.internal import dump
 from singa.errors import MissingDependencyError, StateError
 from singa.formats.internal import PathLike, sole_writer
@@ -71,6 +71,6 @@ def draw_in_folder(report: Report, checkpoint_file: PathLike) -> str | None:
             raise FileExistsError("A file of your own has that name.")
         report.draw(picture)
     except (MissingDependencyError, OSError) as error:  # the metrics are still worth printing
-        warnings.warn(f"{picture} was not drawn. {error}", stacklevel=2)
+        warn(f"{picture} was not drawn. {error}")
         return None
     return str(picture)

@@ -1,11 +1,11 @@
 """The paths in a run's settings: made absolute when they are read, and followed when their project has moved."""
 
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
+from singa._blame import warn
 from singa.errors import ArgumentError
 
 PathMap: TypeAlias = Callable[[str], str]
@@ -31,5 +31,5 @@ def moved(path: str, written_in: str, folder: Path) -> str:
     if not os.path.exists(path):
         return beside
     if not os.path.samefile(path, beside):
-        warnings.warn(f"The run was copied, and still reads {path}. For {beside}, name it with --set.", stacklevel=2)
+        warn(f"The run was copied, and still reads {path}. For {beside}, name it with --set.")
     return path

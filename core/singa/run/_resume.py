@@ -1,11 +1,11 @@
 """Which settings may change when a run is resumed."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from singa._blame import warn
 from singa.errors import StateError
 
 # The other keys of data.csv decide what the net's inputs mean.
@@ -36,7 +36,7 @@ def require_same_run(folder: Path, before: Mapping[str, Any], now: Mapping[str, 
     for section in "model", "data", "optimization":  # for example, a --set was left off the second command
         for key, old, new in _differences(section, before["run"].get(section), now["run"][section]):
             if not _has_moved(old, new):
-                warnings.warn(f"{key} was {old!r:.200}, and the run resumes with {new!r:.200}.", stacklevel=3)
+                warn(f"{key} was {old!r:.200}, and the run resumes with {new!r:.200}.")
 
 
 def _has_moved(old: Any, new: Any) -> bool:

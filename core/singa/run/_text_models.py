@@ -1,12 +1,12 @@
 """Tokenizing a run's texts, and generating text. The tokenizer belongs to the model, so the net is built first."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from singa import _checks, datasets
+from singa._blame import warn
 from singa.datasets import Dataset, LabelledTexts, internal
 from singa.errors import ArgumentError, UnsupportedError
 from singa.layer.internal import layers_within
@@ -51,10 +51,9 @@ def warn_of_a_high_rate(net: FeedForwardNet, rule: Optimizer, steps: int) -> Non
     """The default rate suits training from scratch, and makes a pretrained Transformer forget."""
     rate = max(map(rule.lr, range(0, steps, -(-steps // 100)))) if callable(rule.lr) else rule.lr or 0.0
     if text_model_in(net) and rate > _HIGHEST_RATE_TO_FINE_TUNE:
-        warnings.warn(
+        warn(
             f"A learning rate of {rate:g} is likely to undo what the pretrained model knows. Adam fine-tunes at 2e-5 "
-            "to 2e-4, as in --set optimization.optimizer.adam.learning_rate=1e-4.",
-            stacklevel=3,
+            "to 2e-4, as in --set optimization.optimizer.adam.learning_rate=1e-4."
         )
 
 

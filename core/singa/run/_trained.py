@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, _foreign, checkpoint, loss, trainer
+from singa._blame import warn
 from singa.checkpoint.internal import parsing
 from singa.datasets.internal import is_content
 from singa.errors import ArgumentError, MissingFileError, NonFiniteError, UnsupportedError
@@ -106,7 +106,7 @@ class TrainedModel:
         if isinstance(self.net.loss, loss.SquaredError) and all(map(str.isdigit, self.classes or ())):
             known = known._replace(classes=None)  # whole targets of a regression may exceed those of training
         parts = settings._tokenized(settings._load(known, frame), self.net)
-        parts.resolve_classes(getattr(self.net.loss, "ignore_index", None), warn=False)
+        parts.resolve_classes(getattr(self.net.loss, "ignore_index", None), with_warning=False)
         name, part = parts.for_scoring()
         metrics = {**_metrics.for_scoring(self.net, self.config.metrics, self._info), **further_metrics}
         with using(self.config):
@@ -191,7 +191,7 @@ class TrainedModel:
                     outputs = self._info.table.target.in_own_units(outputs)
                 for name, output in zip(names, outputs, strict=True):
                     if np.isnan(output).any():
-                        warnings.warn(f"The net's output for {name} is NaN. Look for gaps in that input.", stacklevel=2)
+                        warn(f"The net's output for {name} is NaN. Look for gaps in that input.")
                     yield Prediction(name, output, self._ranking(output, top))
 
     def _ranking(self, output: NDArray[Any], top: int) -> list[tuple[str, float]] | None:

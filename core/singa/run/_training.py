@@ -3,14 +3,13 @@
 import contextlib
 import math
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import singa
 from singa import _checks, callback, distributed, layer, loss, parameters, trainer
-from singa._blame import prefixed
+from singa._blame import prefixed, warn
 from singa.callback.internal import metric_names
 from singa.config import OptimizerFactory
 from singa.config.internal import DecayConfig
@@ -71,7 +70,7 @@ class Run:
         self._batches = self._data.training.batches(config.batch_size, training=True)
         optimizer = self._optimizer()
         for message in setting_warnings(config, self._total_steps()):
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         if config.model.arguments.get("weights") and not saved:
             _text_models.warn_of_a_high_rate(self.net, optimizer, self._total_steps())
         with using(config):
@@ -124,7 +123,7 @@ class Run:
             try:
                 _plot.draw(self.folder / LOG, self.folder / PLOT)
             except (MissingDependencyError, OSError) as error:  # this must not hide the run's own result or error
-                warnings.warn(f"There is no {PLOT}. {error}", stacklevel=2)
+                warn(f"There is no {PLOT}. {error}")
 
     def _net_for_the_labels(self, saved: Mapping[str, Any] | None) -> FeedForwardNet:
         """Build the net, and build it again if the label that its loss ignores changes the number of classes."""
@@ -132,7 +131,7 @@ class Run:
         ignored = getattr(net.loss, "ignore_index", None)
         if saved and "pixels" not in saved and not getattr(self.config.data._source(), "classes", None):
             ignored = None  # checkpoints without "pixels" counted the ignored label as a class
-        self._data.resolve_classes(ignored, warn=isinstance(net.loss, loss.SoftmaxCrossEntropy) and not saved)
+        self._data.resolve_classes(ignored, with_warning=isinstance(net.loss, loss.SoftmaxCrossEntropy) and not saved)
         return net if self._data.training.classes == assumed else self._build()
 
     def _build(self) -> FeedForwardNet:
@@ -150,9 +149,7 @@ class Run:
             raise ShapeError(f"{error} {hint}") from None
         for first in net.layers[:1]:
             if len(shape) == 3 and takes_channels_first(first):
-                warnings.warn(
-                    f"{first.name} takes samples of shape {shape} as {shape[0]} channels. {hint}", stacklevel=3
-                )
+                warn(f"{first.name} takes samples of shape {shape} as {shape[0]} channels. {hint}")
         return net
 
     def _steps_in_a_pass(self) -> int:

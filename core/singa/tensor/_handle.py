@@ -1,7 +1,6 @@
 """The base class of Tensor: its properties, and reading and writing its storage. Nothing here makes a new tensor."""
 
 import math
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.engine import dispatch, random, specs
 from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape
@@ -120,10 +120,9 @@ class Handle:
         """The truth value of the only element. A tensor of another size counts as true, with a warning."""
         if self.size() == 1:
             return bool(np.asarray(self).item())
-        warnings.warn(
+        warn(
             f"A tensor of shape {self._shape} is always true, whatever it holds. "
-            "Use np.any or np.all on it, is_empty(), or `is not None`.",
-            stacklevel=2,
+            "Use np.any or np.all on it, is_empty(), or `is not None`."
         )
         return True
 

@@ -1,13 +1,13 @@
 """The Tensor class: construction, copies and arithmetic."""
 
 import math
-import warnings
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.engine.device import HOST, Array, Device
 from singa.engine.specs import Shape
 from singa.engine.storage import Storage
@@ -129,10 +129,9 @@ class Tensor(Handle):
             at = f" at offset {offset}" if offset else ""
             raise ShapeError(f"copy_from_numpy: an array of shape {values.shape}{at} does not fit {self._shape}.")
         if not offset and values.size and not convert.only_joins_axes(values.shape, self._shape):
-            warnings.warn(
+            warn(
                 f"copy_from_numpy: an array of shape {values.shape} is copied element by element into {self._shape}, "
-                "not transposed. Transpose it first, or reshape it if that order is meant.",
-                stacklevel=2,
+                "not transposed. Transpose it first, or reshape it if that order is meant."
             )
         source = as_tensor("copy_from_numpy: np_array", values, self._storage.array.dtype)
         if offset:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks, _foreign, tensor
-from singa._blame import prefixed
+from singa._blame import prefixed, warn
 from singa.engine.device import HOST
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError
 from singa.reader import Pass, Share
@@ -139,10 +138,9 @@ class Feeder:
         if len(sample) > self._expected_width:
             self._expected_width = math.inf  # warn only once
             read = ", ".join(map(self.title, self._columns))
-            warnings.warn(
+            warn(
                 f"{where}: {what} has {len(sample)} columns, but the net reads only {read}. "
-                f"If that is meant, say so with feeding={self._columns}.",
-                stacklevel=2,
+                f"If that is meant, say so with feeding={self._columns}."
             )
         for name, index in self._columns.items():
             if index >= len(sample):

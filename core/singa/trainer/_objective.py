@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from singa import _checks, graph, ops, tensor
+from singa._blame import warn
 from singa.checkpoint.internal import parameters_of
 from singa.engine.device import Device
 from singa.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
@@ -242,4 +242,4 @@ def _quotient(count: float, divisor: float) -> Any:
 
 
 def _warn_of_no_replay(reason: str) -> None:
-    warnings.warn(f"In spite of compile=True, the cost's Python runs at every step, because {reason}.", stacklevel=2)
+    warn(f"In spite of compile=True, the cost's Python runs at every step, because {reason}.")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import unicodedata
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from singa._blame import warn
 from singa.datasets._dataset import Indices
 from singa.datasets._labels import FEW_CLASSES
 from singa.datasets._tables import cells
@@ -175,7 +175,7 @@ def warn_of_near_duplicates(what: str, names: Sequence[str], noun: str) -> None:
         visible = name if name.isprintable() else "".join(filter(str.isprintable, name))
         plain = unicodedata.normalize("NFKC", visible).casefold().removesuffix(".")
         if (other := first_spelling.setdefault(plain, name)) != name:
-            warnings.warn(f"{what} has both {other!r} and {name!r}, which count as two {noun}.", stacklevel=3)
+            warn(f"{what} has both {other!r} and {name!r}, which count as two {noun}.")
             return
 
 
@@ -204,4 +204,4 @@ def _warn_of_unseen(sheet: Sheet, place: int, column: Categorical, values: Categ
         value = values.names[values.codes[rows[0]]]
         more = f" That holds for {len(rows)} rows." if len(rows) > 1 else ""
         message = f"{value!r:.80} did not occur in training, and counts as none of the categories.{more}"
-        warnings.warn(f"{sheet.where(int(rows[0]), place)}: {message}", stacklevel=2)
+        warn(f"{sheet.where(int(rows[0]), place)}: {message}")

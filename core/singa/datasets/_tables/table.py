@@ -1,6 +1,5 @@
 """Tables as datasets."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _checks
+from singa._blame import warn
 from singa.datasets._dataset import Batch, Dataset, Indices, fixed_order
 from singa.datasets._labels import FEW_CLASSES, checked_task
 from singa.datasets._tables import columns as encoding
@@ -222,5 +222,5 @@ def _read(sheet: Sheet, place: int, kind: str | None) -> Values:
         message = (
             f"{sheet.origin}: the column {name!r} only counts the rows. Drop it, or if it is meant, give its type."
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return values

@@ -1,6 +1,5 @@
 """The column that a net is to predict."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from singa._blame import warn
 from singa.datasets._labels import CLASSIFICATION, FEW_CLASSES, REGRESSION
 from singa.datasets._tables import columns
 from singa.datasets._tables.cells import Categories
@@ -105,7 +105,7 @@ def _checked(sheet: Sheet, column: int, classes: list[str]) -> list[str]:
 def _warn_of_a_total(sheet: Sheet, column: int, values: NDArray[Any]) -> None:
     if len(values) > 5 and values[-1] > values[:-1].max() and np.isclose(values[-1], values[:-1].sum(), 1e-4, 0):
         message = "this is the sum of the rows above. If the row is a total, remove it."
-        warnings.warn(f"{sheet.where(len(values) - 1, column)}: {message}", stacklevel=2)
+        warn(f"{sheet.where(len(values) - 1, column)}: {message}")
 
 
 def _numbers_by_size(name: str) -> tuple[float, str]:

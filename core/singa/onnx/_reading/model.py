@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from singa import _blame, _checks, graph, layer, ops
+from singa._blame import warn
 from singa.checkpoint.internal import Rebuildable, Recipe
 from singa.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
 from singa.graph import Array, ParameterArray
@@ -203,4 +203,4 @@ def whole_numbers(values: NDArray[Any], what: str, to: np.dtype[Any]) -> NDArray
 
 def _warn_of_padding(lengths: NDArray[np.int32], steps: int, what: str) -> None:
     if lengths.min() < steps:
-        warnings.warn(f"{what} has lengths, but an ONNX graph takes the padding for data.", stacklevel=1)
+        warn(f"{what} has lengths, but an ONNX graph takes the padding for data.")
