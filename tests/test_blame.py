@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from singa import errors, ops, optimizer, tensor
+from singa import errors, optimizer, tensor
 from singa._blame import prefixed
+from support.training import linear, points, trainer_of
 
 ERRORS = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, errors.SingaError)]
 
@@ -22,5 +23,5 @@ def test_warnings_point_at_the_users_line_from_any_depth():
         optimizer.MovingAverage(0.9, dynamic_decay=False)
         optimizer.AdamW(lr=0.1, exclude_from_weight_decay=["bias"]).update(weights, {"w": np.ones((2, 3))})
         weights["w"].copy_from_numpy(np.ones((3, 2)))
-        ops.compile(lambda x: x * float(ops.sum(x)))(np.ones(2))
+        trainer_of(linear()).train(lambda: [(*points(4), np.zeros(4))])
     assert [warning.filename for warning in caught] == [__file__] * 4
