@@ -21,6 +21,6 @@ def prefixed(prefix: str) -> Iterator[None]:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the nearest caller outside singa. No fixed `stacklevel` would fit all the ways to get here."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("singa."):
+    while frame and frame.f_back and str(frame.f_globals.get("__name__")).startswith("singa."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

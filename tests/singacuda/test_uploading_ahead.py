@@ -1,4 +1,4 @@
-"""The trainer uploads a threaded reader's batches ahead of their steps. Tests without `machine` run on a GPU too."""
+"""The trainer uploads batches ahead of their steps. Tests without `machine` run on a GPU too."""
 
 import itertools
 import threading
@@ -34,6 +34,10 @@ def images(count=6, channels_last=True):
         rng = np.random.default_rng(seed)
         x = rng.standard_normal((SHAPE[0], *SHAPE[2:], SHAPE[1]), np.float32).transpose(0, 3, 1, 2)
         yield x if channels_last else x.copy(), rng.integers(0, 3, SHAPE[0])
+
+
+def ahead(source, size=1):
+    return reader.buffered(source, size, upload=True)
 
 
 def samples():
@@ -76,11 +80,11 @@ def test_the_bits_are_those_of_a_plain_reader(device, build, options):
         sgd.train(source)
         return weights(sgd), sgd.test(source).cost
 
-    assert run(reader.buffered(images, 1)) == run(images)
+    assert run(ahead(images)) == run(images)
 
 
 def test_a_resumed_run_ends_on_the_same_bits(device, tmp_path):
-    source, whole, stopped = reader.buffered(images, 1), new_trainer(), new_trainer()
+    source, whole, stopped = ahead(images), new_trainer(), new_trainer()
     whole.train(source, 2)
     stopped.train(source, 2, max_steps=5)
     stopped.save_checkpoint(tmp_path / "run.safetensors")
@@ -116,10 +120,10 @@ def test_each_batch_goes_up_once_and_during_an_earlier_step(machine, build, sour
             assert batch_uploads(machine)[0] <= happened.batch_id + 3
 
     sgd = new_trainer(build)
-    sgd.train(reader.buffered(source, 100), event_handler=await_the_next_batch)
+    sgd.train(ahead(source, 100), event_handler=await_the_next_batch)
     for_the_setup = int(build is SmallModule)  # the extra call that makes its parameters
     assert batch_uploads(machine) == (6, for_the_setup)
-    sgd.test(reader.xmap_readers(lambda batch: batch, source, 1, 1))
+    sgd.test(ahead(source))
     assert batch_uploads(machine) == (12, for_the_setup)
 
 
@@ -144,12 +148,49 @@ def test_a_plain_reader_is_not_read_ahead(machine):
 
 
 def test_a_bad_batch_is_raised_only_at_its_own_step(machine):
-    source = reader.buffered(lambda: itertools.chain(images(2), [(np.zeros((4, 2)), np.zeros(3))]), 1)
+    source = ahead(lambda: itertools.chain(images(2), [(np.zeros((4, 2)), np.zeros(3))]))
     new_trainer().train(source, max_steps=2)
     with pytest.raises(errors.ShapeError, match="Pass 0, batch 2, column 0"):
         (sgd := new_trainer()).train(source)
     assert sgd.step == 2
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("singa-uploader")]
+
+
+@pytest.mark.parametrize("ending", ["pass", "accumulated", "error", "stop"])
+def test_no_upload_outlives_the_training(machine, ending):
+    (x, y), unstuck = next(images()), threading.Event()
+    x[0] = np.nan if ending == "error" else x[0]
+
+    def source():
+        yield from [(x, y)] * 2
+        if ending == "stop":
+            unstuck.wait(30)
+
+    sgd, kept = new_trainer(accumulate=2 if ending == "accumulated" else 1), None
+    try:
+        sgd.train(ahead(source), event_handler=lambda e: ending == "stop" and hasattr(e, "batch_id") and sgd.stop())
+    except errors.NonFiniteError as error:
+        kept = error  # with its traceback's frames
+    x[:] = 1
+    assert bits([sgd.net.predict(x)]) == bits([sgd.net.predict(x.copy())])
+    assert bool(kept) == (ending == "error")
+    unstuck.set()
+
+
+def test_unless_asked_a_buffered_reader_shows_what_a_handler_has_changed(machine):
+    def run(decorate):
+        sgd, (x, y) = new_trainer(), next(images())
+        sgd.train(
+            decorate(lambda: [(x, y)] * 3), event_handler=lambda e: isinstance(e, event.EndIteration) and x.fill(1)
+        )
+        return weights(sgd)
+
+    assert run(lambda source: reader.buffered(source, 2)) == run(lambda source: source)
+
+
+def test_after_the_main_thread_has_ended_batches_are_read_in_turn(machine, monkeypatch):
+    monkeypatch.setattr(threading.main_thread(), "is_alive", lambda: False)
+    new_trainer().train(ahead(images))
+    assert batch_uploads(machine) == (0, 6)
 
 
 def test_training_goes_on_without_room_for_an_early_copy(machine, monkeypatch):
@@ -159,5 +200,5 @@ def test_training_goes_on_without_room_for_an_early_copy(machine, monkeypatch):
         return allocate(nbytes)
 
     monkeypatch.setattr(machine.cupy.cuda, "alloc", only_for_the_steps)
-    new_trainer().train(reader.buffered(images, 1))
+    new_trainer().train(ahead(images))
     assert batch_uploads(machine) == (0, 6)

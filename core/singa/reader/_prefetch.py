@@ -1,6 +1,7 @@
 """The decorators that work ahead in threads."""
 
 import contextlib
+import functools
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,10 +13,10 @@ from singa.reader._source import Reader, iterate, require_reader, thread_context
 
 
 class Prefetchable:
-    """Marks a reader that may be read ahead of the training: it reuses no arrays, and no handler steers it."""
+    """Marks a reader that may be read ahead of the training: no handler steers it or changes its arrays."""
 
 
-class _Threaded(Prefetchable):
+class _Uploaded(Prefetchable):
     def __init__(self, read: Reader) -> None:
         self._read = read
 
@@ -27,11 +28,15 @@ class _End(NamedTuple):
     error: BaseException | None
 
 
-def buffered(reader: Reader, size: int) -> Reader:
-    """The same items in the same order, read up to `size` ahead by a thread. Its exceptions reach the caller."""
+def buffered(reader: Reader, size: int, *, upload: bool = False) -> Reader:
+    """The same items in the same order, read up to `size` ahead by a thread. Its exceptions reach the caller.
+
+    With `upload`, the items are batches, and a trainer may take two more to copy them to its GPU ahead of their steps.
+    A batch's arrays must then stay unchanged until its step is over.
+    """
     require_reader("buffered: reader", reader)
-    size = _checks.integer("buffered: size", size)
-    return _Threaded(lambda: prefetched(reader, size))
+    read = functools.partial(prefetched, reader, _checks.integer("buffered: size", size))
+    return _Uploaded(read) if _checks.boolean("buffered: upload", upload) else read
 
 
 def xmap_readers(
@@ -58,7 +63,7 @@ def xmap_readers(
             futures.close()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    return _Threaded(read)
+    return read
 
 
 def prefetched(reader: Reader, size: int) -> Generator[Any, None, None]:

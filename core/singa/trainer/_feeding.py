@@ -34,8 +34,6 @@ class Fed(NamedTuple):
     """The share's part of the batch. At 0 it holds a dummy sample, so that this rank stays in step with the others."""
     where: str
     """The batch's name in errors."""
-    uploads: Sequence[object] = ()
-    """The results of `Device.upload_ahead`, which must live until the step is over."""
 
 
 class Feeder:

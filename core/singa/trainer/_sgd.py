@@ -265,15 +265,15 @@ class SGD:
             if self._stopping(run):
                 return
         current = Pass(position.seed, position.earlier_passes + pass_id, position.batches_read, job.rank, job.size)
-        device, title, more = self._objective.device, f"Pass {pass_id}, batch", self._accumulate - 1
-        with contextlib.closing(
-            pending_batches(run.reader, current, run.feeder, device, title, held=more > 0)
-        ) as items:
+        device, title = self._objective.device, f"Pass {pass_id}, batch"
+        items = pending_batches(run.reader, current, run.feeder, device, title, per_step=self._accumulate)
+        with contextlib.closing(items):
             for first in items:
                 if first:
                     if self.step >= run.last_step:
                         return
-                    self._step(run, [first(), *(pending() for pending in itertools.islice(items, more) if pending)])
+                    others = itertools.islice(items, self._accumulate - 1)
+                    self._step(run, [first(), *(pending() for pending in others if pending)])
                 if self._stopping(run):
                     return
         if run.steps and not position.batch_id:
