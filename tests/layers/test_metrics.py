@@ -188,3 +188,10 @@ def test_the_metrics_of_a_pass_are_exact_across_a_resume(tmp_path):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(errors.SingaError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("kind", [metric.BinaryAccuracy, lambda: metric.Precision(1), lambda: metric.Recall(1)])
+def test_a_metric_that_refuses_class_indices_does_not_ask_for_them(kind):
+    with pytest.raises(errors.ShapeError, match=r"\(4, 2\).*got \(4,\)") as caught:
+        kind().evaluate(np.zeros((4, 2)), np.array([0, 1, 0, 1]))
+    assert "must be class indices" not in str(caught.value)

@@ -200,3 +200,10 @@ def test_the_average_may_be_switched_on_and_off_at_a_resume(place):
     with plain.averaged(values):
         np.testing.assert_array_equal(values["w"], latest)
     assert not plain.state_dict()[0]
+
+
+@pytest.mark.parametrize("limits", [{"clipnorm": 0, "global_clipnorm": 1}, {"clipnorm": 1, "global_clipnorm": 0}])
+def test_a_limit_of_zero_does_not_conflict_with_the_other_kind(limits):
+    values = {"w": ones(2)}
+    optimizer.SGD(1.0, **limits).update(values, {"w": np.array([3.0, 4.0])})
+    np.testing.assert_allclose(values["w"], [0.4, 0.2], 1e-6)

@@ -34,7 +34,7 @@ class BinaryAccuracy(MeanOfRows):
         return Scores(type(self).__name__, as_batch(type(self).__name__, x), y)
 
     def _by_row(self, scores: Scores, loss: Any) -> Array:
-        inputs = [matrix_of(scores), _positives(scores)]
+        inputs = [matrix_of(scores), _positives(scores, or_labels=False)]
         return graph.host(_agreement, inputs, (scores.rows,), np.float64, threshold=_threshold(self.threshold, loss))
 
 
@@ -117,12 +117,14 @@ def _scores_and_targets(metric: object, x: Any, y: Any, ignore_index: int | None
     owner, is_softmax = type(metric).__name__, isinstance(loss, SoftmaxCrossEntropy)
     per_pixel = getattr(loss, "per_pixel", None) is not False
     found = Scores(owner, as_batch(owner, x), y, classes=is_softmax, per_pixel=per_pixel)
-    picks_a_class = found.columns > 1 and (found.has_labels or is_softmax)
-    return found, labels_of(found, ignore_index, loss) if picks_a_class else _positives(found)
+    if found.columns > 1 and (found.has_labels or is_softmax):
+        return found, labels_of(found, ignore_index, loss)
+    return found, _positives(found, or_labels=found.columns > 1)
 
 
-def _positives(found: Scores) -> Array:
-    found.require_matrix_target(or_labels=found.columns > 1)
+def _positives(found: Scores, *, or_labels: bool) -> Array:
+    """A 0 or a 1 for each score. `or_labels` is whether an error should offer class indices as the alternative."""
+    found.require_matrix_target(or_labels=or_labels)
     shape = found.rows, found.columns
     return graph.host(_rounded, [graph.reshape(found.target, shape), found.keep], shape, np.int32, owner=found.owner)
 

@@ -81,7 +81,7 @@ class Optimizer:
         self.clipvalue = self._optional("clipvalue", clipvalue)
         self.clipnorm = self._optional("clipnorm", clipnorm)
         self.global_clipnorm = self._optional("global_clipnorm", global_clipnorm)
-        if clipnorm is not None and global_clipnorm is not None:
+        if self.clipnorm and self.global_clipnorm:
             raise ArgumentError(self._about("give clipnorm or global_clipnorm, not both."))
         if ema is not None and not isinstance(ema, MovingAverage):
             raise ArgumentTypeError(self._about(f"ema must be a MovingAverage, got {ema!r}."))
