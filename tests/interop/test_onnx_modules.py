@@ -221,3 +221,10 @@ def test_refusals():
     for inputs in [(2, 4)], {"x": floats(2, 4)}, {"x": (None, 4)}, {"x": Input((2, 4), "float16")}:
         with pytest.raises(ArgumentTypeError, match=r"inputs|dtype"):
             singa.onnx.to_model(Formula(abs), inputs=inputs)
+
+
+def test_trimmed_steps_keep_their_lengths():
+    module = Formula(lambda table, ids: ops.pool_steps(table(ids[:, 1:]), "mean"), layer.Embedding("table", 9, 4))
+    ids, counts = np.arange(12).reshape(3, 4) % 9, np.int64([4, 2, 3])
+    expected = module(tensor.from_numpy(ids, lengths=counts))
+    assert_same(session_of(module, lengths=True), {"input": ids, "lengths": counts}, [expected])

@@ -212,6 +212,37 @@ def test_lengths_are_dropped_when_batch_or_steps_change(f):
 
 
 @pytest.mark.parametrize(
+    "key", [np.s_[:, 1:], np.s_[:, :-1], np.s_[:, 1:-1, 0], np.s_[:, 2:, [1, 0]], np.s_[..., 1:, :]]
+)
+def test_trimming_the_steps_trims_each_sequence(key):
+    items = [np.random.default_rng(0).random((count, 2), np.float32) for count in (5, 3, 4)]
+    y = ops.asarray(tensor.from_sequences(items))[key]
+    for row, length, item in zip(np.asarray(y), y.lengths.tolist(), items, strict=True):
+        np.testing.assert_array_equal(row[:length], item[None][key][0])
+
+
+@pytest.mark.parametrize("key", [np.s_[:, :2], np.s_[:, -2:], np.s_[:, ::2], np.s_[1:, 1:], np.s_[None, :, 1:]])
+def test_other_slices_of_the_steps_have_no_lengths(key):
+    assert sequences(X.astype(np.float32))[key].lengths is None
+
+
+def test_trimming_must_leave_each_sequence_a_step():
+    with pytest.raises(errors.ShapeError, match="takes 1 off each sequence's steps, and sequence 1 has 1"):
+        sequences(X.astype(np.float32))[:, 1:]
+    assert ops.take(sequences(X.astype(np.float32)), [1, 2], axis=1).lengths is None
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ops.compile], ids=["eager", "compiled"])
+def test_a_language_models_shift_leaves_the_padding_out(wrap):
+    words, cells = layer.Embedding("words", 9, 4), layer.GRU("cells", 9)
+    cost = wrap(lambda ids: ops.cross_entropy(cells(words(ops.asarray(ids)[:, :-1])), ops.asarray(ids)[:, 1:]))
+    for items in [[[1, 2, 3, 4, 5], [6, 7]], [[8, 1, 2], [3, 4, 5, 6, 7]]] * 3:
+        each = [float(cost(np.array([item]))) for item in items]
+        expected = np.average(each, weights=[len(item) - 1 for item in items])
+        assert float(cost(tensor.from_sequences(items))) == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize(
     ("f", "error", "message"),
     [
         (lambda x: x + ops.ones(2), errors.ShapeError, r"add: the shapes \(2, 3\) and \(2,\)"),

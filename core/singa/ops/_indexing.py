@@ -95,6 +95,24 @@ def _range(item: int | slice, axis: int, shape: Shape) -> range:
     return found if isinstance(found, range) else range(found, found + 1)
 
 
+def _steps_trimmed(items: list[Any], ranges: list[range], shape: Shape) -> int:
+    """``a + b`` if the key starts with ``[:, a:-b]``, which shortens every sequence alike. Otherwise 0."""
+    batch, steps = [item for item in items if item is not ...][:2]
+    if type(batch) is not slice or type(steps) is not slice or ranges[0] != range(shape[0]):
+        return 0
+    is_trim = (steps.start or 0) >= 0 and (steps.stop is None or steps.stop < 0) and ranges[1].step == 1
+    return shape[1] - len(ranges[1]) if is_trim else 0
+
+
+def trimmed_lengths(lengths: NDArray[np.int32], count: int) -> NDArray[np.int32]:
+    if lengths.min() <= count:
+        raise ShapeError(
+            f"This slice takes {count} off each sequence's steps, and sequence {lengths.argmin()} has {lengths.min()}. "
+            "Leave such sequences out, or pick steps with ops.take, whose result has no lengths."
+        )
+    return lengths - np.int32(count)
+
+
 @graph.traced
 def subscript(x: Array, key: Any) -> Array:
     """``x[key]``, by NumPy's rules."""
@@ -110,6 +128,9 @@ def subscript(x: Array, key: Any) -> Array:
             if type(item) is slice:
                 shape.append(len(ranges[-1]))
     y = graph.reshape(graph.take_ranges(x, ranges), tuple(shape))
+    if x.lengths is not None and y.size and (count := _steps_trimmed(items, ranges, x.shape)):
+        lengths = graph.host(trimmed_lengths, [x.lengths], x.lengths.shape, int32, count=count)
+        y = graph.with_lengths(y, lengths)
     if not indices:
         return y
     # As in NumPy, adjacent arrays and integers keep their place in the result. Otherwise their axes come first.

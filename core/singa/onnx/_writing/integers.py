@@ -97,6 +97,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": lambda draft, op, x, axis, keepdims: draft.op("ReduceMin", x, axes=axis),
     "right_shift": lambda draft, op, a, b: _floor_divide(draft, op, a, _power_of_two(draft, b)),
     "searchsorted": _searchsorted,
+    "trimmed_lengths": lambda draft, op, lengths, count: draft.op("Sub", lengths, np.array(count, lengths.dtype)),
     "stable_order": _order,
     "step_mask": _step_mask,
     "sum": _sum,
