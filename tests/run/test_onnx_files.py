@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from singa import checkpoint
+from singa import checkpoint, ops
+from singa import onnx as our_onnx
+from singa.onnx.internal import head_input
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -98,6 +100,43 @@ def test_without_features_the_graphs_own_head_trains(singa):
     shutil.rmtree("photos/blue")
     singa("train", "tune.yaml", "--set", "model.arguments={features: null, freeze: false}")
     assert "w" in changed_weights()
+
+
+def tuned_again(singa, *flags):
+    """Export the first run with `flags`, and train that file's own head at a rate of 0."""
+    singa("export", "tune.yaml", "first.onnx", *flags)
+    settings = ["model.arguments={file: first.onnx, features: null, freeze: false}", "folder=second", "epochs=1"]
+    settings.append("optimization.optimizer.adam.learning_rate=0")
+    singa("train", "tune.yaml", *(word for setting in settings for word in ("--set", setting)))
+    return float(cells(singa("predict", "second", "photos/green/0.png"))[0][-1])
+
+
+def test_a_final_softmax_is_not_applied_twice(singa):
+    singa("train", "tune.yaml")
+    assert tuned_again(singa, "--predict") > 0.8  # a softmax of three probabilities is at most 0.58
+
+
+def test_a_file_that_normalises_by_itself_gets_a_warning(singa):
+    singa("train", "tune.yaml", "--set", "epochs=1")
+    with pytest.warns(UserWarning, match=r"takes \(pixel - \[0.0, 0.0, 0.0\]\) / \[1.0.*data.images.std to \[0.003922"):
+        tuned_again(singa, "--normalize")
+
+
+def test_metadata_that_a_change_makes_untrue_is_dropped(singa):
+    singa("train", "tune.yaml", "--set", "epochs=1")
+    singa("export", "tune.yaml", "first.onnx")
+    model = our_onnx.load("first.onnx")
+
+    def keys(model, **processing):
+        return {each.key for each in our_onnx.export(model, "again.onnx", **processing).metadata_props}
+
+    assert keys(model) == {"preparation", "output", "classes"}
+    assert keys(model, preprocess=lambda x: x / 255) == {"output", "classes"}
+    assert keys(our_onnx.load("first.onnx", outputs=[head_input(model)])) == {"preparation"}
+    assert keys(model, postprocess=ops.softmax) == {"preparation"}
+    expected = cells(singa("predict", "first.onnx", "photos/green/0.png"))[0][-1]
+    found = cells(singa("predict", "again.onnx", "photos/green/0.png"))[0][1:]
+    close(np.float32(found).max(), float(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize(

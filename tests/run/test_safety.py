@@ -190,6 +190,14 @@ def test_whole_numbers_as_the_targets_of_a_regression():
     assert (found.output.shape, found.ranking) == ((1,), None)
 
 
+@pytest.mark.parametrize("labels", [np.arange(8) * 1000 + 150_000, np.arange(8) - 4])
+def test_whole_numbers_that_cannot_be_classes_get_a_hint(labels):
+    np.savez("d.npz", x=X, y=labels)
+    with pytest.raises(ValueError, match="set task to regression"):
+        job()
+    job("data.npz.task=regression").train()
+
+
 def test_a_run_file_gives_the_direction():
     settings = "data.validation_split=0.5", "early_stopping={monitor: cost, patience: 1, mode: max}"
     (stopped := job(*settings, "checkpoints={best: cost, mode: max}")).train()

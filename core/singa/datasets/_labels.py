@@ -14,7 +14,7 @@ from singa.errors import ArgumentError, ArgumentTypeError
 TASKS = CLASSIFICATION, REGRESSION = "classification", "regression"
 FEW_CLASSES = 20  # up to this many different values are taken for classes or categories without a doubt
 
-_MOST_UNNAMED_CLASSES = 100_000  # higher labels are taken for the targets of a regression
+_MOST_UNNAMED_CLASSES = 100_000  # higher labels are not taken for class numbers
 
 
 def nfc(text: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from singa import _checks, layer, onnx
 from singa.errors import ArgumentError, ShapeError
 from singa.net import FeedForwardNet
-from singa.onnx.internal import head_input
+from singa.onnx.internal import head_input, logits_behind_softmax
 from singa.zoo.internal import classifier
 
 
@@ -15,6 +15,8 @@ def onnx_net(
     """The net for `model: onnx`. With `features`, the graph is cut at the value of that name, and gets a new head."""
     _checks.boolean("freeze", freeze)
     body = onnx.load(_checks.text("file", file), outputs=None if features is None else [features])
+    if features is None and (logits := logits_behind_softmax(body)):  # the loss applies the softmax
+        body = onnx.load(file, outputs=[logits])
     _require_one_input_like(body, file, input_shape)
     net = classifier()
     net.add(layer.Dummy("samples", input_shape))

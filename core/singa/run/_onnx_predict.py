@@ -27,7 +27,7 @@ def predictions_of_onnx(file: str, inputs: Sequence[Path], top: int | None, batc
     model = onnx.load(file)
     try:
         preparation = json.loads(model.metadata.get(_serving.PREPARATION, "{}"))
-        output = json.loads(model.metadata[_serving.OUTPUT]) if preparation else {}
+        output = json.loads(model.metadata.get(_serving.OUTPUT, "{}")) if preparation else {}
         transform = _serving.transform_of(preparation) if "mode" in preparation else None
         classes = [str(name) for name in json.loads(model.metadata.get(_serving.CLASSES, "[]"))]
         multiply, add, kind = float(output.get("multiply", 1)), float(output.get("add", 0)), output.get("kind")

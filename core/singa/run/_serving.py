@@ -1,5 +1,6 @@
 """What a server needs to know of an exported model: how to make its input, and what its output means."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singa import loss, onnx, ops
+from singa._blame import warn
 from singa.datasets import ImageTransform, internal
 from singa.datasets.internal import Schema, Target
 from singa.errors import ArgumentError
@@ -135,6 +137,23 @@ def _image_preparation(source: DataSource, info: DataInfo, normalize: bool) -> _
     white = {name: pixels.white_of(np.dtype(name)) for name in ("uint16", "int32", "float32")}
     record |= {"white": white, "subtract": subtract.tolist(), "divide": divide.tolist(), "steps": steps}
     return _Preparation(record, in_graph)
+
+
+def warn_of_other_scaling(net: FeedForwardNet, source: DataSource, info: DataInfo) -> None:
+    """Warn if the net holds an exported image model that takes its pixels on another scale than the run gives them."""
+    if not info.images or len(info.input_shape or ()) != 3:
+        return
+    for body in (each for each in net.layers if isinstance(each, onnx.Model)):
+        given = _image_preparation(source, info, normalize=False).record
+        with contextlib.suppress(LookupError, TypeError, ValueError):  # the file is not one of ours
+            wanted = json.loads(body.metadata[PREPARATION])
+            if not all(np.allclose(wanted[key], given[key], 1e-3) for key in ("subtract", "divide")):
+                mean, std = (np.round(np.divide(wanted[key], 255), 6).tolist() for key in ("subtract", "divide"))
+                warn(
+                    f"The ONNX file takes (pixel - {wanted['subtract']}) / {wanted['divide']}, but this run gives it "
+                    f"(pixel - {given['subtract']}) / {given['divide']}. For a folder of images, set data.images.mean "
+                    f"to {mean} and data.images.std to {std}. Or export the file without --normalize."
+                )
 
 
 def transform_of(record: Mapping[str, Any]) -> ImageTransform:

@@ -20,7 +20,7 @@ from singa.errors import ArgumentError, MissingDependencyError, NonFiniteError, 
 from singa.layer.internal import takes_channels_first
 from singa.net import FeedForwardNet
 from singa.optimizer import Optimizer
-from singa.run import _metrics, _plot, _text_models
+from singa.run import _metrics, _plot, _serving, _text_models
 from singa.run._data_info import DataInfo
 from singa.run._folder import CHECKPOINTS, LOG, PLOT, TENSORBOARD, RunFolder
 from singa.run._report import Score
@@ -71,6 +71,7 @@ class Run:
         optimizer = self._optimizer()
         for message in setting_warnings(config, self._total_steps()):
             warn(message)
+        _serving.warn_of_other_scaling(self.net, config.data._source(), self._data.info)
         if config.model.arguments.get("weights") and not saved:
             _text_models.warn_of_a_high_rate(self.net, optimizer, self._total_steps())
         with using(config):
@@ -208,7 +209,11 @@ class Run:
                     raise ArgumentError(f"{key}: there is no {chosen} without a test set or a data.validation_split.")
 
     def _check_part(self, name: str, part: Dataset) -> None:
-        with prefixed("The model does not fit the data. "):
+        info, hint = self._data.info, ""
+        is_unclear = not info.classes and not info.targets and hasattr(self.config.data._source(), "task")
+        if is_unclear and isinstance(self.net.loss, loss.SoftmaxCrossEntropy):
+            hint = ", whose labels are not class numbers (for quantities, set task to regression)"
+        with prefixed(f"The model does not fit the data{hint}. "):
             self.net.evaluate(*internal.batch_of(part, internal.extreme_rows(part)))
             bad_rows = internal.rows_not_finite(part)
             # The user's own layers may treat NaN as a missing value, so only a cost that is not finite is an error.

@@ -17,6 +17,7 @@ from singa.errors import (
     UnsupportedError,
 )
 from singa.formats.internal import path_text, read_bytes
+from singa.onnx._metadata import ABOUT_OUTPUTS
 from singa.onnx._operators import OPERATORS
 
 OPSET = 18
@@ -74,6 +75,8 @@ def read(given: Any, outputs: Sequence[str] | None) -> ModelFile:
         _check(model)
     if outputs is not None:
         _cut(model.graph, outputs)
+        for entry in [entry for entry in model.metadata_props if entry.key in ABOUT_OUTPUTS]:
+            model.metadata_props.remove(entry)
     opset = next((each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS), OPSET)
     with reraised_as(UnsupportedError, "its functions cannot be inlined"):
         model = _inlined(onnx, model, opset)

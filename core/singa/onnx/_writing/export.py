@@ -11,6 +11,7 @@ from singa.formats.internal import PathLike, named, storable_text
 from singa.layer import Layer
 from singa.net import FeedForwardNet
 from singa.onnx._input import Input
+from singa.onnx._metadata import ABOUT_INPUTS, ABOUT_OUTPUTS
 from singa.onnx._reading.model import Model
 from singa.onnx._writing import file, free_axes
 from singa.onnx._writing.adapters import ProcessingAdapter, adapter_for
@@ -81,7 +82,9 @@ def to_model(
     else:
         signatures = list(_likely_inputs(adapter.sample_shapes(), trials, net, lengths))
     chosen, found = _first_that_fits(trials, signatures)
-    texts = net.metadata | texts if isinstance(net, Model) else texts
+    if isinstance(net, Model):
+        outdated = [*(ABOUT_INPUTS if preprocess else ()), *(ABOUT_OUTPUTS if postprocess else ())]
+        texts = {key: text for key, text in net.metadata.items() if key not in outdated} | texts
     draft = free_axes.merged([trial.draft for trial in found], list(chosen))
     outputs = {name: (_axes_of(name, found), y.dtype) for name, y in found[0].outputs.items()}
     read = file.names_read(draft, outputs)
