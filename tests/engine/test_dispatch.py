@@ -69,7 +69,7 @@ def test_a_named_fallback_comes_first_and_a_loop_of_them_ends():
 def test_a_fallback_is_opened_only_when_it_is_needed():
     with engine(kernels={"relu": PlainReLU}, fallback="absent"):
         assert resolve(RELU).identifier == "acme_relu"
-        with pytest.raises(EngineError, match="Unknown engine 'absent'"):
+        with pytest.raises(EngineError, match=r"Engine 'acme' needs its fallback\. Unknown engine 'absent'"):
             resolve(LEAKY)
 
 

@@ -183,5 +183,6 @@ def test_a_pretrained_gpt_is_tuned_on_its_own_tokens(singa, tmp_path):
     shutil.rmtree(folder)
     assert singa("generate", "runs/write", " ab", "--length", "14", "--temperature", "0") == " abcé," * 3 + "\n"
     assert next(run.TrainedModel("runs/write").predict(" abcé,")).ranking[0][0] == " ab"
+    assert next(run.TrainedModel("runs/write").predict(" abcé," * 4)).ranking[0][0] == " ab"  # 20 tokens, 8 positions
     assert float(singa("evaluate", "runs/write").split("accuracy: ")[1].split()[0]) > 0.99
     assert "(batch, steps, 9)" in singa("export", "runs/write", "model.onnx")

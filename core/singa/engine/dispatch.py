@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from singa._blame import warn
+from singa._blame import prefixed, warn
 from singa.engine import registry, selection
 from singa.engine.bridge import HostBridge
 from singa.engine.device import HOST, Array, Device
@@ -196,7 +196,8 @@ def _named_fallbacks(engine: Engine) -> Iterator[Engine]:
     yield engine
     while engine.fallback is not None and engine.fallback not in seen:
         seen.add(engine.fallback)
-        engine = registry.installed().usable(engine.fallback)
+        with prefixed(f"Engine {engine.name!r} needs its fallback. "):
+            engine = registry.installed().usable(engine.fallback)
         if engine.device_kind in kinds:
             yield engine
 

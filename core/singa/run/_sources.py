@@ -145,7 +145,7 @@ class TextSource(FileSource):
         return datasets.text(str(self.file), _checks.integer("data.text.length", self.length), classes=known.classes)
 
     def _predict(self, net: FeedForwardNet, given: Any, name: str, info: DataInfo, batch_size: int) -> NamedBatches:
-        """For each line or string, the output at its last step."""
+        """For each line or string, the output at its last step. A Transformer sees as much of its end as fits."""
         tokenizer = (model := text_model_in(net)) and model.tokenizer
         if isinstance(given, Path):
             lines = enumerate(internal.read_text(given).split("\n"), 1)
@@ -159,7 +159,7 @@ class TextSource(FileSource):
         for where, text in texts.items():
             with prefixed(f"{where}: "):
                 ids = tokenizer(text) if tokenizer else internal.encode(text, info.classes or ())[np.newaxis]
-                outputs = np.array(net.predict(ids))
+                outputs = np.array(net.predict(np.asarray(ids)[:, -model.settings.positions :] if model else ids))
             yield [where], outputs[:, -1]
 
 
