@@ -1,6 +1,7 @@
 """What all layers have in common."""
 
 import copy
+import functools
 import pickle
 import threading
 
@@ -164,6 +165,31 @@ def test_split_gives_copies_and_merge_passes_its_gradient_on():
     assert_close(merge.forward(True, [x] * 3), x * 3)
     assert merge.backward(True, x) == ([x] * 3, [])
     assert_close(split.backward(True, [x] * 3)[0], x * 3)
+
+
+RESHAPING = [functools.partial(layer.Flatten, "l", 1, (2, 3)), functools.partial(layer.Reshape, "l", (6,), (2, 3))]
+
+
+@pytest.mark.parametrize("make", RESHAPING, ids=["flatten", "reshape"])
+@pytest.mark.parametrize("batch", [(4,), ()])
+def test_a_reshaping_layer_shares_the_storage_of_its_argument(make, batch):
+    subject, x, dy = make(), tensor.from_numpy(normal(*batch, 2, 3)), tensor.from_numpy(normal(*batch, 6))
+    evaluated, trained = subject.forward(False, x), subject.forward(True, x)
+    dx, _ = subject.backward(True, dy)
+    x.set_value(7)
+    dx.set_value(5)
+    np.testing.assert_array_equal([evaluated, trained], np.full((2, *batch, 6), 7))
+    np.testing.assert_array_equal(dy, np.full((*batch, 6), 5))
+    assert x.shape == dx.shape == (*batch, 2, 3)
+
+
+@pytest.mark.parametrize("make", RESHAPING, ids=["flatten", "reshape"])
+def test_a_reshaping_layer_still_drops_clips_and_converts(make):
+    x = tensor.from_numpy(np.ones((50, 2, 3), np.float32))
+    assert set(np.unique(make(layer_attr=attr.ExtraAttr(drop_rate=0.5)).forward(True, x))) == {0, 2}
+    clipping = make(layer_attr=attr.ExtraAttr(error_clipping_threshold=0.25))
+    assert set(np.unique(clipping.backward(True, clipping.forward(True, x))[0])) == {0.25}
+    assert np.asarray(make().forward(False, tensor.from_numpy(np.ones((50, 2, 3), np.int32)))).dtype == np.float32
 
 
 @pytest.mark.parametrize(("size", "kernel", "stride", "want"), [(224, 3, 1, 224), (225, 3, 2, 113), (32, 2, 2, 16)])

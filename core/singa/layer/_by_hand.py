@@ -9,7 +9,7 @@ from singa._blame import warn
 from singa.errors import ArgumentTypeError, ShapeError
 from singa.graph import Array
 from singa.tensor import Tensor
-from singa.tensor.internal import empty_tensor, storage_of
+from singa.tensor.internal import empty_tensor, reshaped, storage_of
 
 if TYPE_CHECKING:
     from singa.layer._traced import TracedLayer
@@ -34,7 +34,7 @@ class ForwardPass:
         if self._versions is None:  # release the weights, so that the optimizer need not copy them to update them
             tape.release_parameters()
             self._versions = versions
-        tensors = (empty_tensor() if gradient is None else as_tensor(gradient, dys, given) for gradient in found)
+        tensors = (empty_tensor() if item is None else as_tensor(layer, item, dys, given) for item in found)
         return graph.with_arrays(self._x, tensors), list(tensors)
 
     @graph.traced
@@ -64,14 +64,19 @@ class ForwardPass:
         return graph.reshape(graph.move(dy, y.device, y.dtype), y.shape)
 
 
-def as_tensor(result: Array, arrays: list[Any], given: list[Any]) -> Tensor:
-    """`result` as a Tensor. If it is an unchanged input, the caller's own Tensor object is returned.
+def as_tensor(layer: TracedLayer, result: Array, arrays: list[Any], given: list[Any]) -> Tensor:
+    """`result` as a Tensor. An unchanged input is the caller's own object, and a reshaped one shares its storage.
 
     `given` is what the caller passed, and `arrays` are the same inputs as Arrays.
     """
     for array, item in zip(arrays, given, strict=False):
-        is_same = array is not None and graph.value_of(array) is graph.value_of(result) and isinstance(item, Tensor)
-        if is_same and item.shape == result.shape and graph.read(result) is storage_of(item).array:
-            return item  # type: ignore[no-any-return]
+        if array is None or not isinstance(item, Tensor):
+            continue
+        stored = storage_of(item).array
+        if layer._only_reshapes() and item.device is result.device and stored.dtype == result.dtype:
+            return reshaped(item, result.shape)
+        is_same = graph.value_of(array) is graph.value_of(result) and item.shape == result.shape
+        if is_same and graph.read(result) is stored:
+            return item
     tensor: Tensor = graph.to_plain(result)
     return tensor

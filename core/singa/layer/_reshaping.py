@@ -13,7 +13,12 @@ from singa.layer._built_in import BuiltIn
 from singa.layer._shapes import SampleShape
 
 
-class Flatten(BuiltIn):
+class _Reshaping(BuiltIn):
+    def _only_reshapes(self) -> bool:
+        return not (self._layer_attr.drop_rate or self._layer_attr.error_clipping_threshold)
+
+
+class Flatten(_Reshaping):
     """``x.reshape(prod(shape[:axis]), prod(shape[axis:]))``. Axis 0 is the batch, and ``axis=0`` gives a vector.
 
     >>> import numpy as np
@@ -39,7 +44,7 @@ class Flatten(BuiltIn):
         return graph.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])) if axis else (x.size,))
 
 
-class Reshape(BuiltIn):
+class Reshape(_Reshaping):
     """``x.reshape(N, *shape)``, for a batch of N samples. One size in `shape` may be -1, and is then inferred."""
 
     _kind = "reshape"

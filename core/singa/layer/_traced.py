@@ -89,7 +89,7 @@ class TracedLayer(Layer):
 
         inputs, y, saved = self._call_in_scope(training, record)
         if isinstance(y, graph.Array):
-            return _by_hand.as_tensor(y, graph.arrays_in(inputs), graph.arrays_in(x)), saved
+            return _by_hand.as_tensor(self, y, graph.arrays_in(inputs), graph.arrays_in(x)), saved
         return graph.map_arrays(graph.to_plain, y), saved
 
     def _apply(self, *inputs: Any, **options: Any) -> Any:
@@ -98,6 +98,10 @@ class TracedLayer(Layer):
     def _has_own_passes(self) -> bool:
         """Whether the user has overridden `forward` or `backward`, so that the layer must run as an opaque one."""
         return is_customised(self, TracedLayer, "forward", "backward")
+
+    def _only_reshapes(self) -> bool:
+        """Whether both passes hand on the values that they get, in another shape."""
+        return False
 
     def _is_training(self, flag: Any) -> bool:
         if self._ignores_flag and not (isinstance(flag, int | np.integer | np.bool_) and flag in (False, kEval)):
