@@ -45,6 +45,12 @@ def test_nested_gradients_keep_their_variables_apart():
     assert float(ops.grad(ops.grad(ops.grad(ops.sin)))(0.0)) == -1
 
 
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e30])
+def test_the_gradient_of_an_angle_is_finite_at_any_distance_from_the_origin(scale, engine):
+    found = ops.grad(lambda point: ops.atan2(point[0], point[1]))(np.float32([3 * scale, 4 * scale]))
+    np.testing.assert_allclose(found, [0.16 / scale, -0.12 / scale] if scale else [0, 0], rtol=1e-5)
+
+
 def test_stop_gradient():
     assert_same(ops.grad(lambda x: ops.sum(x * np.asarray(ops.stop_gradient(x))))(X), X)
 

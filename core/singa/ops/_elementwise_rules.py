@@ -28,6 +28,13 @@ def _if_larger(dy: Array, a: Any, b: Any) -> Array:
     return where(a < b, 0.0, where(a == b, 0.5 * dy, dy))
 
 
+def _angle_slope(a: Any, b: Any) -> Array:
+    """``b / (a**2 + b**2)``, without overflow or underflow in the squares, and 0 at the origin."""
+    radius = hypot(a, b)
+    radius = where(radius == 0, 1.0, radius)
+    return b / radius / radius
+
+
 # For each operand, its gradient from ``(dy, y, *operands)``. The other operands may be Python numbers.
 _GRADIENTS: dict[str, Sequence[Callable[..., Array | None] | None]] = {
     "positive": [lambda dy, y, x: dy],
@@ -60,7 +67,7 @@ _GRADIENTS: dict[str, Sequence[Callable[..., Array | None] | None]] = {
     "pow": [_pow_base_gradient, _pow_exponent_gradient],
     "maximum": [lambda dy, y, a, b: _if_larger(dy, a, b), lambda dy, y, a, b: _if_larger(dy, b, a)],
     "minimum": [lambda dy, y, a, b: _if_larger(dy, b, a), lambda dy, y, a, b: _if_larger(dy, a, b)],
-    "atan2": [lambda dy, y, a, b: dy * b / (a * a + b * b), lambda dy, y, a, b: -dy * a / (a * a + b * b)],
+    "atan2": [lambda dy, y, a, b: dy * _angle_slope(a, b), lambda dy, y, a, b: -dy * _angle_slope(b, a)],
     "hypot": [lambda dy, y, a, b: dy * a / y, lambda dy, y, a, b: dy * b / y],
     "copysign": [lambda dy, y, a, b: dy * sign(a) * sign(y), None],
     "nextafter": [lambda dy, y, a, b: dy, None],
