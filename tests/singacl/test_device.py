@@ -36,8 +36,11 @@ def python(script, **variables):
     return result.stdout
 
 
+OLD_POCL = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"  # as the PoCL from pip reports a Zen 5
+
+
 def fake(kind, name="card", unified=False, **fields):
-    usual = {"max_compute_units": 7, "compiler_available": True, "max_work_group_size": 256}
+    usual = {"max_compute_units": 7, "compiler_available": True, "max_work_group_size": 256, "version": "OpenCL 1.2"}
     platform = SimpleNamespace(version="OpenCL 1.2")
     return SimpleNamespace(type=kind, name=name, host_unified_memory=unified, platform=platform, **usual | fields)
 
@@ -58,6 +61,15 @@ def test_the_default_is_a_discrete_gpu_then_any_gpu(monkeypatch):
     kinds = cl.device_type
     found = [fake(kinds.CPU, unified=True), fake(kinds.GPU, unified=True), fake(kinds.GPU), fake(kinds.GPU)]
     for count, expected in (4, 2), (2, 1), (1, 0):
+        monkeypatch.setattr(hardware, "devices", found[:count].copy)
+        assert hardware.default_id() == expected
+
+
+def test_a_driver_that_cannot_build_yields_only_to_a_device_of_its_own_class(monkeypatch):
+    monkeypatch.delenv("PYOPENCL_CTX", raising=False)
+    kinds = cl.device_type
+    found = [fake(kinds.CPU, version=OLD_POCL), fake(kinds.CPU), fake(kinds.GPU, compiler_available=False)]
+    for count, expected in (1, 0), (2, 1), (3, 2):
         monkeypatch.setattr(hardware, "devices", found[:count].copy)
         assert hardware.default_id() == expected
 
@@ -136,6 +148,13 @@ def test_pocl_without_a_linker(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(errors.EngineError, match="Install binutils"):
         hardware.check_usable(pocl, gpukit.CPU)
+
+
+def test_a_pocl_that_is_older_than_the_processor():
+    for usable in OLD_POCL.replace("generic", "znver3"), OLD_POCL.replace("x86_64", "aarch64"):
+        hardware.check_usable(fake(cl.device_type.CPU, version=usable), gpukit.CPU)
+    with pytest.raises(errors.EngineError, match="older than the processor.*apt install pocl-opencl-icd"):
+        hardware.check_usable(fake(cl.device_type.CPU, version=OLD_POCL), gpukit.CPU)
 
 
 def test_a_forked_child_gets_an_error_and_does_not_hang():

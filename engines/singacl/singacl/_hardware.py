@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import shutil
 
 from singa import distributed
@@ -61,9 +62,14 @@ def default_id() -> int:
             raise EngineError(
                 f"PYOPENCL_CTX={choice!r} names no device ({error}). Unset it, or use one of: {_choices()}"
             ) from error
-    grades = [(not _is_gpu(device), bool(device.host_unified_memory)) for device in found]  # lower is better
+    grades = [_grade(device) for device in found]
     best = [id for id, grade in enumerate(grades) if grade == min(grades)]
     return best[distributed.local_rank() % len(best)]
+
+
+def _grade(device: cl.Device) -> tuple[bool, ...]:
+    """Lower is better. A GPU that cannot build kernels still beats a CPU, so that the user gets to see its error."""
+    return not _is_gpu(device), bool(device.host_unified_memory), _obstacle_to_building(device) is not None
 
 
 def _choices() -> str:
@@ -110,9 +116,21 @@ def _check_group(subject: str, limit: int, tuning: Tuning) -> None:
 
 def check_usable(device: cl.Device, tuning: Tuning) -> None:
     """Refuse a device that would fail only at its first launch."""
-    name = device.name.strip()
+    if obstacle := _obstacle_to_building(device):
+        raise EngineError(obstacle)
+    _check_group(f"{device.name.strip()} runs", device.max_work_group_size, tuning)
+
+
+def _obstacle_to_building(device: cl.Device) -> str | None:
+    """Why the device's driver cannot build kernels, with the cure. None if it can."""
     if not device.compiler_available:
-        raise EngineError(f"the driver of {name} has no OpenCL C compiler. Choose another device with PYOPENCL_CTX.")
-    _check_group(f"{name} runs", device.max_work_group_size, tuning)
+        return f"the driver of {device.name.strip()} has no OpenCL C compiler. Choose another device with PYOPENCL_CTX."
+    # PoCL's version ends with its target. That is "generic" if LLVM does not know the processor, and fails on x86.
+    if re.search(r"PoCL.*x86_64.*-generic$", device.version):
+        return (
+            "this PoCL is older than the processor, and cannot compile for it. Install your system's or conda-forge's "
+            "PoCL; on Debian: apt install pocl-opencl-icd"
+        )
     if "PoCL 3." in device.platform.version and is_cpu(device) and not shutil.which("ld"):
-        raise EngineError("PoCL needs the linker `ld` to build kernels, and none is on PATH. Install binutils.")
+        return "PoCL needs the linker `ld` to build kernels, and none is on PATH. Install binutils."
+    return None
