@@ -256,7 +256,9 @@ def test_our_cublas_prototypes_are_the_headers():
 
     folders = pytest.importorskip("nvidia").__path__
     header = next(path for folder in folders for path in Path(folder).glob("*/include/cublas_api.h")).read_text()
-    library = _driver.libraries_of(pytest.importorskip("cupy").cuda.cublas)
+    assert pytest.importorskip("cupy").cuda.cublas  # which loads CuPy's copy
+    library = _driver.open_cublas()
+    assert len(set(re.findall(r"/\S*libcublas\.so\S*", Path("/proc/self/maps").read_text()))) == 1
 
     def c_type(parameter):
         if re.search(r"\*|Handle_t|Stream_t", parameter):

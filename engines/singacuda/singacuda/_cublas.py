@@ -28,7 +28,7 @@ class CapturableBinding:
 
     def __init__(self, binding: Any, current_stream: Callable[[], int]) -> None:
         self.create, self.CUBLASError, self._current_stream = binding.create, binding.CUBLASError, current_stream
-        library = _driver.libraries_of(binding)
+        library = _driver.open_cublas()
         self._set_stream, gemm, batched = functions = [getattr(library, name) for name in PROTOTYPES]
         for function, parameters in zip(functions, PROTOTYPES.values(), strict=True):
             function.argtypes = parameters

@@ -242,7 +242,7 @@ class CudaDevice(GpuDevice):
         try:
             self._cublas = CapturableBinding(self._cublas, self.activate)
         except (OSError, AttributeError) as error:
-            raise EngineError(f"SINGA_CUDA_GRAPHS needs Linux: cuBLAS cannot be called directly ({error}).") from error
+            raise EngineError(f"cuBLAS cannot be called directly ({error}). Unset SINGA_CUDA_GRAPHS.") from error
         self.recorder = GraphRecorder
         # The default stream cannot be captured. Work on it would also spoil the capture of a stream that waits for it.
         self._capture_stream = functools.partial(self._cuda.Stream, non_blocking=True)

@@ -24,9 +24,10 @@ def import_cupy() -> Any:
         raise EngineError(f"CuPy cannot be imported ({one_line(error)}). {INSTALL}") from error
 
 
-def libraries_of(extension: Any) -> Any:
-    """The C functions that a CuPy extension module is linked with, so that we call the same copy of each library."""
-    return ctypes.CDLL(extension.__file__)
+def open_cublas() -> Any:
+    """cuBLAS's C functions. CuPy loads it with the same finder, so both call one copy and can share its handles."""
+    pathfinder = importlib.import_module("cuda.pathfinder")  # comes with CuPy
+    return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
 
 
 def count_gpus() -> int:

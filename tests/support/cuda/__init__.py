@@ -39,7 +39,7 @@ def doubles(*, cudnn=False, **hardware):
     with pytest.MonkeyPatch.context() as patch, fresh_registry():
         # Not through sys.modules: the real CuPy's lazily loaded parts would import the double, and fail.
         patch.setattr("singacuda._driver.import_cupy", lambda: machine.cupy)
-        patch.setattr("singacuda._driver.libraries_of", lambda extension: machine.cublas_library())
+        patch.setattr("singacuda._driver.open_cublas", machine.cublas_library)
         if cudnn:
             require_cudnn()
             from singa_cudnn._library import lib
