@@ -153,7 +153,7 @@ def test_pocl_without_a_linker(monkeypatch, tmp_path):
 def test_a_pocl_that_is_older_than_the_processor():
     for usable in OLD_POCL.replace("generic", "znver3"), OLD_POCL.replace("x86_64", "aarch64"):
         hardware.check_usable(fake(cl.device_type.CPU, version=usable), gpukit.CPU)
-    with pytest.raises(errors.EngineError, match="older than the processor.*apt install pocl-opencl-icd"):
+    with pytest.raises(errors.EngineError, match=r"older than the processor.*apt install pocl-opencl-icd"):
         hardware.check_usable(fake(cl.device_type.CPU, version=OLD_POCL), gpukit.CPU)
 
 
