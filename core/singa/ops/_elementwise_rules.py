@@ -7,7 +7,7 @@ from typing import Any
 
 from singa import graph
 from singa.graph import Array, Visit
-from singa.ops._elementwise import cos, cosh, exp, hypot, log, sign, sin, sinh, sqrt, where
+from singa.ops._elementwise import cos, cosh, divide, exp, hypot, log, sign, sin, sinh, sqrt, where
 from singa.ops._kernels import sum_to
 
 
@@ -32,7 +32,7 @@ def _angle_slope(a: Any, b: Any) -> Array:
     """``b / (a**2 + b**2)``, without overflow or underflow in the squares, and 0 at the origin."""
     radius = hypot(a, b)
     radius = where(radius == 0, 1.0, radius)
-    return b / radius / radius
+    return divide(b, radius) / radius
 
 
 # For each operand, its gradient from ``(dy, y, *operands)``. The other operands may be Python numbers.
