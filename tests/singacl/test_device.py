@@ -233,8 +233,10 @@ def test_the_drivers_own_failure_to_allocate_leaves_the_device_usable():
     script = """
 import resource
 from singa import device, errors, tensor
+from singacl import _hardware
 
-found = device.create_opencl_device()
+pocl = min((each for each in _hardware.devices() if "Portable" in each.platform.name), key=_hardware._grade)
+found = device.create_opencl_device(device_id=_hardware.devices().index(pocl))
 t = tensor.Tensor((3,), found)
 t.set_value(1.0)
 assert tensor.sum(t + t) == 6
@@ -246,7 +248,7 @@ except errors.DeviceMemoryError as error:
     print(error)
 assert tensor.sum(t + t) == 6
 """
-    assert "cannot allocate 500.0 MiB" in python(script, PYOPENCL_CTX="portable")
+    assert "cannot allocate 500.0 MiB" in python(script)
 
 
 def test_the_pool_reuses_buffers_and_does_not_hoard_them():

@@ -65,9 +65,10 @@ class ForwardPass:
 
 
 def as_tensor(layer: TracedLayer, result: Array, arrays: list[Any], given: list[Any]) -> Tensor:
-    """`result` as a Tensor. An unchanged input is the caller's own object, and a reshaped one shares its storage.
+    """`result` as a Tensor. If it is an unchanged input, the caller's own Tensor object is returned.
 
-    `given` is what the caller passed, and `arrays` are the same inputs as Arrays.
+    A layer that only reshapes returns another handle on the caller's storage. `given` is what the caller passed, and
+    `arrays` are the same inputs as Arrays.
     """
     for array, item in zip(arrays, given, strict=False):
         if array is None or not isinstance(item, Tensor):
