@@ -88,11 +88,22 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+EXAMPLES_NEED = {
+    "singa.datasets._image": "PIL",
+    "singa.datasets._tables.table": "pandas",
+    "singa.datasets._tokenizer": "tokenizers",
+    "singa.onnx._reading.model": "onnx",
+    "singa.onnx._writing.export": "onnx",
+}
+
+
 @pytest.mark.parametrize(
     "path", sorted(path for path in CORE.rglob("*.py") if ">>> " in path.read_text("utf-8")), ids=page_name
 )
 def test_docstring_examples(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = ".".join(path.relative_to(CORE).with_suffix("").parts).removesuffix(".__init__")
+    if name in EXAMPLES_NEED:
+        pytest.importorskip(EXAMPLES_NEED[name])
     failed, attempted = doctest.testmod(importlib.import_module(name))
     assert (failed, attempted > 0) == (0, True)

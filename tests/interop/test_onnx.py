@@ -5,8 +5,6 @@ import json
 import sys
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,6 +21,9 @@ from singa.errors import (
 )
 from support.graphs import random_problem
 from support.onnx_runtime import assert_same, floats, session_of
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def chain(sample, *layers, cost=None):

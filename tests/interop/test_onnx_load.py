@@ -4,7 +4,6 @@ import copy
 import pickle
 
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,6 +23,8 @@ from singa.errors import (
 from singa.onnx import Input, load
 from support.graphs import random_problem
 from support.onnx_runtime import assert_same, floats, runtime, session_of
+
+onnx = pytest.importorskip("onnx")
 
 
 def parsed(text, opset=18, more="", **weights):

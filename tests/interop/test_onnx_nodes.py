@@ -3,12 +3,13 @@
 import warnings
 
 import numpy as np
-import onnx
 import pytest
 
 import singa.onnx
 from singa.errors import UnsupportedError
 from singa.onnx._operators import OPERATORS
+
+onnx = pytest.importorskip("onnx")
 
 TYPES = onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 

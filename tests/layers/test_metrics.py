@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import softmax
-from sklearn import metrics as peer
 
 from singa import callback, errors, layer, loss, metric, net, tensor, trainer
 from support.training import linear, point_batches, points, trainer_of
+
+peer = pytest.importorskip("sklearn.metrics")
+softmax = pytest.importorskip("scipy.special").softmax
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
 

@@ -5,13 +5,14 @@ import shutil
 import subprocess
 
 import numpy as np
-import pandas
 import pytest
 import safetensors.numpy
 
 from singa import checkpoint, datasets, reader, run, zoo
 from singa.errors import StateError
 from support.onnx_runtime import runtime
+
+pandas = pytest.importorskip("pandas")
 
 GOOD, BAD, FILLERS = ["fine", "great", "lovely"], ["dull", "awful", "poor"], ["the", "film", "was", "and", "so", ","]
 CLASSIFY = """\

@@ -1,10 +1,12 @@
 """ONNX Runtime as the oracle of exports and imports."""
 
 import numpy as np
-import onnx
-import onnxruntime
+import pytest
 
 import singa.onnx
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def runtime(model):

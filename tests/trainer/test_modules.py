@@ -4,8 +4,6 @@ import io
 
 import numpy as np
 import pytest
-import torch
-from sklearn.metrics import f1_score
 
 import singa
 from singa import callback, checkpoint, errors, event, layer, loss, net, ops, optimizer, parameters, trainer
@@ -21,6 +19,9 @@ from support.training import (
     warm_adam,
     weights,
 )
+
+torch = pytest.importorskip("torch")
+f1_score = pytest.importorskip("sklearn.metrics").f1_score
 
 
 class Regressor(layer.Module):
